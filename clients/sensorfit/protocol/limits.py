@@ -1,0 +1,8 @@
+"""The limits that both sides of the protocol know."""
+
+MAX_NODES = 1_000_000
+MAX_LINKS = 5_000_000
+MAX_FEATURES = 1024
+MAX_NAME_LENGTH = 256
+MAX_MESSAGE_BYTES = 16 * 2**20
+MAX_MESSAGE_SAMPLES = 1_000_000

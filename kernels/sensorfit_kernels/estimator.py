@@ -1,0 +1,120 @@
+"""The one interface between the engine and an algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Arrays = dict[str, NDArray[Any]]
+
+LARGEST_VALUE = 1e100
+"""No admitted value is larger in magnitude, so that sums of squares stay finite."""
+
+NO_TICK = np.iinfo(np.int64).min
+
+
+class Rounds(NamedTuple):
+    """Consecutive rounds as sparse columns, so that a round costs what it holds.
+
+    Round r is the rows `starts[r]:starts[r + 1]`. It holds at least one row, and its nodes are distinct and
+    ascending. All arrays are C-contiguous and writable, and values are finite and within `LARGEST_VALUE`, except
+    that NaN in `d` stands for a value that was not sent. Estimators neither change nor keep them.
+    """
+
+    starts: Indices  # (rounds + 1,), from 0
+    node: Indices  # (samples,)
+    x: Floats  # (samples, width); a node with fewer channels is padded with zeros
+    d: Floats  # (samples, targets): one label, or the references
+    tick: Indices  # (rounds,), NO_TICK where the round has none
+
+    def part(self, first: int, stop: int) -> "Rounds":
+        """The rounds `first:stop`, without copying their samples."""
+        starts = self.starts[first : stop + 1]
+        rows = slice(starts[0], starts[-1])
+        return Rounds(starts - starts[0], self.node[rows], self.x[rows], self.d[rows], self.tick[first:stop])
+
+
+class Links(NamedTuple):
+    """Node `target[i]` gives weight `weight[i]` to node `source[i]`. Sorted by target."""
+
+    target: Indices
+    source: Indices
+    weight: Floats
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """What an estimator publishes, in the user's units. It shares no memory with the estimator.
+
+    `nodes` maps a field to one value per selected node, as an array or a list. `network` holds the fields of the
+    whole network. Values are numbers, text, arrays, None, or lists and dicts of those; NaN is published as null.
+    """
+
+    network: dict[str, Any]
+    nodes: dict[str, Any]
+    links: Links | None = None
+
+
+class Estimator(ABC):
+    """An online algorithm over the nodes of one network, which it knows by row.
+
+    The state after a stream of rounds is the same, bit for bit, however the stream is cut into calls of `advance`,
+    whatever is read in between, and across `state` and `load`. A constructor takes `nodes`, a count that may be 0,
+    and options; it raises ValueError, with the cause, for options that it cannot run.
+    """
+
+    rounds: int
+    """Rounds learnt from."""
+
+    samples: int
+    """Samples learnt from."""
+
+    @classmethod
+    @abstractmethod
+    def warm_up(cls) -> None:
+        """Compile every kernel, or load it from the cache, so that no later call compiles."""
+
+    @abstractmethod
+    def advance(self, rounds: Rounds, outputs: bool = False) -> Arrays:
+        """Learn from rounds. With `outputs`, return arrays with a row per sample, made before learning from it."""
+
+    @abstractmethod
+    def predict(self, node: Indices, x: Floats) -> Arrays:
+        """Outputs for samples, a row each, without changing any state. Node -1 is one that has not joined."""
+
+    @abstractmethod
+    def estimates(self, node: Indices) -> Estimates:
+        """The current estimates of these nodes."""
+
+    @abstractmethod
+    def measures(self, truth: Floats | None) -> dict[str, float]:
+        """The running figures of the network: `msd`, `mse` and any others, NaN while one cannot be given.
+
+        The keys never vary. `truth` has a row per node, all NaN where it is unknown; given one, `msd` is exact
+        over the known nodes, and otherwise it is an estimate. History calls this often, so it is cheap.
+        """
+
+    @abstractmethod
+    def add_nodes(self, count: int) -> None:
+        """Append nodes that have no links of their own."""
+
+    @abstractmethod
+    def reconfigure(self, rows: Indices, options: Mapping[str, Any]) -> None:
+        """Take new options (the constructor's, without `nodes`) and keep what was learnt.
+
+        New row i continues old row `rows[i]`, or starts afresh where that is -1. That adds, removes, resets and
+        reorders nodes.
+        """
+
+    @abstractmethod
+    def state(self) -> Arrays:
+        """Everything that was learnt, as named numeric arrays. They may be views, valid until the next change."""
+
+    @abstractmethod
+    def load(self, state: Arrays) -> None:
+        """Continue from the `state` of an estimator with the same nodes and options. Takes over the arrays."""
