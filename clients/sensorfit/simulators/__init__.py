@@ -1,0 +1,1 @@
+"""Seeded sensor networks whose truth is known, in NumPy alone."""
