@@ -1,0 +1,83 @@
+"""Dense arrays of samples: checking them, and viewing them as rounds."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sensorfit_kernels.compiled import kernel
+from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices, Rounds
+
+_PART_SAMPLES = 2**17
+
+
+class UnusableValue(ValueError):
+    """A sample holds NaN, an infinity, or a value past `LARGEST_VALUE`."""
+
+
+def as_dense(d: ArrayLike, x: ArrayLike, nodes: int, features: int) -> tuple[Floats, Floats]:
+    """d as (rounds, nodes) and x as (rounds, nodes, features), in the layout that kernels take. One round will do."""
+    labels, inputs = np.require(d, np.float64, "CWAE"), np.require(x, np.float64, "CWAE")
+    if labels.ndim not in (1, 2) or labels.shape[-1] != nodes:
+        raise ValueError(f"d has shape {labels.shape}, expected (rounds, {nodes}): a column for each node")
+    if inputs.shape != (*labels.shape, features):
+        raise ValueError(f"x has shape {inputs.shape}, expected {(*labels.shape, features)}: (rounds, nodes, features)")
+    return (labels, inputs) if labels.ndim == 2 else (labels[None], inputs[None])
+
+
+@kernel
+def _count_unusable(values: Floats) -> int:
+    count = 0
+    for i in range(len(values)):
+        count += not abs(values[i]) <= LARGEST_VALUE
+    return count
+
+
+@kernel
+def _first_unusable(d: Floats, x: Floats) -> int:
+    """The first sample that is present and unusable, or -1."""
+    suspect_x = _count_unusable(x.reshape(-1)) > 0
+    if suspect_x or _count_unusable(d):
+        for i in range(len(d)):
+            if abs(d[i]) > LARGEST_VALUE or (suspect_x and d[i] == d[i] and _count_unusable(x[i])):
+                return i
+    return -1
+
+
+def check_values(d: Floats, x: Floats) -> None:
+    """Raise UnusableValue if a sample whose d is not NaN has one. Takes dense arrays or the columns of `Rounds`."""
+    labels, inputs = d.reshape(-1), x.reshape(-1, x.shape[-1])
+    row = _first_unusable(labels, inputs)
+    if row >= 0:
+        values = np.append(inputs[row], labels[row])
+        column = int(np.argmin(np.abs(values) <= LARGEST_VALUE))
+        place = [int(i) for i in np.unravel_index(row, x.shape[:-1])]
+        name = f"x{[*place, column]}" if column < x.shape[-1] else f"d{place}"
+        raise UnusableValue(
+            f"{name} is {values[column]}, but values must be finite and at most {LARGEST_VALUE:g} in size; "
+            "set d to NaN there to leave the sample out"
+        )
+
+
+@lru_cache(maxsize=4)
+def _full_rounds(nodes: int) -> tuple[Indices, Indices, Indices]:
+    """The starts, nodes and ticks of one part in which every node is in every round."""
+    count = max(1, _PART_SAMPLES // nodes)
+    return np.arange(count + 1) * nodes, np.tile(np.arange(nodes), count), np.full(count, NO_TICK)
+
+
+def dense_parts(d: Floats, x: Floats) -> Iterator[Rounds]:
+    """Views of dense arrays as rounds, in parts that all use the same index columns."""
+    if d.size:
+        starts, node, tick = _full_rounds(d.shape[1])
+        for first in range(0, len(d), len(tick)):
+            labels, inputs = d[first : first + len(tick)], x[first : first + len(tick)]
+            count = len(labels)
+            yield Rounds(
+                starts[: count + 1],
+                node[: labels.size],
+                inputs.reshape(labels.size, -1),
+                labels.reshape(-1, 1),
+                tick[:count],
+            )
