@@ -1,0 +1,153 @@
+"""A SIMD vector of `LANES` doubles for kernels, with `+`, `-` and `*` between vectors and numbers.
+
+Numba vectorises short loops of unknown length poorly. LLVM lowers these vectors to whatever the CPU has, so one
+code path serves AVX-512, AVX2 and NEON. Arrays are C-contiguous float64, an index is an integer or a tuple of them,
+and nothing checks bounds: a row that is stored to must be `padded`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+from sensorfit_kernels.estimator import Floats
+
+if TYPE_CHECKING:
+
+    def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]: ...  # type: ignore[no-redef]
+
+
+LANES = 8
+
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_LANE = ir.IntType(32)
+_FUSE = ("contract",)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("Vector")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _DOUBLES)
+
+
+_vector = _VectorType()
+
+
+def padded(count: int) -> int:
+    """The least whole number of vectors that holds `count` values, in values."""
+    return -(-count // LANES) * LANES
+
+
+def aligned_zeros(rows: int, columns: int) -> Floats:
+    """Zeros with padded rows that start on cache lines, so that no vector straddles two."""
+    size = rows * padded(columns)
+    memory = np.zeros(size + LANES)
+    first = -memory.ctypes.data // memory.itemsize % LANES
+    return memory[first : first + size].reshape(rows, padded(columns))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array_type, index_type = signature.args[:2]
+    if isinstance(index_type, types.BaseTuple):
+        parts = zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True)
+        index = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
+    else:
+        index = [context.cast(builder, arguments[1], index_type, types.intp)]
+    array = context.make_array(array_type)(context, builder, arguments[0])
+    return builder.bitcast(cgutils.get_item_pointer(context, builder, array_type, array, index), _DOUBLES.as_pointer())
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    empty = ir.VectorType(value.type, LANES)(None)
+    first = builder.insert_element(empty, value, _LANE(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_LANE, LANES)(None))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    return value if kind == _vector else _repeated(builder, context.cast(builder, value, kind, types.float64))
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """`splat(value)`: the number in every lane."""
+    return _vector(value), lambda context, builder, _, arguments: _as_vector(context, builder, arguments[0], value)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """`load(array, index)`: the values from `array[index]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=8)
+
+    return _vector(array, index), generate
+
+
+@intrinsic
+def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """`load_first(array, index, count)`: as `load`, but lanes from `count` on are zero and their memory is not read."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        limit = _repeated(builder, context.cast(builder, arguments[2], count, types.int64))
+        mask = builder.icmp_signed("<", limit.type(list(range(LANES))), limit)
+        kind = ir.FunctionType(_DOUBLES, [address.type, _LANE, mask.type, _DOUBLES])
+        masked_load = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{LANES}f64.p0")
+        return builder.call(masked_load, [address, _LANE(8), mask, _DOUBLES(None)])
+
+    return _vector(array, index, count), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """`store(array, index, vector)`: write the lanes from `array[index]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+
+    return types.void(array, index, vector), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """`total(vector)`: the sum of the lanes, by halves, so in the same order on every CPU."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, half = arguments[0], LANES // 2
+        while half:
+            lanes = ir.VectorType(_LANE, half)
+            low, high = (builder.shuffle_vector(value, value, lanes(list(range(i, i + half)))) for i in (0, half))
+            value, half = builder.fadd(low, high), half // 2
+        return builder.extract_element(value, _LANE(0))
+
+    return types.float64(vector), generate
+
+
+def _define(instruction: str, *operators: Any) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            operands = (_as_vector(context, builder, *pair) for pair in zip(arguments, signature.args, strict=True))
+            return getattr(builder, instruction)(*operands, flags=_FUSE)
+
+        return _vector(left, right), generate
+
+    def implement(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        return (lambda left, right: apply(left, right)) if _vector in (left, right) else None
+
+    for each in operators:
+        overload(each)(implement)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub, operator.isub)
+_define("fmul", operator.mul, operator.imul)
