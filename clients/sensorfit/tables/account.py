@@ -1,0 +1,55 @@
+"""What was read from a file, and what was skipped and why."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sensorfit_kernels.estimator import Indices
+
+_EXAMPLE_LENGTH = 60
+
+
+@dataclass
+class Account:
+    label: str = ""
+    form: str = ""
+    """How the file was understood, in words."""
+    rows: int = 0
+    unlabelled: int = 0
+    """Rows that were kept without a target."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)
+
+    def skip(self, reason: str, count: int, example: str | None = None) -> None:
+        if count:
+            self.skipped[reason] += count
+            if example is not None:
+                self.examples.setdefault(reason, example[:_EXAMPLE_LENGTH])
+
+    def add(self, other: "Account") -> None:
+        self.rows += other.rows
+        self.unlabelled += other.unlabelled
+        for reason, count in other.skipped.items():
+            self.skip(reason, count, other.examples.get(reason))
+
+    def reasons(self) -> list[str]:
+        return [
+            f"{count:,} skipped: {reason}" + (f", such as {self.examples[reason]!r}" if reason in self.examples else "")
+            for reason, count in self.skipped.most_common()
+        ]
+
+    def lines(self) -> list[str]:
+        unlabelled = [f"{self.unlabelled:,} without a target: predicted, not learnt from"] if self.unlabelled else []
+        heading = f"{self.label}: {counted(self.rows, 'row')}" + (f" ({self.form})" if self.form else "")
+        return [heading, *(f"  {line}" for line in [*self.reasons(), *unlabelled])]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def written_times(ticks: Indices) -> list[str]:
+    """ISO 8601 in UTC, with milliseconds only where a time has any."""
+    text = np.datetime_as_string(ticks.astype("datetime64[ms]"), timezone="UTC")
+    return [time.replace(".000Z", "Z") for time in text.tolist()]

@@ -1,0 +1,65 @@
+"""Finding the columns that a user names in a header that spells them its own way."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+from sensorfit.tables.selection import FileError
+
+_LISTED = 40
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _without_units(name: str) -> str:
+    return _letters(re.split(r"[(\[,]", name)[0])
+
+
+# Pairs of how a header's cell and the wanted name are simplified, strictest first.
+_COMPARISONS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
+    (str, str.strip),
+    (str.casefold, str.casefold),
+    (_letters, _letters),
+    (_without_units, _letters),
+]
+
+
+def candidates(name: str, header: Sequence[str]) -> list[int]:
+    """The columns that `name` may mean, under the strictest comparison that finds any."""
+    for simplify_cell, simplify_name in _COMPARISONS:
+        wanted = simplify_name(name)
+        if wanted and (found := [i for i, cell in enumerate(header) if simplify_cell(cell) == wanted]):
+            return found
+    return []
+
+
+def is_position(name: str) -> bool:
+    return re.fullmatch("[0-9]{1,9}", name) is not None
+
+
+def find_column(name: str, header: Sequence[str], width: int) -> int:
+    found = candidates(name, header)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        choices = " or ".join(f"{i + 1} ({header[i]!r})" for i in found[:_LISTED])
+        raise FileError(f"{name!r} could be column {choices}; give the column's number instead")
+    if is_position(name) and 1 <= int(name) <= width:
+        return int(name) - 1
+    if not header:
+        raise FileError(f"there is no header to find {name!r} in; give columns by number, from 1 to {width}")
+    names = [cell for cell in header if cell]
+    message = f"there is no column {name!r}"
+    if "," in name and all(candidates(part, header) for part in name.split(",")):
+        message += " (repeat the option for each column)"
+    elif close := difflib.get_close_matches(name, names[:2000], n=1):
+        message += f" (did you mean {close[0]!r}?)"
+    message += f"; the columns are {', '.join(map(repr, names[:_LISTED]))}"
+    if len(names) > _LISTED:
+        message += f" and {len(names) - _LISTED} more"
+    if "\ufffd" in "".join(names):
+        message += "; for a file that is not UTF-8, add --encoding, such as --encoding cp1252"
+    raise FileError(message)

@@ -1,0 +1,139 @@
+"""Where a file's table is: its separator, its header, its first row and its decimal marks."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from sensorfit.tables.columns import candidates, find_column, is_position
+from sensorfit.tables.numbers import MISSING_WORDS, doubt, is_doubtful, is_number, shown_decimal
+from sensorfit.tables.selection import Decimal, FileError, Selection
+from sensorfit.tables.source import Source
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+HEAD_LINES = 1000
+_HEAD_CHARACTERS = 2**18
+_JUDGED_ROWS = 30
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = line.replace("\t", " ").strip(" ")
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # a cell past the module's size limit
+        return [line]
+    return [cell.strip() for cell in cells]
+
+
+def filled_width(row: list[str]) -> int:
+    """How many cells a row has, without the empty ones at its end."""
+    return next((width for width in range(len(row), 0, -1) if row[width - 1]), 0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    header: list[str]
+    """Empty for a file that has none."""
+    skip_lines: int
+    """Lines of titles, names and units above the first row."""
+    rows: list[list[str]]
+    """The first rows, all `width` long."""
+    width: int
+    least_width: int
+    """A row may leave out its last cells only where they are mostly empty anyway."""
+
+    def column(self, name: str) -> int:
+        return find_column(name, self.header, max(self.width, len(self.header)))
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.rows if column < self.width]
+
+    def decimal(self, name: str) -> Decimal | None:
+        """The decimal mark that a column shows, or else the file. None if neither has shown one yet."""
+        cells = self.cells(self.column(name))
+        decimal = shown_decimal(cells) or self._file_decimal
+        if decimal is None and self.separator == ";" and (cell := next(filter(is_doubtful, cells), None)):
+            raise doubt(name, cell)
+        return decimal
+
+    @cached_property
+    def _file_decimal(self) -> Decimal | None:
+        return shown_decimal(cell for row in self.rows[: 5 * _JUDGED_ROWS] for cell in row)
+
+
+def find_layout(source: Source, selection: Selection) -> Layout:
+    """The separator is the one that yields most numbers, of those under which a line holds the names asked for."""
+    lines = _head(source, selection.encoding)
+    last = [line for line in lines if line.strip()][-_JUDGED_ROWS:]
+    ranked = sorted(SEPARATORS, key=lambda mark: -sum(is_number(c) for line in last for c in split_line(line, mark)))
+    names = [name for name in selection.columns if not is_position(name)]
+    for separator in ranked if names else []:
+        for number, line in enumerate(lines):
+            header = _header(line, separator)
+            if all(candidates(name, header) for name in names):
+                return _below(lines, separator, header, number + 1, selection)
+    return _by_shape(lines, ranked[0], selection)
+
+
+def _head(source: Source, encoding: str) -> list[str]:
+    if source.signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise FileError("this is a workbook or an archive; save the sheet as CSV, or unpack the archive")
+    text = next((block.text for block in source.blocks(encoding, characters=_HEAD_CHARACTERS)), "")
+    if not text.strip():
+        raise FileError("the file is empty")
+    if "\0" in text[:200]:
+        raise FileError('this is not UTF-8 text; for Windows\' "Unicode text", add --encoding utf-16')
+    return text.split("\n", HEAD_LINES)[:HEAD_LINES]
+
+
+def _header(line: str, separator: str) -> list[str]:
+    return split_line(re.sub(r"^\ufeff?(?:#+ *(?=\w))?", "", line), separator)
+
+
+def _by_shape(lines: list[str], separator: str, selection: Selection) -> Layout:
+    """With no names to go by, the header is the first line of words that is as wide as the rows of numbers."""
+    rows = [split_line(line, separator) for line in lines]
+    shapes = Counter((filled_width(row), sum(map(is_number, row))) for row in rows if any(map(is_number, row)))
+    width, numbers = shapes.most_common(1)[0][0] if shapes else (max(map(filled_width, rows)), 1)
+    first = next(
+        (i for i, row in enumerate(rows) if len(row) >= width and 2 * sum(map(is_number, row)) >= numbers), None
+    )
+    if first is not None and width > 1 and [cell for cell in rows[first] if cell] in _counting(width):
+        return _below(lines, separator, rows[first], first + 1, selection)
+    headers = [_header(line, separator) for line in lines[:first]]
+    wide = [i for i, header in enumerate(headers) if filled_width(header) >= width]
+    if not wide:
+        return _below(lines, separator, [], first or 0, selection)
+    number = max(wide, key=lambda i: sum(bool(candidates(name, headers[i])) for name in selection.columns))
+    return _below(lines, separator, headers[number], number + 1, selection)
+
+
+def _counting(width: int) -> list[list[str]]:
+    """The headers that programs write for columns without names."""
+    return [[str(i) for i in range(start, stop)] for start, stop in ((0, width), (0, width - 1), (1, width + 1))]
+
+
+def _below(lines: list[str], separator: str, header: list[str], start: int, selection: Selection) -> Layout:
+    """The layout of the table under a header, past any rows of units."""
+    rows = [split_line(line, separator) for line in lines[start:]]
+    units = next((i for i, row in enumerate(rows) if any(map(is_number, row))), 0)
+    if any(cell[:1].isdigit() and cell not in MISSING_WORDS for row in rows[:units] for cell in row[:1]):
+        units = 0  # these have a time, so they are rows whose values are missing
+    rows = [row for row in rows[units:] if any(row)]
+    if not rows:
+        for name in selection.columns:
+            find_column(name, header, len(header))
+        return Layout(separator, header, start, [], len(header), len(header))
+    usual = Counter(map(len, rows)).most_common(1)[0][0]
+    filled = sorted(map(filled_width, rows))[len(rows) // 2]
+    if header and (filled > len(header) or (separator == " " and usual != len(header))):
+        raise FileError(
+            f"the header on line {start} has {len(header)} names, but rows have {usual} cells between "
+            f"{SEPARATORS[separator]}; give the header one name for each cell, or remove it and give columns by number"
+        )
+    width = max(usual, filled_width(header))
+    padded = [(row + [""] * width)[:width] for row in rows]
+    return Layout(separator, header, start + units, padded, width, filled)

@@ -1,0 +1,162 @@
+"""Any number of files as one sequence of samples in time order."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sensorfit.protocol.limits import MAX_FEATURES, MAX_NODES
+from sensorfit.protocol.samples import Samples
+from sensorfit.tables.account import Account
+from sensorfit.tables.selection import FileError, Selection
+from sensorfit.tables.signals import Signals, holds_signals
+from sensorfit.tables.source import Source
+from sensorfit.tables.spool import Rows, Spool
+from sensorfit.tables.table import Table
+from sensorfit_kernels.estimator import Indices
+
+Progress = Callable[[str, int, int], None]
+"""Told the stage of the work, how much of it is done, and of how much."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    nodes: list[str]
+    """Sorted, so that the order of rows and of files changes nothing."""
+    x: dict[str, tuple[str, ...]]
+    """The names of each node's values."""
+    d: tuple[str, ...]
+    timed: bool
+    """Whether ticks are times. If not, they count each node's rows."""
+    zoned: set[bool]
+    """For each file with times, whether their zone is known."""
+    ticks_per_second: float | None
+    accounts: list[Account]
+    spool: Spool
+    rank: Indices
+    """The place in `nodes` of each node number in the spool."""
+
+    def windows(self) -> Iterator[Rows]:
+        """The rows in time order, with `node` into `nodes`. The rows of one tick are never split."""
+        for rows in self.spool.windows():
+            rows["node"] = self.rank[rows["node"]]
+            yield rows
+
+    def samples(self, rows: Rows) -> Samples:
+        names, node = self.nodes, rows["node"].copy()
+        if len(names) > len(rows):  # a message should not cost more than it holds
+            present, node = np.unique(node, return_inverse=True)
+            names = [names[i] for i in present.tolist()]
+        return Samples(names, node, rows["x"].copy(), rows["d"].copy(), rows["tick"].copy())
+
+
+def new_spool(resources: ExitStack, width: int, targets: int) -> Spool:
+    return Spool(resources.enter_context(tempfile.TemporaryFile(prefix="sensorfit-")), width, targets)
+
+
+def read_recording(
+    paths: Sequence[Path], selection: Selection, resources: ExitStack, progress: Progress = lambda *_: None
+) -> Recording:
+    """Read and check every file to its end. The recording lasts until `resources` is closed."""
+    if twice := [path for path, count in Counter(map(os.path.realpath, paths)).items() if count > 1]:
+        raise FileError(f"{twice[0]} is given twice")
+    files = [_open(Source(path, resources), selection) for path in paths]
+    widest = max((file.x for file in files), key=len)
+    if len(widest) > MAX_FEATURES:
+        raise FileError(f"there are {len(widest):,} columns to read, and the limit is {MAX_FEATURES:,}")
+    if len({len(file.d) for file in files}) > 1:
+        raise FileError("the files hold different numbers of references; choose the same ones with --d")
+    spool = new_spool(resources, len(widest), len(files[0].d))
+    numbers: dict[str, int] = {}
+    columns: dict[str, tuple[str, ...]] = {}
+    counts = np.zeros(0, np.int64)
+    done, total = 0, sum(file.source.size for file in files)
+    for file, own_name in zip(files, _file_names([file.source.path for file in files]), strict=True):
+        with file.source.errors():
+            for part in file.parts():
+                rows, names = part.rows, [own_name] if part.names is None else part.names
+                number = np.zeros(len(names), np.int64)
+                for i in np.flatnonzero(np.bincount(rows["node"], minlength=1)).tolist():
+                    number[i] = numbers.setdefault(names[i], len(numbers))
+                    if columns.setdefault(names[i], file.x) != file.x:
+                        raise FileError(f"node {names[i]!r} has other channels in another file; list them with --x")
+                if len(numbers) > MAX_NODES:
+                    raise FileError(f"there are more than {MAX_NODES:,} nodes; is --node the right column?")
+                rows["node"] = number[rows["node"]]
+                if selection.node and not selection.time:
+                    counts = np.pad(counts, (0, len(numbers) - len(counts)))
+                    rows["tick"] = count_by_node(rows["node"], counts)
+                spool.append(_widened(rows, spool))
+                progress("Reading", done + part.position, total)
+        done += file.source.size
+    accounts = [file.account for file in files]
+    if not spool.rows:
+        raise FileError("\n".join(["there is no usable row", *(line for each in accounts for line in each.lines())]))
+    nodes = sorted(numbers, key=_natural)
+    rank = np.argsort([numbers[name] for name in nodes])
+    zoned = {file.clock.zoned for file in files if isinstance(file, Table) and file.clock}
+    refuse_mixed_zones(zoned, "--timezone")
+    pace = 1000.0 if selection.time else _rate(files)
+    return Recording(nodes, columns, files[0].d, bool(selection.time), zoned, pace, accounts, spool, rank)
+
+
+def refuse_mixed_zones(zoned: set[bool], option: str) -> None:
+    if len(zoned) > 1:
+        raise FileError(
+            f"some files' times have a zone and others' have none, so they may be hours apart; name the missing one, "
+            f"as in {option} UTC, {option} Europe/Paris or {option} -05:00"
+        )
+
+
+def count_by_node(node: Indices, counts: Indices) -> Indices:
+    """How many rows of its node come before each row. `counts` holds the earlier ones, and is brought up to date."""
+    order = np.argsort(node, kind="stable")
+    here = np.bincount(node, minlength=len(counts))
+    before = np.empty(len(node), np.int64)
+    before[order] = np.arange(len(node)) + np.repeat(counts - (here.cumsum() - here), here)
+    counts += here
+    return before
+
+
+def _open(source: Source, selection: Selection) -> Table | Signals:
+    signals = holds_signals(source)
+    with source.errors():
+        return Signals(source, selection) if signals else Table(source, selection)
+
+
+def _file_names(paths: list[Path]) -> list[str]:
+    """A file's name without its endings, or as much of its path as tells it from the others."""
+    bare = [path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz") else path for path in paths]
+    for names in ([path.stem for path in bare], [f"{path.absolute().parent.name}/{path.stem}" for path in bare]):
+        if len(set(names)) == len(names):
+            break
+    else:
+        names = [str(path) for path in paths]
+    return [name.encode(errors="backslashreplace").decode() for name in names]
+
+
+def _natural(name: str) -> tuple[str, int, str]:
+    """Puts s2 before s10."""
+    return name.rstrip("0123456789"), len(name), name
+
+
+def _widened(rows: Rows, spool: Spool) -> Rows:
+    width = rows["x"].shape[1]
+    if width == spool.width:
+        return rows
+    wide = spool.empty(len(rows))
+    wide["tick"], wide["node"], wide["d"] = rows["tick"], rows["node"], rows["d"]
+    wide["x"] = np.pad(rows["x"], ((0, 0), (0, spool.width - width)))
+    return wide
+
+
+def _rate(files: list[Table | Signals]) -> float | None:
+    rates = {file.rate for file in files if isinstance(file, Signals) and file.rate}
+    if len(rates) > 1:
+        raise FileError(f"the files are sampled at {min(rates):g} and {max(rates):g} Hz; resample them to one rate")
+    return next(iter(rates), None)

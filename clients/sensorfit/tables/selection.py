@@ -1,0 +1,48 @@
+"""What a user asks to be read from a file, and how its doubtful points are settled."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sensorfit.protocol.errors import SensorfitError
+
+Decimal = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+
+class FileError(SensorfitError):
+    """A file cannot be read as asked. The message names the cause and the way out."""
+
+
+def not_utf8(cell: str) -> FileError:
+    return FileError(f"{cell!r} is not UTF-8; name the file's encoding, as in --encoding cp1252")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Columns go by name, or by number from 1. Each field is the command-line option of the same name."""
+
+    x: tuple[str, ...] = ()
+    d: tuple[str, ...] = ()
+    node: str | None = None
+    time: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    encoding: str = "utf-8-sig"
+    decimal: Decimal | None = None
+    dates: DateOrder | None = None
+    time_format: str | None = None
+    timezone: str | None = None
+
+    other_columns: bool = False
+    """Take every column of numbers that has no other use as `x`."""
+    node_optional: bool = False
+    """A file without the `node` column is one node."""
+    prefix: str = "--"
+    """How the options that concern times are spelt in advice: a reference file has its own."""
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return (*self.x, *self.d)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.values, *self.time, *([self.node] if self.node and not self.node_optional else []))

@@ -1,0 +1,99 @@
+"""Rows kept in a temporary file and read back in time order, so that memory does not grow with the input."""
+
+from collections.abc import Iterator
+from io import BufferedRandom
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorfit_kernels.estimator import Indices
+
+Rows = NDArray[Any]
+"""Records of `tick`, `node`, `x` and `d`."""
+
+WINDOW_BYTES = 3 * 2**20
+_STRIDE = 64
+
+
+def empty_rows(count: int, width: int, targets: int) -> Rows:
+    return np.empty(count, [("tick", "i8"), ("node", "i8"), ("x", "f8", (width,)), ("d", "f8", (targets,))])
+
+
+def in_time_order(rows: Rows) -> Rows:
+    tick = rows["tick"]
+    return rows if (tick[1:] >= tick[:-1]).all() else rows.take(np.argsort(tick, kind="stable"))
+
+
+class Part(NamedTuple):
+    """Some of a file's rows."""
+
+    rows: Rows
+    names: list[str] | None
+    """What `node` counts in, or None if the whole file is one node."""
+    position: int
+    """Bytes of the file that have been read."""
+
+
+class _Run(NamedTuple):
+    """Rows that are in order among themselves."""
+
+    offset: int
+    rows: int
+    marks: Indices  # every _STRIDE-th tick
+    last: int
+
+
+class Spool:
+    def __init__(self, file: BufferedRandom, width: int, targets: int) -> None:
+        self.width, self.targets = width, targets
+        self.rows = 0
+        self._file = file
+        self._runs: list[_Run] = []
+        self._row_bytes = self.empty(0).itemsize
+
+    def empty(self, count: int) -> Rows:
+        return empty_rows(count, self.width, self.targets)
+
+    def append(self, rows: Rows) -> None:
+        if len(rows):
+            rows = np.ascontiguousarray(in_time_order(rows))
+            offset = self._file.seek(self.rows * self._row_bytes)
+            self._file.write(rows.view(np.uint8).data)
+            self._runs.append(_Run(offset, len(rows), rows["tick"][::_STRIDE].copy(), int(rows["tick"][-1])))
+            self.rows += len(rows)
+
+    def span(self) -> tuple[int, int]:
+        """The first and the last tick."""
+        return min(int(run.marks[0]) for run in self._runs), max(run.last for run in self._runs)
+
+    def windows(self) -> Iterator[Rows]:
+        """All rows by tick, and in the order of their arrival within a tick. No tick is split between windows."""
+        if not self._runs:
+            return
+        firsts, lasts = np.array([(run.marks[0], run.last) for run in self._runs]).T
+        marks = np.sort(np.concatenate([run.marks for run in self._runs]))
+        step = max(1, WINDOW_BYTES // (self._row_bytes * _STRIDE))
+        edges = [*np.unique(marks[::step]).tolist(), int(lasts.max()) + 1]
+        for start, stop in pairwise(edges):
+            runs = [self._runs[i] for i in np.flatnonzero((firsts < stop) & (lasts >= start))]
+            yield self._read(runs, start, stop)
+
+    def _read(self, runs: list[_Run], start: int, stop: int) -> Rows:
+        extents = [
+            (
+                max(int(run.marks.searchsorted(start)) - 1, 0) * _STRIDE,
+                min(int(run.marks.searchsorted(stop)) * _STRIDE, run.rows),
+            )
+            for run in runs
+        ]
+        rows = self.empty(sum(last - first for first, last in extents))
+        filled = 0
+        for run, (first, last) in zip(runs, extents, strict=True):
+            self._file.seek(run.offset + first * self._row_bytes)
+            self._file.readinto(rows[filled : filled + last - first].view(np.uint8).data)
+            filled += last - first
+        rows = in_time_order(rows)
+        first, last = rows["tick"].searchsorted([start, stop])
+        return rows[first:last]

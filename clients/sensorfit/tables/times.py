@@ -1,0 +1,206 @@
+"""A file's time columns as ticks: milliseconds since 1970, in UTC."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sensorfit.tables.arrays import as_numpy
+from sensorfit.tables.dates import DAY_MS, take_apart
+from sensorfit.tables.layout import Layout
+from sensorfit.tables.numbers import MISSING_WORDS, is_number, to_floats
+from sensorfit.tables.selection import DateOrder, FileError, Selection
+from sensorfit_kernels.estimator import NO_TICK, Indices
+
+_UNITS_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "days": float(DAY_MS)}
+_SPREADSHEET_1970 = 25_569
+_LARGEST_TICK = 250_000_000_000_000  # before the year 10000
+_COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-4])([0-5]\d){0,2})?"
+_ISO_DATE = r"\d{4}-\d\d-\d\d"
+_ORDER_NAMES: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_PART_NAMES = [
+    "year|yr|yyyy|yy|anio|año|ano|anno|année|annee|jahr|jaar",
+    "month|mon|mo|mes|mês|mese|mois|monat|maand",
+    "day|dy|dd|dia|día|giorno|jour|tag|dag",
+    "hour|hr|hh|hora|ora|heure|stunde|uur|time",
+    "minute|min|mn|minuto|minuut",
+    "second|sec|ss|segundo|secondo|seconde|sekunde",
+]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How one file writes its times."""
+
+    columns: list[int]
+    format: str | None
+    """A unit if times are numbers, a `strptime` pattern, or None for any usual spelling."""
+    order: DateOrder | None
+    """None while no date has needed one."""
+    timezone: str | None
+    zoned: bool
+    """Whether it is known which instants the times are. If not, they are taken as UTC."""
+
+    @classmethod
+    def of(cls, layout: Layout, selection: Selection, blocks: Callable[[list[int]], Iterable[pa.Array]]) -> Self:
+        """Work it out from the first rows, and from the times of as many `blocks` as it takes to order the dates."""
+        columns = [layout.column(name) for name in selection.time]
+        names = [layout.header[i] if i < len(layout.header) else "" for i in columns]
+        order = selection.dates
+        if not selection.time_format and (by_name := _by_name(columns, names)):
+            columns, order = by_name, "ymd"
+        cells = [" ".join(parts) for parts in zip(*map(layout.cells, columns), strict=True)]
+        cells = [cell for cell in cells if cell.strip() not in MISSING_WORDS]
+        stated = re.search(r"(?<![a-z])(?:utc|gmt)(?: ?([+-])(\d\d?):?(\d\d)?)?(?![a-z])", " ".join(names).lower())
+        timezone = f"{stated[1] or '+'}{int(stated[2] or 0):02}:{stated[3] or '00'}" if stated else selection.timezone
+        timezone = "UTC" if timezone and timezone.lower() in ("utc", "z") else timezone
+        form = selection.time_format or (_unit(cells) if len(columns) == 1 else None)
+        if form and form not in _UNITS_MS and "%" not in form:
+            raise FileError(f"--time-format takes {', '.join(_UNITS_MS)} or a pattern such as '%d/%m/%Y %H:%M'")
+        if form is None and order is None and not all(re.match(_ISO_DATE, cell) for cell in cells):
+            order = _date_order(blocks(columns), selection.prefix)
+        clock = cls(columns, form, order, timezone, zoned=True)
+        if not cells:
+            return clock
+        ticks, zoned = clock._parse(_text_array(cells))
+        if (ticks == NO_TICK).all():
+            raise FileError(
+                f"{cells[0]!r} is not a date and time that can be read; give each of its columns a "
+                f"{selection.prefix}time, date first, or spell it out, as in {selection.prefix}time-format '%Y %j %H%M'"
+            )
+        clock._to_utc(ticks[:1].copy(), np.array([True]))  # an unknown zone is refused before any work
+        return replace(clock, zoned=timezone is not None or bool(zoned.any()))
+
+    def describe(self) -> str:
+        if self.format in _UNITS_MS:
+            return "times in spreadsheet days" if self.format == "days" else f"times in {self.format}"
+        zone = "times" if self.zoned and not self.timezone else f"times in {self.timezone or 'no stated zone'}"
+        return f"{zone}, {_ORDER_NAMES[self.order]}" if self.order else zone
+
+    def ticks(self, cells: pa.Array) -> Indices:
+        """NO_TICK where a cell is no time."""
+        ticks, zoned = self._parse(cells)
+        return self._to_utc(ticks, ~zoned & (ticks != NO_TICK)) if self.timezone else ticks
+
+    def _parse(self, cells: pa.Array) -> tuple[Indices, NDArray[np.bool_]]:
+        # The rows of one instant stand together, so each run of equal cells is read once.
+        runs = pc.run_end_encode(cells)
+        lengths = np.diff(as_numpy(runs.run_ends, np.int32, 0), prepend=0)
+        parse = _numbers if self.format in _UNITS_MS else _by_pattern if self.format else _written
+        ticks, zoned = parse(pc.utf8_trim_whitespace(runs.values), self)
+        return np.repeat(ticks, lengths), np.repeat(np.broadcast_to(zoned, len(ticks)), lengths)
+
+    def _to_utc(self, ticks: Indices, local: NDArray[np.bool_]) -> Indices:
+        if self.timezone:
+            times = pa.array(ticks[local], pa.timestamp("ms"))
+            try:
+                instants = pc.assume_timezone(times, self.timezone, ambiguous="earliest", nonexistent="latest")
+            except pa.ArrowInvalid:
+                raise FileError(f"{self.timezone!r} is no time zone; write it as Europe/Paris, UTC or -05:00") from None
+            ticks[local] = as_numpy(instants, np.int64, NO_TICK)
+        return ticks
+
+
+def joined(columns: Sequence[pa.Array]) -> pa.Array:
+    """A time that is spread over several columns, as one cell."""
+    return columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*map(pc.utf8_trim_whitespace, columns), " ")
+
+
+def _text_array(cells: list[str]) -> pa.Array:
+    """The same as `pa.array`, which imports pandas."""
+    data = [cell.encode() for cell in cells]
+    offsets = np.cumsum([0, *map(len, data)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(data), pa.py_buffer(offsets), pa.py_buffer(b"".join(data)))
+
+
+def _by_name(columns: list[int], names: list[str]) -> list[int] | None:
+    """Columns called year, month, day and so on, put in that order."""
+    ranks = [next((i for i, part in enumerate(_PART_NAMES) if re.fullmatch(part, name.lower())), -1) for name in names]
+    if len(ranks) < 3 or sorted(ranks) != list(range(len(ranks))):
+        return None
+    return [column for _, column in sorted(zip(ranks, columns, strict=True))]
+
+
+def _unit(cells: list[str]) -> str | None:
+    """The unit of times that are plain numbers, from their size."""
+    numbers = [cell for cell in cells if is_number(cell)]
+    if 2 * len(numbers) <= len(cells) or all(map(partial(re.fullmatch, _COMPACT_DATE), numbers)):
+        return None
+    values = np.abs(to_floats(_text_array(numbers), "time", None)[0])
+    if values.min() > 20_000 and values.max() < 80_000:
+        return "days"
+    size = np.median(values)
+    return "ns" if size > 1e17 else "us" if size > 1e14 else "ms" if size > 1e11 else "s"
+
+
+def _date_order(blocks: Iterable[pa.Array], prefix: str) -> DateOrder | None:
+    """The one order under which most dates exist. Reads on until a date tells the orders apart."""
+    example = None
+    for cells in blocks:
+        cells = pc.utf8_trim_whitespace(cells.unique())
+        written = take_apart(cells)
+        unsettled = np.flatnonzero(written.open_order)
+        if not len(unsettled):
+            if example is None and (written.parts[0] >= 0).any():
+                return None
+            continue
+        example = example or cells[unsettled[0]].as_py()
+        if re.match(r"\d+\.", example):
+            return "dmy"  # nobody writes the month first with dots
+        orders = list(_ORDER_NAMES)[: 3 if written.dashed[unsettled[0]] else 2]
+        valid = {order: int((written.ticks(order) != NO_TICK).sum()) for order in orders}
+        best = [order for order in orders if valid[order] == max(valid.values())]
+        if len(best) == 1:
+            return best[0]
+    if example is None:
+        return None
+    advice = " or ".join(f"{prefix}dates {order} ({_ORDER_NAMES[order]})" for order in best)
+    raise FileError(f"dates such as {example!r} can be read in more than one way; add {advice}")
+
+
+def _numbers(cells: pa.Array, clock: Clock) -> tuple[Indices, NDArray[np.bool_] | bool]:
+    try:
+        values = as_numpy(cells.cast(pa.float64()), np.float64, np.nan)
+    except pa.ArrowInvalid:
+        values = to_floats(cells, "time", None)[0]
+    with np.errstate(over="ignore"):
+        if clock.format == "days":  # a spreadsheet's fraction of a day is seldom finer than a second
+            ticks = np.rint((values - _SPREADSHEET_1970) * 86_400) * 1000
+        else:
+            ticks = np.rint(values * _UNITS_MS[str(clock.format)])
+    valid = np.abs(ticks) < _LARGEST_TICK
+    return np.where(valid, np.where(valid, ticks, 0).astype(np.int64), NO_TICK), clock.format != "days"
+
+
+def _by_pattern(cells: pa.Array, clock: Clock) -> tuple[Indices, NDArray[np.bool_] | bool]:
+    ticks = np.full(len(cells), NO_TICK)
+    for i, cell in enumerate(cells.to_pylist()):
+        with suppress(ValueError, re.error):
+            time = datetime.strptime(cell, str(clock.format))
+            ticks[i] = round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
+    return ticks, "%z" in str(clock.format)
+
+
+def _written(cells: pa.Array, clock: Clock) -> tuple[Indices, NDArray[np.bool_] | bool]:
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            cells[:1].cast(pa.timestamp("ns", zone))  # a cast goes on past its first failure, and slowly
+            return as_numpy(cells.cast(pa.timestamp("ns", zone)), np.int64, NO_TICK) // 10**6, zone is not None
+    written = take_apart(cells)
+    ticks = written.ticks(clock.order or "ymd")
+    other = written.ticks("mdy" if clock.order == "dmy" else "dmy")
+    misfits = written.open_order & ((ticks == NO_TICK) & (other != NO_TICK) if clock.order else True)
+    if misfits.any():
+        raise FileError(
+            f"{cells[misfits.argmax()].as_py()!r} is not written {_ORDER_NAMES[clock.order or 'ymd']}; "
+            "write all dates one way, and name it with --dates dmy, mdy or ymd"
+        )
+    return ticks, written.zoned
