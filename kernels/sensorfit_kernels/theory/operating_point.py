@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+import numpy as np
+
 from sensorfit_kernels.estimator import Floats, Links
+from sensorfit_kernels.theory.setting import NotCovered, check_size
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,24 @@ class OperatingPoint:
     """The current estimates, as (nodes, features)."""
     intercepts: Floats | None
     """The current offsets, as (nodes,), or None where none is fitted."""
-    presence: Floats
-    """The share of the rounds in which each node had a sample, as (nodes,)."""
-    input_mean: Floats
-    """The mean of x, as (nodes, features). This and the next two are NaN for a node that has too few samples."""
-    input_covariance: Floats
-    """The covariance of x, as (nodes, features, features)."""
-    noise_variance: Floats
-    """The variance of d about the best linear fit, as (nodes,)."""
+
+    def fixed_step_size(self) -> float:
+        if self.step_size is None:
+            raise NotCovered("the theory does not cover step_size 'auto'; give the network a number")
+        return self.step_size
+
+    def combination_matrix(self) -> Floats:
+        """A, whose entry (l, k) is the weight that node k gives to node l."""
+        if self.combination is None:
+            raise NotCovered(
+                "the theory does not cover a combination that follows the data; "
+                "use uniform, metropolis, relative-degree, none or a matrix"
+            )
+        nodes, features = self.weights.shape
+        check_size(nodes**2, nodes, features)
+        matrix = np.zeros((nodes, nodes))
+        matrix[self.combination.source, self.combination.target] = self.combination.weight
+        return matrix
 
 
 @runtime_checkable

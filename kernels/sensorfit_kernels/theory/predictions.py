@@ -5,6 +5,7 @@ from typing import get_args
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.theory.coordinates import Coordinates
@@ -91,7 +92,7 @@ class Theory:
                 best = scipy.optimize.minimize_scalar(excess, bounds=(below, highest), options={"xatol": 0.02})
                 if best.fun > 0:
                     raise NotCovered(
-                        f"no step size reaches that MSD: the least is {10 * np.log10(msd * np.exp(best.fun)):.1f} dB, "
+                        f"no step size reaches that MSD: the least is {decibels(msd * np.exp(best.fun)):.1f} dB, "
                         "because the nodes differ in the part that they share"
                     )
                 above, below = highest, best.x
@@ -99,6 +100,11 @@ class Theory:
 
     def _recursion(self, step_size: float) -> Recursion:
         return Recursion(self.setting, self._coordinates, step_size, self.form)
+
+
+def decibels(msd: ArrayLike) -> Floats:
+    """10 log₁₀ of an MSD, which stops at −300."""
+    return 10 * np.log10(np.maximum(msd, 1e-30))
 
 
 def _checked(step_size: float) -> float:
