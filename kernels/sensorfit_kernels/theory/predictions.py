@@ -32,9 +32,9 @@ class Theory:
         self._coordinates = Coordinates(setting)
 
     @property
-    def entries(self) -> int:
-        """The numbers in the error's covariance. A round of `curve` takes time in proportion."""
-        return self._coordinates.entries
+    def round_cost(self) -> int:
+        """The work in one round of `curve`, in units that take about ten nanoseconds."""
+        return 6000 + self._coordinates.entries * (250 + self.setting.nodes) // 250
 
     @cached_property
     def max_step_size(self) -> float:

@@ -81,7 +81,8 @@ def test_inputs_that_never_vary_are_not_covered():
 
 
 def test_uncorrelated_inputs_allow_a_larger_network():
-    assert Theory(Setting(np.eye(300), np.eye(8), 1.0, 0.1)).entries == 8 * 300**2
+    large, single = (Theory(Setting(np.eye(nodes), np.eye(8), 1.0, 0.1)) for nodes in (300, 1))
+    np.testing.assert_allclose(large.curve(0.1, 3), single.curve(0.1, 3))
     with pytest.raises(TooLarge, match="300 nodes with 8 weights"):
         Theory(Setting(np.eye(300), np.eye(8), np.eye(8) + 0.1, 0.1))
 
