@@ -1,8 +1,12 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from sensorfit import Client
+from tests.servers import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -14,3 +18,29 @@ def public_data():
     if not folder:
         pytest.skip("needs the public recordings: set SENSORFIT_TEST_DATA to their folder")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server for all tests that leave it running. Each test names its networks with the `name` fixture."""
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running
+        assert "Traceback" not in running.log, running.log
+
+
+@pytest.fixture
+def own_server(tmp_path):
+    """A server that the test may kill and start again."""
+    with Server(tmp_path / "server") as running:
+        yield running
+
+
+@pytest.fixture
+def name():
+    return f"network-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url) as connected:
+        yield connected

@@ -1,0 +1,28 @@
+"""The command line, with the commands that need only a client."""
+
+import sys
+
+import typer
+
+from sensorfit.protocol.errors import SensorfitError
+
+app = typer.Typer(
+    name="sensorfit",
+    help="Streaming estimation for sensor networks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, tokens among them
+    rich_markup_mode=None,  # importing rich would double the time to `--help`
+)
+
+
+@app.callback()
+def _group() -> None:
+    """Streaming estimation for sensor networks."""
+
+
+def run() -> None:
+    try:
+        app(prog_name="sensorfit")
+    except SensorfitError as error:
+        sys.exit(f"error: {error}")

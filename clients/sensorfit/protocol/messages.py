@@ -1,0 +1,217 @@
+"""JSON messages of samples, and their acks."""
+
+from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter, itemgetter
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pydantic_core
+
+from sensorfit.protocol.errors import BadMessage, SensorfitError, TooLarge
+from sensorfit.protocol.limits import MAX_MESSAGE_SAMPLES, MAX_NAME_LENGTH
+from sensorfit.protocol.samples import NO_TICK, Decoded, SampleId, Samples, listed, wrong_length
+from sensorfit.protocol.specs.base import Layout
+
+Int64 = Annotated[int, msgspec.Meta(gt=NO_TICK, le=2**63 - 1)]
+Values = tuple[float, ...] | dict[str, float]
+
+
+class Sample(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """One node's values at one time. `x` and `d` are lists in the spec's order, or objects by name."""
+
+    node: str
+    x: Values | None = None
+    d: float | Values | None = None
+    tick: Int64 | None = None
+    id: Int64 | Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | None = None
+
+
+class Batch(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """Samples, and optionally who sends them under which number, which makes resending safe."""
+
+    samples: list[Sample]
+    producer: str | None = None
+    seq: int | None = None
+
+
+class Rejection(msgspec.Struct, gc=False):
+    index: int
+    reason: str
+
+
+class Ack(msgspec.Struct, gc=False):
+    """The answer to a message, sent once the message is on disk."""
+
+    seq: int | None
+    accepted: int
+    rejected: Sequence[Rejection] = ()
+    duplicate: bool = False
+
+
+class Refusal(msgspec.Struct, gc=False):
+    """The answer to a message of which nothing went in."""
+
+    seq: int | None
+    error: dict[str, Any]
+
+    @classmethod
+    def of(cls, error: SensorfitError) -> "Refusal":
+        body = error.body()
+        return cls(body.pop("seq", None), body)
+
+
+class _Either(Sample, forbid_unknown_fields=True, gc=False):
+    """A batch or a lone sample, so that one pass of the decoder reads both."""
+
+    node: str = ""
+    samples: list[Sample] | None = None
+    producer: str | None = None
+    seq: int | None = None
+
+
+class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
+    samples: list[Any]
+    producer: str | None = None
+    seq: int | None = None
+
+
+class JsonMessage(NamedTuple):
+    producer: str | None
+    seq: int | None
+    size: int
+    samples: Sequence[Sample]
+    rejected: dict[int, str] | None = None
+
+
+_decode = msgspec.json.Decoder(_Either).decode
+_fields = [attrgetter(name) for name in Sample.__struct_fields__]
+_UNREAD = Sample("")
+
+
+def parse_json(payload: str | bytes) -> JsonMessage:
+    try:
+        message = _decode(payload)
+    except ValueError:
+        return _parse_faulty(payload)
+    if message.samples is None and message.node:
+        return JsonMessage(message.producer, message.seq, 1, (message,))
+    stray = message.node or (message.x, message.d, message.tick, message.id) != (None, None, None, None)
+    if message.samples is None or stray or len(message.samples) > MAX_MESSAGE_SAMPLES:
+        return _parse_faulty(payload)
+    return JsonMessage(message.producer, message.seq, len(message.samples), message.samples)
+
+
+def load_json(payload: str | bytes) -> Any:
+    """Any JSON, with the NaN and Infinity that many encoders write, so that they can be named where they stand."""
+    text = payload.encode() if isinstance(payload, str) else payload
+    if text.count(b"[") + text.count(b"{") > 2 * MAX_MESSAGE_SAMPLES + 8:
+        raise TooLarge(f"the message holds more than {2 * MAX_MESSAGE_SAMPLES:,} lists and objects; split it")
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError as error:
+        raise BadMessage(f"the message is not JSON: {error}") from None
+
+
+def _parse_faulty(payload: str | bytes) -> JsonMessage:
+    """Read sample by sample, so that a bad one does not take the others with it."""
+    fields = load_json(payload)
+    if not isinstance(fields, dict) or not ("samples" in fields or "node" in fields):
+        raise BadMessage('a message is an object with "samples", or one sample with "node" and "x"')
+    if "samples" not in fields:
+        fields = {key: fields.pop(key) for key in ("producer", "seq") if key in fields} | {"samples": [fields]}
+    seq = fields["seq"] if type(fields.get("seq")) is int else None
+    try:
+        envelope = msgspec.convert(fields, _Envelope)
+    except msgspec.ValidationError as error:
+        raise BadMessage(_plainly(error), seq=seq) from None
+    if len(envelope.samples) > MAX_MESSAGE_SAMPLES:
+        raise TooLarge(f"the message has more than {MAX_MESSAGE_SAMPLES:,} samples; split it", seq=seq)
+    samples, rejected = [], {}
+    for index, sample in enumerate(envelope.samples):
+        try:
+            samples.append(msgspec.convert(sample, Sample))
+        except msgspec.ValidationError as error:
+            node = sample.get("node") if isinstance(sample, dict) else None
+            samples.append(Sample(node) if isinstance(node, str) else _UNREAD)
+            rejected[index] = _plainly(error)
+    return JsonMessage(envelope.producer, envelope.seq, len(samples), samples, rejected)
+
+
+def _plainly(error: msgspec.ValidationError) -> str:
+    problem, _, path = str(error)[:400].replace("`", "").partition(" - at $.")
+    return f"{path}: {problem}" if path else problem
+
+
+def decode_json(messages: Sequence[JsonMessage], layout: Layout) -> Decoded:
+    """The samples of JSON messages as one set of columns."""
+    rows = list(chain.from_iterable([message.samples for message in messages]))
+    names, xs, ds, ticks, ids = (list(map(field, rows)) for field in _fields)
+    count, width, targets = len(rows), len(layout.x), len(layout.d)
+    rejected: dict[int, str] = {}
+    offset = 0
+    for message in messages:
+        if message.rejected:
+            rejected.update((offset + index, reason) for index, reason in message.rejected.items())
+        offset += message.size
+
+    given_ids: dict[int, SampleId] = {}
+    if ids.count(None) < count:
+        given_ids = {row: sample_id for row, sample_id in enumerate(ids) if sample_id is not None}
+    late_labels = {row for row in given_ids if layout.labelled and xs[row] is None and ds[row] is not None}
+    for row in late_labels:
+        xs[row] = (0.0,) * width
+
+    x_types = set(map(type, xs))
+    fits = not layout.node_x and x_types in ({tuple}, {dict}) and set(map(len, xs)) == {width}
+    if fits and x_types == {dict}:
+        try:
+            xs = list(map(itemgetter(*layout.x), xs)) if width > 1 else [(x[layout.x[0]],) for x in xs]
+        except KeyError:
+            fits = False
+    if not fits:
+        for row, name in enumerate(names):
+            xs[row] = _in_order("x", xs[row], layout.node_x.get(name, layout.x), width, row, rejected)
+
+    absent = ds.count(None)
+    if absent == count:
+        d = np.full((count, targets), np.nan)
+    elif targets == 1 and set(map(type, ds)) <= {float, type(None)}:
+        d = np.array(ds, np.float64).reshape(count, 1)
+    else:
+        missing = (np.nan,) * targets
+        ordered = [
+            missing if v is None else _in_order("d", v, layout.d, targets, row, rejected) for row, v in enumerate(ds)
+        ]
+        d = np.array(ordered, np.float64).reshape(count, targets)
+    if np.isnan(d).sum() > absent * targets:  # in columns NaN means absent, so a NaN that was sent is caught here
+        for row in np.flatnonzero(np.isnan(d).any(axis=1)).tolist():
+            if ds[row] is not None:
+                rejected.setdefault(row, "d is nan; leave d out where there is none")
+
+    x = np.fromiter(chain.from_iterable(xs), np.float64, count * width).reshape(count, width)
+    tick = np.array([NO_TICK if tick is None else tick for tick in ticks], np.int64)
+    return Decoded(Samples(names, np.arange(count), x, d, tick), rejected, given_ids, late_labels)
+
+
+def _in_order(
+    column: str, values: float | Values | None, names: tuple[str, ...], width: int, row: int, rejected: dict[int, str]
+) -> tuple[float, ...]:
+    """One sample's values in the order of `names`, padded to `width`; zeros, and a rejection, if they do not fit."""
+    if isinstance(values, float):
+        values = (values,)
+    elif isinstance(values, dict) and len(values) == len(names) and all(name in values for name in names):
+        values = tuple([values[name] for name in names])
+    if isinstance(values, tuple) and len(values) == len(names):
+        return values + (0.0,) * (width - len(names))
+    if values is None:
+        reason = f"{column} is missing"
+    elif isinstance(values, tuple):
+        reason = wrong_length(column, len(values), names)
+    elif unknown := values.keys() - names:
+        reason = f"{column} has the unknown name {min(unknown)[:MAX_NAME_LENGTH]!r}, expected {listed(names) or 'none'}"
+    else:
+        reason = f"{column} lacks {listed([repr(name) for name in names if name not in values])}"
+    rejected.setdefault(row, reason)
+    return (0.0,) * width

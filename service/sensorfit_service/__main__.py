@@ -1,0 +1,3 @@
+from sensorfit_service.cli import main
+
+main()

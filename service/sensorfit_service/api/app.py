@@ -1,0 +1,34 @@
+"""The FastAPI application."""
+
+import threading
+from functools import partial
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from sensorfit_service.api import estimates, health, networks, samples
+from sensorfit_service.api.errors import handle_errors
+from sensorfit_service.api.schemas import document
+from sensorfit_service.networks import Networks
+
+ROUTERS = [
+    samples.router,
+    estimates.router,
+    networks.router,
+    health.router,
+]
+
+
+def create_app(running: Networks, ready: threading.Event) -> FastAPI:
+    app = FastAPI(
+        title="sensorfit",
+        version=version("sensorfit"),
+        description="Streaming estimation for sensor networks.",
+        redoc_url=None,
+    )
+    app.state.networks, app.state.ready = running, ready
+    for router in ROUTERS:
+        app.include_router(router)
+    handle_errors(app)
+    app.openapi = partial(document, app)  # type: ignore[method-assign]
+    return app

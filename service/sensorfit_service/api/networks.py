@@ -1,0 +1,100 @@
+"""Creating, listing, changing and deleting networks."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from sensorfit.protocol.changes import Changes, Truth
+from sensorfit.protocol.errors import NotFound
+from sensorfit.protocol.specs import KINDS, parse_spec
+from sensorfit_service.api.requests import PREFIX, Json, NetworkName, as_model, as_object, networks_of, read_body
+from sensorfit_service.api.schemas import Listing, gives, json_of, takes
+from sensorfit_service.engine.network import Engine
+from sensorfit_service.engine.reports import summary, to_json
+from sensorfit_service.engine.requests import plan_change, plan_truth
+from sensorfit_service.networks import Networks
+from sensorfit_service.runner import Runner
+
+MAX_SPEC_BYTES = 64 * 2**20
+"""Of a spec, a change or a truth, which unlike samples cannot be split."""
+
+router = APIRouter(prefix=PREFIX, tags=["networks"])
+
+_SPECS = tuple(KINDS.values())
+_EXAMPLES = [
+    {"kind": "diffusion", "nodes": ["a", "b", "c"], "features": ["pm", "rh", "temp"], "shared": "all"},
+    {"kind": "pooled", "features": ["pm", "rh", "temp"]},
+    {"kind": "iva", "nodes": ["left", "right"], "channels": 8, "references": ["eog"]},
+]
+
+
+def _spec_json(engine: Engine) -> str:
+    return engine.spec.model_dump_json()
+
+
+async def summaries(networks: Networks) -> list[dict[str, Any]]:
+    """A line for each network that this server runs."""
+
+    async def one(runner: Runner) -> dict[str, Any] | None:
+        def look(engine: Engine) -> dict[str, Any]:
+            head = {"network": engine.name, "kind": engine.spec.kind, "nodes": len(engine.nodes)}
+            return head | summary(engine.measures())
+
+        try:
+            line = await runner.read(look)
+        except NotFound:  # deleted meanwhile
+            return None
+        failure = str(runner.failed) if runner.failed else None
+        return line | {"accepted": runner.accepted, "rejected": runner.rejected, "failure": failure}
+
+    lines = await asyncio.gather(*(one(runner) for _, runner in sorted(networks.runners.items())))
+    return [line for line in lines if line]
+
+
+@router.get("", responses=gives(Listing))
+async def list_networks(request: Request) -> Response:
+    """Every network, with its size and running figures."""
+    return Json(to_json({"networks": await summaries(networks_of(request))}))
+
+
+@router.put(
+    "/{name}",
+    responses=gives(*_SPECS, statuses=(200, 201)),
+    openapi_extra=takes(json_of(*_SPECS, examples=_EXAMPLES)),
+)
+async def create_network(name: NetworkName, request: Request) -> Response:
+    """Create a network. The spec that it was created with is a no-op; another one is a 409."""
+    body = await read_body(request, MAX_SPEC_BYTES)
+    networks = networks_of(request)
+    created = await networks.create(name, await asyncio.to_thread(lambda: parse_spec(as_object(body))))
+    return Json(await networks[name].read(_spec_json), status_code=201 if created else 200)
+
+
+@router.get("/{name}", responses=gives(*_SPECS))
+async def get_spec(name: NetworkName, request: Request) -> Response:
+    """The spec as it stands, with its defaults filled in."""
+    return Json(await networks_of(request)[name].read(_spec_json))
+
+
+@router.patch("/{name}", responses=gives(*_SPECS), openapi_extra=takes(json_of(Changes)))
+async def change_network(name: NetworkName, request: Request) -> Response:
+    """Change a running network. Nothing else that it has learnt is lost."""
+    networks = networks_of(request)
+    changes = await asyncio.to_thread(as_model, Changes, await read_body(request, MAX_SPEC_BYTES))
+    await networks[name].write(lambda engine: plan_change(engine, changes, partial(networks.budget.check, name)))
+    return Json(await networks[name].read(_spec_json))
+
+
+@router.delete("/{name}", status_code=204, responses=gives())
+async def delete_network(name: NetworkName, request: Request) -> None:
+    """Remove a network and all that is stored of it."""
+    await networks_of(request).delete(name)
+
+
+@router.put("/{name}/truth", status_code=204, responses=gives(), openapi_extra=takes(json_of(Truth)))
+async def put_truth(name: NetworkName, request: Request) -> None:
+    """Supply the true values, which make MSD exact. The estimator never learns from them."""
+    truth = await asyncio.to_thread(as_model, Truth, await read_body(request, MAX_SPEC_BYTES))
+    await networks_of(request)[name].write(lambda engine: plan_truth(engine, truth))

@@ -1,0 +1,54 @@
+"""What every route takes from a request: the network, and a body of bounded size."""
+
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Path
+from pydantic import BaseModel, ValidationError
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response
+
+from sensorfit.protocol.errors import BadRequest, TooLarge, describe
+from sensorfit.protocol.limits import MAX_MESSAGE_BYTES, NETWORK_NAME
+from sensorfit.protocol.messages import load_json
+from sensorfit_service.networks import Networks
+
+Model = TypeVar("Model", bound=BaseModel)
+
+PREFIX = "/v1/networks"
+NetworkName = Annotated[str, Path(pattern=NETWORK_NAME, examples=["air"])]
+
+
+class Json(Response):
+    """JSON that is encoded already."""
+
+    media_type = "application/json"
+
+
+def networks_of(connection: HTTPConnection) -> Networks:
+    networks: Networks = connection.app.state.networks
+    return networks
+
+
+async def read_body(request: Request, limit: int = MAX_MESSAGE_BYTES) -> bytes:
+    too_large = TooLarge(f"the body is larger than {limit // 2**20} MiB; split it")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > limit:
+            raise too_large
+    return b"".join(chunks)
+
+
+def as_object(body: bytes) -> dict[str, Any]:
+    if not isinstance(fields := load_json(body), dict):
+        raise BadRequest("the body is not a JSON object")
+    return fields
+
+
+def as_model(model: type[Model], body: bytes) -> Model:
+    try:
+        return model.model_validate(as_object(body))
+    except ValidationError as error:
+        raise BadRequest(describe(error.errors(include_input=False))) from None

@@ -1,0 +1,71 @@
+"""A network's running figures by round, in bounded memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sensorfit_kernels.estimator import Arrays, Floats, Rounds
+
+MAX_POINTS = 1024
+FLOOR_DB = -300.0
+
+
+def decibels(power: Floats | float) -> Any:
+    return 10 * np.log10(np.maximum(power, 10 ** (FLOOR_DB / 10)))
+
+
+class History:
+    """Points are dense at first, where a learning curve bends, and then evenly spaced; when full, it thins by half.
+
+    They fall by counts of samples, never by messages or the clock, so a replay gives the same ones.
+    """
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+        self._points: list[list[float]] = []
+        self._seen = 0  # samples so far
+        self._due = 1  # the next point follows the round that brings `_seen` to this
+        self._widest_gap = 8192
+
+    def split(self, rounds: Rounds, nodes: int) -> Iterator[tuple[Rounds, bool]]:
+        """Cut rounds where points are due, and say of each part whether one follows it."""
+        first, count, before = 0, len(rounds.tick), self._seen
+        while first < count:
+            stop = min(int(rounds.starts.searchsorted(self._due - before)), count)
+            self._seen = before + int(rounds.starts[stop])
+            if due := self._seen >= self._due:
+                # A point costs a pass over the nodes, so there is at most one for a round's worth of samples.
+                self._widest_gap = max(self._widest_gap, 8 * nodes)
+                self._due = self._seen + max(nodes, min(self._seen // 20, self._widest_gap))
+            yield rounds if stop - first == count else rounds.part(first, stop), due
+            first = stop
+
+    def add(self, point: dict[str, float]) -> None:
+        if self._points and self._points[-1][0] == point["round"]:  # frozen
+            return
+        self._names = list(point)
+        self._points.append(list(point.values()))
+        if len(self._points) > MAX_POINTS:
+            del self._points[1::2]
+            self._widest_gap *= 2
+
+    def columns(self) -> dict[str, Any]:
+        columns: dict[str, Any] = {name: np.empty(0) for name in ("round", "samples", "exact", "msd", "mse")}
+        columns.update(zip(self._names, np.array(self._points).T, strict=True))
+        return columns | {
+            "round": columns["round"].astype(np.int64),
+            "samples": columns["samples"].astype(np.int64),
+            "exact": columns["exact"].astype(bool),
+            "msd_db": decibels(columns["msd"]),
+        }
+
+    def state(self) -> tuple[list[Any], Arrays]:
+        return self._names, {
+            "points": np.array(self._points),
+            "counts": np.array([self._seen, self._due, self._widest_gap]),
+        }
+
+    def load(self, names: list[Any], arrays: Arrays) -> None:
+        self._names, self._points = names, arrays["points"].tolist()
+        self._seen, self._due, self._widest_gap = arrays["counts"].tolist()

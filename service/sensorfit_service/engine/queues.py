@@ -1,0 +1,164 @@
+"""The samples that wait for their round."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorfit_kernels.estimator import Arrays, Floats, Indices, Rounds
+from sensorfit_service.engine.scheduling import (
+    ACTIVE,
+    ARRIVAL,
+    FIRST,
+    NEXT,
+    NODE,
+    NONE,
+    OLDEST,
+    OPEN_TAIL,
+    ROUNDS,
+    SILENT,
+    TAKEN,
+    TICK,
+    enqueue,
+    force,
+)
+
+MAX_QUEUED_BYTES = 128 * 2**20
+"""The queues are full when they hold this much and at least four samples a node."""
+
+
+class Closed(NamedTuple):
+    """Rounds that have closed, with each sample's own tick."""
+
+    rounds: Rounds
+    tick: Indices
+
+
+class Queues:
+    """A queue for each node, over one buffer of samples in order of arrival."""
+
+    def __init__(self, active: NDArray[np.bool_], width: int, targets: int) -> None:
+        self.arrivals = 0
+        """How many samples have ever entered."""
+        self._row_bytes = 8 * (4 + width + targets)
+        self._refill(active, np.empty((0, 4), np.int64), np.empty((0, width)), np.empty((0, targets)))
+
+    @property
+    def oldest(self) -> int:
+        """The arrival number of the sample that has waited longest, or of the next to come."""
+        return int(self._slots[self._counts[OLDEST], ARRIVAL]) if self.waiting else self.arrivals
+
+    def overflow(self) -> int | None:
+        """If the queues are full, the arrivals that have to go to leave them half full."""
+        capacity = max(MAX_QUEUED_BYTES // self._row_bytes, 4 * len(self._queues))
+        return int(self._slots[self._live()[-(capacity // 2)], ARRIVAL]) if self.waiting > capacity else None
+
+    def push(self, message_ends: Indices, node: Indices, tick: Indices, x: Floats, d: Floats) -> Closed | None:
+        """Queue messages one by one, and return the rounds that they complete. May keep `x` and `d`, unchanged."""
+        count = len(node)
+        if not self.waiting:  # the usual case, in which no value is copied
+            self._slots, self._x, self._d = np.empty((count, 4), np.int64), x, d
+            self._used = self._counts[OLDEST] = 0
+        else:
+            if self._used + count > len(self._slots):
+                self._compact(room=count + self.waiting + count // 2)
+            self._x[self._used : self._used + count], self._d[self._used : self._used + count] = x, d
+        first = self._used
+        new = self._slots[first : first + count]
+        new[:, NODE], new[:, TICK], new[:, NEXT] = node, tick, NONE
+        new[:, ARRIVAL] = np.arange(self.arrivals, self.arrivals + count)
+        self._used += count
+        self.arrivals += count
+        self.waiting += count
+        work = self._work()
+        enqueue(*work, first, message_ends + first)
+        return self._collect()
+
+    def force(self, arrivals: int, wait_ran_out: bool) -> Closed | None:
+        """Close rounds until the first `arrivals` samples are gone, and any that are complete after that."""
+        work = self._work()
+        force(*work, arrivals, np.empty(len(self._queues), np.int64))
+        if (rounds := self._counts[ROUNDS]) and wait_ran_out:
+            silent = self._queues[:, FIRST] == NONE
+            silent[self._slots[self._order[self._starts[rounds - 1] : self._starts[rounds]], NODE]] = False
+            self._counts[SILENT] -= self._queues[silent, ACTIVE].sum()
+            self._queues[silent, ACTIVE] = 0
+        enqueue(*work, self._used, np.array([self._used]))
+        return self._collect()
+
+    def add_nodes(self, count: int) -> None:
+        """Append idle nodes."""
+        self._queues = np.concatenate([self._queues, np.tile([NONE, NONE, 0, NONE], (count, 1))])
+        self._heap = np.concatenate([self._heap, np.zeros((count, 2), np.int64)])
+
+    def rearrange(self, rows: Indices, declared: bool) -> None:
+        """New node i takes over the queue of old node `rows[i]`; -1 is a new one, which is awaited if declared."""
+        old = self.state()
+        new_row = np.full(len(self._queues), NONE)
+        new_row[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
+        old["slots"][:, NODE] = new_row[old["slots"][:, NODE]]
+        stays = old["slots"][:, NODE] != NONE
+        self._refill(np.append(old["active"], declared)[rows], old["slots"][stays], old["x"][stays], old["d"][stays])
+
+    def state(self) -> Arrays:
+        live = self._live()
+        waiting = {"slots": self._slots[live], "x": self._x[live], "d": self._d[live]}
+        waiting["slots"][:, NEXT] = NONE
+        return {"arrivals": np.array(self.arrivals), "active": self._queues[:, ACTIVE] > 0, **waiting}
+
+    def load(self, state: Arrays) -> None:
+        self.arrivals = int(state["arrivals"])
+        self._refill(state["active"], state["slots"], state["x"], state["d"])
+
+    def _live(self) -> Indices:
+        return np.flatnonzero(self._slots[: self._used, NEXT] != TAKEN)
+
+    def _refill(self, active: NDArray[np.bool_], slots: Indices, x: Floats, d: Floats) -> None:
+        """Start from these waiting samples, without closing any round."""
+        self._slots, self._x, self._d = slots, x, d
+        self._used = self.waiting = len(slots)
+        self._queues = np.full((len(active), 4), NONE)
+        self._queues[:, ACTIVE] = active
+        self._heap = np.zeros((len(active), 2), np.int64)
+        self._counts = np.zeros(6, np.int64)
+        self._counts[OPEN_TAIL] = NONE
+        self._counts[SILENT] = active.sum() + 1  # one too many holds the rounds back
+        enqueue(*self._work(), 0, np.array([self._used]))
+        self._counts[SILENT] -= 1
+
+    def _compact(self, room: int) -> None:
+        """Move the waiting samples to the front of a new buffer with this much room after them."""
+        live = self._live()
+        moved_to = np.full(self._used + 1, NONE)  # its last item maps NONE to itself
+        moved_to[live] = np.arange(len(live))
+
+        def moved(column: NDArray[Any]) -> NDArray[Any]:
+            buffer = np.empty((len(live) + room, column.shape[1]), column.dtype)
+            np.take(column, live, axis=0, out=buffer[: len(live)], mode="clip")
+            return buffer
+
+        self._slots, self._x, self._d = moved(self._slots), moved(self._x), moved(self._d)
+        slots = self._slots[: len(live)]
+        slots[:, NEXT] = moved_to[slots[:, NEXT]]
+        self._queues[slots[:, NODE], :ACTIVE] = moved_to[self._queues[slots[:, NODE], :ACTIVE]]
+        self._used, self._counts[OLDEST] = len(live), 0
+
+    def _work(self) -> tuple[Indices, Indices, Indices, Indices, Indices, Indices]:
+        self._order, self._starts = np.empty(self.waiting, np.int64), np.empty(self.waiting + 1, np.int64)
+        self._counts[ROUNDS] = self._starts[0] = 0
+        return self._slots[: self._used], self._queues, self._heap, self._counts, self._order, self._starts
+
+    def _collect(self) -> Closed | None:
+        if not self._counts[ROUNDS]:
+            return None
+        starts = self._starts[: self._counts[ROUNDS] + 1]
+        order = self._order[: starts[-1]]
+        if (order[1:] == order[:-1] + 1).all():
+            slots, x, d = (column[order[0] : order[-1] + 1] for column in (self._slots, self._x, self._d))
+        else:
+            slots, x, d = (column.take(order, axis=0) for column in (self._slots, self._x, self._d))
+        self.waiting -= len(order)
+        if not self.waiting:  # let go of the buffer
+            self._slots, self._x, self._d, self._used = slots[:0].copy(), x[:0].copy(), d[:0].copy(), 0
+        tick = slots[:, TICK]
+        return Closed(Rounds(starts, slots[:, NODE].copy(), x, d, np.maximum.reduceat(tick, starts[:-1])), tick)

@@ -1,0 +1,85 @@
+"""What a network publishes, as JSON. NaN and infinity become null."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from sensorfit.protocol.errors import NotFound
+from sensorfit.protocol.samples import NO_TICK, SampleId
+from sensorfit_kernels.estimator import Arrays, Estimates, Estimator, Indices
+from sensorfit_service.engine.history import decibels
+from sensorfit_service.engine.roster import Roster
+
+NODES_AT_ONCE = 1000
+"""Encoding holds the GIL, so a large network is encoded in pieces, between which the event loop runs."""
+VALUES_PER_OUTPUTS_MESSAGE = 20_000
+"""Keeps a message under the 1 MiB that websocket libraries take by default."""
+
+to_json = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode
+
+
+def as_rows(columns: dict[str, Any], rows: slice = slice(None)) -> list[dict[str, Any]]:
+    lists = [column[rows].tolist() if isinstance(column, np.ndarray) else column[rows] for column in columns.values()]
+    return [dict(zip(columns, values, strict=True)) for values in zip(*lists, strict=True)]
+
+
+def summary(measures: dict[str, float]) -> dict[str, Any]:
+    """The running figures in their published form."""
+    figures: dict[str, Any] = dict(measures)
+    msd, source = figures["msd"], "truth" if figures.pop("exact") else "estimated"
+    figures["msd"] = {"value": msd, "db": decibels(msd), "source": source} if math.isfinite(msd) else None
+    return figures
+
+
+def render_estimates(
+    head: dict[str, Any],
+    measures: dict[str, float],
+    estimator: Estimator,
+    roster: Roster,
+    nodes: Sequence[str] | None,
+    fields: Sequence[str] | None,
+) -> bytes:
+    names = roster.names if nodes is None else list(dict.fromkeys(nodes))
+    rows = np.arange(len(roster)) if nodes is None else roster.rows(names)
+    if (rows < 0).any():
+        raise NotFound(f"network {head['network']!r} has no node {names[rows.argmin()]!r}")
+    estimates = estimator.estimates(rows)
+    columns = {name: column for name, column in estimates.nodes.items() if fields is None or name in fields}
+    pieces = []
+    for first in range(0, len(names), NODES_AT_ONCE):
+        piece = slice(first, first + NODES_AT_ONCE)
+        entries = as_rows(columns, piece) or [{} for _ in names[piece]]
+        if fields is None or "links" in fields:
+            _add_links(entries, estimates, rows[piece], roster.names)
+        pieces.append(to_json(dict(zip(names[piece], entries, strict=True)))[1:-1])
+    network = to_json(head | summary(measures) | estimates.network)
+    return b"".join([network[:-1], b',"nodes":{', b",".join(pieces), b"}}"])
+
+
+def _add_links(entries: list[dict[str, Any]], estimates: Estimates, rows: Indices, names: list[str]) -> None:
+    if estimates.links is None:
+        return
+    target, source, weight = estimates.links
+    firsts, stops = target.searchsorted(rows).tolist(), target.searchsorted(rows, side="right").tolist()
+    for entry, first, stop in zip(entries, firsts, stops, strict=True):
+        neighbours = map(names.__getitem__, source[first:stop].tolist())
+        entry["links"] = dict(zip(neighbours, weight[first:stop].tolist(), strict=True))
+
+
+def render_outputs(
+    names: list[str], node: Indices, tick: Indices, columns: Arrays, ids: dict[int, SampleId]
+) -> Iterator[tuple[int, str]]:
+    """Messages for `/outputs`, each with how many samples it holds."""
+    step = max(1, VALUES_PER_OUTPUTS_MESSAGE // (4 + sum(column[0].size for column in columns.values())))
+    for first in range(0, len(node), step):
+        rows = slice(first, first + step)
+        message: dict[str, Any] = {
+            "node": [names[row] for row in node[rows].tolist()],
+            "tick": [None if value == NO_TICK else value for value in tick[rows].tolist()],
+        }
+        if ids:
+            message["id"] = [ids.get(row) for row in range(len(node))[rows]]
+        yield len(message["node"]), to_json(message | {name: column[rows] for name, column in columns.items()}).decode()

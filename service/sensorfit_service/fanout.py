@@ -1,0 +1,127 @@
+"""What a network's subscribers are sent. None of them can slow the network or make it hold more."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from sensorfit.protocol.errors import SensorfitError
+
+OUTPUTS_BUFFER_BYTES = 16 * 2**20
+"""How far a subscriber to outputs may fall behind before it is told of a gap."""
+REST_PER_WORK = 4
+"""Rendering and sending one view of the estimates takes at most a fifth of the time."""
+SEND_SECONDS = 50e-6
+
+Render = Callable[[], Awaitable[tuple[str, float]]]
+"""Gives a view's text, and the CPU seconds that it took."""
+
+
+@dataclass
+class _View:
+    """One selection of the estimates, rendered once for all who subscribe to it."""
+
+    subscribers: int = 0
+    version: int = -1
+    text: str = ""
+    rest_until: float = 0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass(eq=False)
+class _Backlog:
+    messages: deque[tuple[int, str]] = field(default_factory=deque)
+    size: int = 0
+    gap: int = 0  # samples dropped since the last message that was taken
+
+
+class Fanout:
+    def __init__(self) -> None:
+        self._version = 0
+        self._changed = asyncio.Event()
+        self._views: dict[Hashable, _View] = {}
+        self._backlogs: set[_Backlog] = set()
+        self._closed: SensorfitError | None = None
+
+    @property
+    def wants_outputs(self) -> bool:
+        return bool(self._backlogs)
+
+    @property
+    def subscribers(self) -> int:
+        return len(self._backlogs) + sum(view.subscribers for view in self._views.values())
+
+    def publish(self, outputs: list[tuple[int, str]]) -> None:
+        """Say that the estimates have changed, and pass on messages of outputs, each with its count of samples."""
+        size = sum(len(text) for _, text in outputs)
+        for backlog in self._backlogs if outputs else ():
+            # Only older messages make room, so a reader that keeps up misses nothing of a large burst.
+            while backlog.messages and backlog.size + size > max(OUTPUTS_BUFFER_BYTES, 2 * size):
+                count, text = backlog.messages.popleft()
+                backlog.size -= len(text)
+                backlog.gap += count
+            backlog.messages += outputs
+            backlog.size += size
+        self._version += 1
+        self._changed.set()
+        self._changed.clear()
+
+    def close(self, reason: SensorfitError) -> None:
+        self._closed = reason
+        self.publish([])
+
+    async def estimates(self, selection: Hashable, render: Render, interval: float) -> AsyncGenerator[str]:
+        """The estimates now and after each change. A slow reader skips to the latest."""
+        view = self._views.setdefault(selection, _View())
+        view.subscribers += 1
+        try:
+            wanted = self._version
+            while True:
+                async with view.lock:
+                    if view.version < wanted:
+                        if (rest := view.rest_until - time.monotonic()) > 0:
+                            await asyncio.sleep(rest)
+                        version = self._version
+                        view.text, work = await render()
+                        view.version = version
+                        view.rest_until = time.monotonic() + REST_PER_WORK * (work + SEND_SECONDS * view.subscribers)
+                wanted = view.version + 1
+                yield view.text
+                if interval:
+                    await asyncio.sleep(interval)
+                while self._version < wanted:
+                    await self._change()
+                wanted = max(wanted, view.version)
+        finally:
+            view.subscribers -= 1
+            if not view.subscribers:
+                del self._views[selection]
+
+    @contextmanager
+    def outputs(self) -> Iterator[AsyncGenerator[str]]:
+        """Every message of outputs from now on, with `{"gap": samples}` in place of those that were dropped."""
+        backlog = _Backlog()
+        self._backlogs.add(backlog)
+        try:
+            yield self._drain(backlog)
+        finally:
+            self._backlogs.remove(backlog)
+
+    async def _drain(self, backlog: _Backlog) -> AsyncGenerator[str]:
+        while True:
+            if backlog.gap:
+                gap, backlog.gap = backlog.gap, 0
+                yield f'{{"gap":{gap}}}'
+            elif backlog.messages:
+                _, text = backlog.messages.popleft()
+                backlog.size -= len(text)
+                yield text
+            else:
+                await self._change()
+
+    async def _change(self) -> None:
+        if self._closed:
+            raise self._closed.with_traceback(None)
+        await self._changed.wait()

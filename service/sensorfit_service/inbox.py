@@ -1,0 +1,54 @@
+"""The messages that wait for a network's writer. When it is full, senders are held back."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from sensorfit.protocol.decoding import Payload
+from sensorfit_service.engine.admission import Answer
+
+MAX_BYTES = 16 * 2**20
+GROUP_BYTES = 4 * 2**20
+"""About how much is admitted and committed at a time."""
+MESSAGE_BYTES = 1024
+"""What a message counts for beyond its length, which also bounds how many small ones wait."""
+
+Reply = Callable[[Answer], None]
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self.size = 0
+        self._messages: deque[tuple[Payload, Reply]] = deque()
+        self._room = asyncio.Event()
+
+    @property
+    def full(self) -> bool:
+        return self.size >= MAX_BYTES
+
+    async def room(self) -> None:
+        while self.full:
+            await self._room.wait()
+
+    def put(self, payload: Payload, reply: Reply) -> None:
+        self._messages.append((payload, reply))
+        self.size += len(payload) + MESSAGE_BYTES
+
+    def group(self) -> list[Payload]:
+        """The oldest messages. They stay until they are answered."""
+        payloads, size = [], 0
+        for payload, _ in self._messages:
+            payloads.append(payload)
+            size += len(payload) + MESSAGE_BYTES
+            if size >= GROUP_BYTES:
+                break
+        return payloads
+
+    def answer(self, answers: list[Answer]) -> None:
+        """Answer as many of the oldest messages."""
+        for answer in answers:
+            payload, reply = self._messages.popleft()
+            self.size -= len(payload) + MESSAGE_BYTES
+            reply(answer)
+        self._room.set()
+        self._room.clear()

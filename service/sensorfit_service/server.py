@@ -1,0 +1,109 @@
+"""The server's process: its socket, its store, and the order in which they start and stop."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+
+from sensorfit.protocol.errors import SensorfitError
+from sensorfit.protocol.limits import MAX_MESSAGE_BYTES
+from sensorfit_service.api.app import create_app
+from sensorfit_service.budget import Budget
+from sensorfit_service.networks import Networks
+from sensorfit_service.settings import Settings
+from sensorfit_service.store.sqlite import SqliteStore
+from sensorfit_service.warming import warm_all
+
+logger = logging.getLogger("sensorfit")
+
+Companion = Callable[[str], Coroutine[Any, Any, None]]
+"""Work that runs beside the server, given its address, until the server stops. If it ends, so does the server."""
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, networks: Networks, url: str, companion: Companion | None) -> None:
+        super().__init__(config)
+        self._networks, self._url, self._companion = networks, url, companion
+        self.beside: asyncio.Task[None] | None = None
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        logger.info("serving on %s", self._url)
+        if self._companion:
+            self.beside = asyncio.create_task(self._companion(self._url))
+            self.beside.add_done_callback(lambda _: setattr(self, "should_exit", True))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.beside:
+            self.beside.cancel()
+            await asyncio.wait([self.beside])
+        await self._networks.drain()  # first, since uvicorn closes websockets at once and the last acks would be lost
+        await super().shutdown(sockets)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        # uvicorn would raise the signal again on its way out, before the store is closed.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self.handle_exit)
+        yield
+
+
+def _listen(host: str, port: int) -> tuple[socket.socket, str]:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise SensorfitError(f"cannot listen on {host} port {port}: {error}; give another --host or --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def run(settings: Settings, companion: Companion | None = None) -> None:
+    """Serve until SIGINT or SIGTERM."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logger.setLevel(logging.INFO)
+    sys.setswitchinterval(0.001)  # a thread that comes back from a kernel or a commit waits this long for the GIL
+    networks = Networks(SqliteStore(settings.data), Budget(settings.memory_mib * 2**20))
+    listener, url = _listen(settings.host, settings.port)
+    ready = threading.Event()
+    config = uvicorn.Config(
+        create_app(networks, ready),
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        ws="websockets-sansio",
+        ws_max_size=MAX_MESSAGE_BYTES,
+        ws_per_message_deflate=False,  # compressing samples is thirty times slower than sending them
+        timeout_graceful_shutdown=1,  # or a subscriber that does not read would hold the process
+    )
+    server = _Server(config, networks, url, companion)
+
+    def prepare() -> None:
+        warm_all()
+        ready.set()
+        logger.info("all kernels are ready")
+
+    async def serve() -> None:
+        try:
+            await networks.start()
+            threading.Thread(target=prepare, name="warming", daemon=True).start()
+            await server.serve([listener])
+        finally:
+            await networks.store.close()
+        if server.beside and not server.beside.cancelled():
+            server.beside.result()
+
+    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+        runner.run(serve())
+    if not ready.is_set():  # the compiler cannot be interrupted, nor survive the interpreter's shutdown
+        sys.stdout.flush()
+        os._exit(0)
