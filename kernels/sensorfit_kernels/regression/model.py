@@ -112,6 +112,20 @@ class Regression(Estimator):
             return results[0]
         return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
+    def _rows(self, node: ArrayLike) -> Indices:
+        """Rows as kernels take them. They check no bounds."""
+        rows = np.require(node, np.int64, "CWAE")
+        if rows.ndim != 1 or (len(rows) and not -1 <= rows.min() <= rows.max() < self.nodes):
+            raise ValueError(f"node must be a list of rows below {self.nodes}, or -1 for a node that has not joined")
+        return rows
+
+    def _checked_samples(self, node: ArrayLike, x: ArrayLike) -> tuple[Indices, Floats]:
+        """The arguments of `predict`, as kernels take them."""
+        rows, inputs = self._rows(node), np.require(x, np.float64, "CWAE")
+        if inputs.shape != (len(rows), self.features):
+            raise ValueError(f"x has shape {inputs.shape}, expected {(len(rows), self.features)}: (samples, features)")
+        return rows, inputs
+
     def estimated_msd(self, node: Indices) -> Floats:
         """Each of these nodes' ‖w − w*‖², estimated without the truth; NaN until it can be given."""
         return self._probe.node_msd(node)

@@ -1,0 +1,208 @@
+"""Learning from samples, one at a time."""
+
+import math
+from typing import Any
+
+from sensorfit_kernels.compiled import kernel
+from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
+from sensorfit_kernels.linear import add_outer_lower, scale_into
+from sensorfit_kernels.pooled.refit import FAR, WORK_MATRICES, refit
+from sensorfit_kernels.pooled.tables import (
+    CENTRE,
+    FAR_FEATURE,
+    FORMER,
+    INVERSE_SCALE,
+    LIVE,
+    ORIGIN,
+    STUCK_LABEL,
+    WEIGHTS,
+    WILD_LABELS,
+)
+from sensorfit_kernels.vectors import LANES, load, splat, store, total
+
+_WILD = 64.0  # a squared standardised error
+_DRIFT_CAP = 16.0
+_DRIFT_SLACK = 2.5
+_ALARM = 120.0
+_STUCK_FEATURE_SAMPLES = 200
+_MSE_SAMPLES = 50.0  # per node
+
+_TAKE, _IGNORE, _RESTART = range(3)
+
+
+@kernel(_nrt=False, forceinline=True)
+def project(z: Floats, gain: Floats, own: Floats, inverse: Floats, x: Floats) -> tuple[float, float]:
+    """Fill z with [1, x − o, 0] and gain with P z. Returns the prediction and the leverage zᵀP z."""
+    last = len(inverse)
+    z[0], z[last] = 1.0, 0.0
+    for i in range(len(x)):
+        z[i + 1] = x[i] - own[ORIGIN, i + 1]
+    value = leverage = splat(0.0)
+    for j in range(0, last, LANES):
+        even = odd = splat(0.0)
+        for i in range(1, last, 2):
+            even += z[i - 1] * load(inverse, (i - 1, j))
+            odd += z[i] * load(inverse, (i, j))
+        if last % 2:
+            even += z[last - 1] * load(inverse, (last - 1, j))
+        store(gain, j, even + odd)
+        value += load(z, j) * load(own, (WEIGHTS, j))
+        leverage += load(z, j) * (even + odd)
+    return own[ORIGIN, last] + total(value), max(total(leverage), 0.0)
+
+
+@kernel(_nrt=False)
+def _judge(
+    node: Any, own: Floats, weight: float, fleet: Any, vectors: Floats, x: Floats, d: float, square: float
+) -> int:
+    """What to do with a sample that is out of the ordinary, given its squared standardised error.
+
+    Ignore it, unless there have been so many that the node itself must have changed. A value that merely repeats
+    is a stuck sensor, not a change.
+    """
+    fault, suspect, novel, former_error = WILD_LABELS, d, False, d - own[FORMER, 0]
+    for i in range(len(x)):
+        former_error -= own[FORMER, i + 1] * x[i]
+        if ((x[i] - vectors[CENTRE, i + 1]) * vectors[INVERSE_SCALE, i + 1]) ** 2 > FAR * FAR * node.reach:
+            if vectors[LIVE, i + 1]:
+                fault, suspect, node.feature = FAR_FEATURE, x[i], i
+            else:
+                novel = True
+    if novel:  # a feature has varied for the first time, so nothing is known of its effect
+        fleet.due = fleet.earliest
+    if node.grace or (novel and fault != FAR_FEATURE):
+        node.grace = max(node.grace - 1, 0)
+        return _TAKE
+    wild = fault == FAR_FEATURE or not square < _WILD
+    repeated = wild and node.run > 0 and suspect == node.suspect
+    if not repeated or (fault == FAR_FEATURE and node.run > _STUCK_FEATURE_SAMPLES):
+        # After a spell of nonsense the noise is so large that nothing surprises, but the former fit is right again.
+        recovered = node.noise > 100 * max(node.former_noise, former_error * former_error / 4)
+        node.drift += (_DRIFT_CAP if wild or recovered else min(square, _DRIFT_CAP)) - _DRIFT_SLACK
+        node.drift = max(node.drift, 0.0)
+    if node.drift > min(max(4 * weight, 20.0), _ALARM):
+        return _RESTART
+    if wild:
+        node.run_fault, node.suspect = STUCK_LABEL if repeated and fault == WILD_LABELS else fault, suspect
+        return _IGNORE
+    return _TAKE
+
+
+@kernel(_nrt=False)
+def _keep_former(node: Any, own: Floats, features: int) -> None:
+    node.former_noise = node.noise
+    own[FORMER, 0] = own[ORIGIN, features + 1] + own[WEIGHTS, 0]
+    for i in range(1, features + 1):
+        own[FORMER, i] = own[WEIGHTS, i]
+        own[FORMER, 0] -= own[WEIGHTS, i] * own[ORIGIN, i]
+
+
+@kernel(_nrt=False)
+def _clear(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: float) -> None:
+    """Forget the node's samples, and put its origin at this one."""
+    scale_into(gram, gram, 0.0)
+    node.pending = 0
+    node.squares = node.residual = node.freedom = node.lag = node.power = node.drift = 0.0
+    for i in range(len(x)):
+        own[ORIGIN, i + 1] = centred * x[i]
+    own[ORIGIN, len(x) + 1] = centred * d
+
+
+@kernel(_nrt=False)
+def learn(
+    nodes: Any,
+    fleet_tables: Any,
+    work: Floats,
+    starts: Indices,
+    senders: Indices,
+    x: Floats,
+    d: Floats,
+    first: int,
+    values: Floats,
+) -> int:
+    """Take rounds from `first` until the fleet's prior is due for a refresh, and return the stop; -1 if it is not.
+
+    Between refits, a node's posterior follows its samples exactly, by recursive least squares:
+
+        g = P z        w += g (d − zᵀw) / (1 + zᵀg)        P −= g gᵀ / (1 + zᵀg)
+    """
+    fleet, vectors, last = fleet_tables.records[0], fleet_tables.vectors, x.shape[1] + 1
+    z, gain = work[WORK_MATRICES, 1], work[WORK_MATRICES, 2]
+    for r in range(first, len(starts) - 1):
+        seen = fleet.seen
+        for row in range(starts[r], starts[r + 1]):
+            label, k, sample = d[row], senders[row], x[row]
+            if label != label:
+                continue
+            node, own, gram, inverse = nodes.records[k], nodes.vectors[k], nodes.grams[k], nodes.inverses[k]
+            fleet.seen += 1
+            node.samples += 1
+            if not fleet.active:  # the first round, which the opening takes in
+                if len(values):
+                    values[row] = 0.0
+                continue
+            if not gram[0, 0]:
+                for i in range(1, last + 1):
+                    own[ORIGIN, i] = vectors[CENTRE, i]
+                refit(node, own, gram, inverse, fleet, vectors, fleet_tables.matrices, work)
+            if not node.former_noise:
+                _keep_former(node, own, last - 1)
+            value, leverage = project(z, gain, own, inverse, sample)
+            if len(values):
+                values[row] = value
+            error = label - value
+            variance = node.noise + node.spread * leverage
+            square = error * error / variance
+            distance = 0.0
+            for i in range(last - 1):
+                distance = max(distance, abs(sample[i] - vectors[CENTRE, i + 1]) * vectors[INVERSE_SCALE, i + 1])
+
+            verdict = _TAKE
+            ordinary = square < _DRIFT_SLACK and distance < FAR and node.noise < 100 * node.former_noise
+            if ordinary and not node.grace:
+                node.drift = max(node.drift + square - _DRIFT_SLACK, 0.0)
+            else:
+                verdict = _judge(node, own, gram[0, 0], fleet, vectors, sample, label, square)
+            if verdict == _IGNORE:
+                node.ignored += 1
+                node.run += 1
+                continue
+            node.run = 0
+
+            squared_error = min(error * error, LARGEST_VALUE**2) if error == error else LARGEST_VALUE**2
+            node.scored = min(node.scored + 1, _MSE_SAMPLES)
+            node.mse += (squared_error - node.mse) / node.scored
+            if not node.fault:
+                fleet.scored = min(fleet.scored + 1, _MSE_SAMPLES * fleet.active)
+                fleet.mse += (squared_error - fleet.mse) / fleet.scored
+
+            if verdict == _RESTART:
+                if node.noise < 100 * node.former_noise:
+                    _keep_former(node, own, last - 1)
+                _clear(node, own, gram, vectors[LIVE, 0], sample, label)
+                node.restarts += 1
+                node.grace = last + 8
+                fleet.due = max(fleet.due - int(4 * fleet.memory), fleet.earliest)
+                project(z, gain, own, inverse, sample)
+            z[last] = label - own[ORIGIN, last]
+            add_outer_lower(gram, z)
+            node.pending += 1
+            if verdict == _RESTART or node.pending >= node.due or not (leverage < 1e9 and square < _WILD):
+                refit(node, own, gram, inverse, fleet, vectors, fleet_tables.matrices, work)
+                continue
+
+            surprise = error / math.sqrt(variance) if square < _DRIFT_CAP else 0.0
+            node.lag += surprise * node.surprise
+            node.power += surprise * surprise
+            node.surprise = surprise
+            root = 1 / math.sqrt(1 + leverage)
+            for j in range(0, last, LANES):
+                store(gain, j, root * load(gain, j))
+            for j in range(0, last, LANES):
+                part = load(gain, j)
+                store(own, (WEIGHTS, j), load(own, (WEIGHTS, j)) + (root * error) * part)
+                for i in range(last):
+                    store(inverse, (i, j), load(inverse, (i, j)) - gain[i] * part)
+        if fleet.seen > seen and fleet.seen >= fleet.due:
+            return r + 1
+    return -1

@@ -1,0 +1,213 @@
+"""One node's posterior, worked out afresh from its Gram matrix and the fleet's prior."""
+
+import math
+from typing import Any
+
+from sensorfit_kernels.compiled import kernel
+from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.linear import drop, mirror, multiply_into, regress, scale_into, sweep
+from sensorfit_kernels.pooled.tables import (
+    CENTRE,
+    DOUBT,
+    FAR_FEATURE,
+    HEALTHY,
+    INVERSE_SCALE,
+    LIVE,
+    MEAN,
+    NOISY,
+    ORIGIN,
+    PRECISION,
+    SCALE,
+    STUCK_LABEL,
+    WEIGHTS,
+)
+
+FAR = 30.0
+"""Standard deviations from the fleet's centre beyond which a feature is not believed."""
+
+MANY = 24.0
+"""Nodes, from which on the doubt about the fleet's mean is small enough to be simply added to the prior."""
+
+WORK_MATRICES = 3
+
+_NOISE_PRIOR = 6.0  # samples' worth of the fleet's noise in each node's
+_CORRELATION_PRIOR = 50.0
+_NOISY = 100.0
+
+
+@kernel(_nrt=False)
+def move_origin(a: Floats, shift: Floats) -> None:
+    """Turn Σ z zᵀ into the same sum for z + shift, where z[0] is 1 and shift[0] is 0."""
+    for i in range(1, len(a)):
+        moved = a[0, i] + shift[i] * a[0, 0]
+        for j in range(1, len(a)):
+            a[i, j] += shift[i] * a[0, j] + moved * shift[j]
+        a[i, 0] = moved
+    for i in range(1, len(a)):
+        a[0, i] = a[i, 0]
+
+
+@kernel(_nrt=False)
+def _age(node: Any, gram: Floats, origin: Floats, fleet: Any, centred: bool, shift: Floats) -> None:
+    """Forget in proportion to the new samples, and move the origin to their mean, which keeps rounding small."""
+    kept = math.exp(-node.pending / fleet.memory)
+    mirror(gram)
+    scale_into(gram, gram, kept)
+    node.squares = (node.squares + node.pending) * kept * kept
+    node.lag *= kept
+    node.power *= kept
+    node.pending = 0
+    if centred:
+        for i in range(1, len(gram)):
+            moved = origin[i] + gram[i, 0] / gram[0, 0]
+            shift[i], origin[i] = origin[i] - moved, moved
+        move_origin(gram, shift)
+
+
+@kernel(_nrt=False)
+def _examine(node: Any, gram: Floats, origin: Floats, fleet: Any, vectors: Floats) -> None:
+    """The node's noise, from what its own least squares left, and whether anything is wrong with it."""
+    last, weight = len(gram) - 1, max(gram[0, 0], 1e-9)
+    own = (node.lag + _CORRELATION_PRIOR * fleet.correlation) / (node.power + _CORRELATION_PRIOR)
+    correlation = min(max(own, fleet.correlation), 0.999)
+    inflation = (1 + correlation) / (1 - correlation)
+    prior = _NOISE_PRIOR * inflation
+    floor = 1e-11 * gram[last, last] / weight + (1e-14 * origin[last]) ** 2 + 1e-200
+    node.noise = max((node.residual + prior * fleet.noise) / (node.freedom + prior), floor)
+    node.spread = node.noise * inflation * (node.squares / weight if node.squares else 1.0)
+    node.fault, node.reach = HEALTHY, 1.0
+    for i in range(1, last):
+        if vectors[LIVE, i]:
+            reach = (gram[i, i] / weight + (origin[i] - vectors[CENTRE, i]) ** 2) * vectors[INVERSE_SCALE, i] ** 2
+            if reach > node.reach:
+                node.reach, node.feature = min(reach, 1e290), i - 1
+    flat = gram[last, last] - gram[last, 0] / weight * gram[last, 0] <= 1e-14 * gram[last, last]
+    if node.reach > FAR * FAR:
+        node.fault = FAR_FEATURE
+    elif node.residual > _NOISY * fleet.noise * (node.freedom + _NOISE_PRIOR):
+        node.fault = NOISY
+    elif flat and weight > 8 * inflation and vectors[LIVE, last]:
+        node.fault = STUCK_LABEL
+
+
+@kernel(_nrt=False)
+def _solve(a: Floats, prior: Floats, gram: Floats, live: Floats) -> bool:
+    """Sweep G + prior on the columns that take part. Returns whether it was positive definite."""
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            a[i, j] = gram[i, j] + prior[i, j]
+    for i in range(len(a) - 1):
+        if not live[i]:
+            drop(a, i)
+        elif 0 < a[i, i] < math.inf:
+            sweep(a, i)
+        else:
+            return False
+    return abs(a[-1, len(a) - 1]) < math.inf
+
+
+@kernel(_nrt=False)
+def refit(
+    node: Any,
+    own: Floats,
+    gram: Floats,
+    inverse: Floats,
+    fleet: Any,
+    vectors: Floats,
+    matrices: Floats,
+    work: Floats,
+) -> None:
+    """With s the node's `spread`, and v = w − m its departure from the fleet's mean:
+
+        P = (G + sQ)⁻¹        v = P Xᵀ(d − Xm)        Cov(w) = s P + s² P Q Cov(m) Q P
+
+    The least sum of squares with that penalty, less the least without, is s χ². A node whose χ² or whose health
+    says that it is not one of the fleet gets a wide prior instead.
+    """
+    a, prior, departure = work[0], work[1], work[2]
+    last, origin, w, live = len(gram) - 1, own[ORIGIN], own[WEIGHTS], vectors[LIVE]
+    shift = work[WORK_MATRICES, 0]
+    if node.pending:
+        _age(node, gram, origin, fleet, live[0] != 0, shift)
+        scale_into(departure, gram, 1.0)
+        if not live[0]:
+            drop(departure, 0)
+        rank = regress(a, departure)
+        node.residual = max(a[last, last], 0.0)
+        node.freedom = max(gram[0, 0] - rank * node.squares / gram[0, 0], 0.0)
+    _examine(node, gram, origin, fleet, vectors)
+
+    # The prior's mean about the node's origin, and the Gram matrix with d − Xm in the place of d.
+    w[0] = vectors[MEAN, 0] + (vectors[CENTRE, last] - origin[last])
+    for i in range(1, last):
+        w[i], shift[i] = vectors[MEAN, i], vectors[CENTRE, i] - origin[i]
+        w[0] -= w[i] * shift[i]
+    shift[last] = 0.0
+    scale_into(departure, gram, 1.0)
+    for i in range(last):
+        for j in range(last):
+            departure[i, last] -= gram[i, j] * w[j]
+        departure[last, i] = departure[i, last]
+        departure[last, last] -= w[i] * (gram[last, i] + departure[last, i])
+
+    strength = node.spread * vectors[INVERSE_SCALE, last] ** 2
+    scale_into(prior, matrices[PRECISION], strength)
+    move_origin(prior, shift)
+    solved = _solve(a, prior, departure, live)
+    chance = 3 * min(gram[0, 0], last) + 30
+    node.misfit = max(a[last, last] - node.residual, 0.0) / node.spread / chance if solved else math.inf
+    node.apart = node.fault != HEALTHY or not node.misfit < fleet.tolerance
+    if node.apart:
+        variance = max(vectors[SCALE, last] ** 2, departure[last, last] / max(gram[0, 0], 1.0))
+        scale_into(prior, gram, 0.0)
+        for i in range(last):
+            ridge = node.spread / variance / (4 * (gram[0, 0] + 1))
+            prior[i, i] = ridge * (vectors[SCALE, i] ** 2 if i else 1e-3) + 1e-11 * gram[i, i] + 1e-250
+        if not _solve(a, prior, departure, live):
+            scale_into(a, gram, 0.0)
+    for i in range(last):
+        w[i] += a[i, last]
+    drop(a, last)
+    if not node.apart and fleet.informed < MANY:
+        scale_into(prior, matrices[DOUBT], strength)
+        move_origin(prior, shift)
+        multiply_into(departure, a, prior, 1.0)
+        multiply_into(prior, departure, a, 1.0)
+        for i in range(last):
+            for j in range(last):
+                a[i, j] -= prior[i, j]
+    mirror(a)
+    scale_into(inverse, a, -1.0)
+    node.due = int(min(max(gram[0, 0], 1.0 if node.grace or node.apart else 4.0 * last), fleet.memory / 6)) + 1
+
+
+@kernel(_nrt=False)
+def refit_nodes(chosen: Indices, nodes: Any, fleet: Any, work: Floats) -> None:
+    for k in chosen:
+        refit(
+            nodes.records[k],
+            nodes.vectors[k],
+            nodes.grams[k],
+            nodes.inverses[k],
+            fleet.records[0],
+            fleet.vectors,
+            fleet.matrices,
+            work,
+        )
+
+
+@kernel(_nrt=False)
+def gather(chosen: Indices, nodes: Any, fleet: Any, work: Floats, out: Floats) -> None:
+    """Examine nodes again, and copy their Gram matrices into the fleet's standardised coordinates."""
+    vectors, shift = fleet.vectors, work[WORK_MATRICES, 0]
+    for place in range(len(chosen)):
+        k, gram = chosen[place], out[place]
+        _examine(nodes.records[k], nodes.grams[k], nodes.vectors[k, ORIGIN], fleet.records[0], vectors)
+        scale_into(gram, nodes.grams[k], 1.0)
+        for i in range(1, len(gram)):
+            shift[i] = nodes.vectors[k, ORIGIN, i] - vectors[CENTRE, i]
+        move_origin(gram, shift)
+        for i in range(len(gram)):
+            factor = vectors[LIVE, i] * vectors[INVERSE_SCALE, i]
+            for j in range(len(gram)):
+                gram[i, j] = gram[i, j] * factor * (vectors[LIVE, j] * vectors[INVERSE_SCALE, j])

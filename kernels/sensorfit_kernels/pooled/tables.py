@@ -1,0 +1,103 @@
+"""What `Pooled` keeps, laid out for kernels.
+
+A sample is the vector z = [1, x − o, d − o_d] about an origin o, so every matrix has `features + 2` rows, and the
+coefficients of d − o_d are w = [offset, slopes]. Rows are padded to whole vectors. Everything is in the user's units.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.vectors import aligned_zeros, padded
+
+HEALTHY, WILD_LABELS, STUCK_LABEL, FAR_FEATURE, NOISY = range(5)
+
+NODE = np.dtype(
+    [
+        ("samples", "i8"),
+        ("ignored", "i8"),
+        ("restarts", "i8"),
+        ("pending", "i8"),  # samples learnt since the last refit
+        ("due", "i8"),  # `pending` at the next refit; 0 before the first
+        ("grace", "i8"),  # samples still to be taken on trust after a restart
+        ("run", "i8"),  # samples ignored in a row
+        ("run_fault", "i8"),
+        ("fault", "i8"),  # what the last refit found wrong
+        ("feature", "i8"),  # the feature that a fault concerns
+        ("apart", "i8"),  # whether it was fitted without the fleet
+        ("squares", "f8"),  # Σ weight² of its samples
+        ("residual", "f8"),  # the sum of squares that its own least squares leaves, and its degrees of freedom
+        ("freedom", "f8"),
+        ("noise", "f8"),  # σ²
+        ("spread", "f8"),  # σ², times what autocorrelation and forgetting do to the variance of a mean
+        ("misfit", "f8"),  # χ² of its data under the fleet's prior, over the most that chance gives
+        ("reach", "f8"),  # how far its features lie from the fleet's, squared, in standard deviations
+        ("mse", "f8"),
+        ("scored", "f8"),  # the samples that `mse` averages
+        ("surprise", "f8"),  # the last standardised error, and Σ of its lagged product and of its square
+        ("lag", "f8"),
+        ("power", "f8"),
+        ("drift", "f8"),  # the CUSUM of squared standardised errors
+        ("suspect", "f8"),  # the value for which the last sample was ignored
+        ("former_noise", "f8"),
+    ]
+)
+FLEET = np.dtype(
+    [
+        ("seen", "i8"),
+        ("due", "i8"),  # `seen` at the next refresh
+        ("earliest", "i8"),  # how far news can bring that forward
+        ("opening", "i8"),  # whether the first samples are still kept
+        ("memory", "f8"),
+        ("mse", "f8"),
+        ("scored", "f8"),  # the samples that `mse` averages
+        ("active", "f8"),  # nodes with samples
+        ("informed", "f8"),  # the same, counting those with few samples in part
+        ("noise", "f8"),
+        ("correlation", "f8"),  # of successive errors
+        ("tolerance", "f8"),  # the misfit that sets a node apart
+    ]
+)
+
+ORIGIN, WEIGHTS, FORMER = range(3)
+"""A node's vectors. FORMER holds the coefficients of d on [1, x] from before its last restart."""
+
+CENTRE, MEAN, SCALE, LIVE, INVERSE_SCALE = range(5)
+"""The fleet's vectors. MEAN is the prior's, about CENTRE. A column is LIVE (1) if it has varied."""
+
+PRECISION, DOUBT, ESTIMATE, RESOLUTION = range(4)
+"""The fleet's matrices: Q = Σ⁻¹ and Q Cov(m) Q, both times d's SCALE²; two of `Prior`'s, standardised."""
+
+
+class Nodes(NamedTuple):
+    records: NDArray[Any]
+    vectors: Floats  # (nodes, 3, padded)
+    grams: Floats  # (nodes, features + 2, padded): Σ weight · z zᵀ, in the lower triangle
+    inverses: Floats  # (nodes, features + 1, padded): the posterior covariance over `spread`
+
+    @classmethod
+    def empty(cls, count: int, features: int) -> "Nodes":
+        return cls(
+            np.zeros(count, NODE), *(matrices(count, rows, features) for rows in (3, features + 2, features + 1))
+        )
+
+
+class Fleet(NamedTuple):
+    records: NDArray[Any]
+    vectors: Floats
+    matrices: Floats
+
+    @classmethod
+    def empty(cls, features: int, intercept: bool, memory: float) -> "Fleet":
+        fleet = cls(np.zeros(1, FLEET), aligned_zeros(5, features + 2), matrices(4, features + 2, features))
+        fleet.records[["opening", "memory", "noise", "tolerance"]] = True, memory, 1.0, 1.0
+        fleet.vectors[[SCALE, INVERSE_SCALE], : features + 2] = 1
+        fleet.vectors[LIVE, 0] = intercept
+        fleet.matrices[PRECISION, 0, 0] = 1
+        return fleet
+
+
+def matrices(count: int, rows: int, features: int) -> Floats:
+    return aligned_zeros(count * rows, features + 2).reshape(count, rows, padded(features + 2))
