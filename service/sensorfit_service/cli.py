@@ -1,9 +1,13 @@
 """The `sensorfit` command: the client's commands and the server's."""
 
 from sensorfit.commands.app import app, run
+from sensorfit_service.commands.demo import demo
+from sensorfit_service.commands.fit import fit
 from sensorfit_service.commands.serve import serve
 
 app.command()(serve)
+app.command()(demo)
+app.command()(fit)
 
 
 def main() -> None:

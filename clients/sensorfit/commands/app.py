@@ -4,6 +4,9 @@ import sys
 
 import typer
 
+from sensorfit.commands.experiment import experiment
+from sensorfit.commands.send import send
+from sensorfit.commands.simulate import simulate
 from sensorfit.protocol.errors import SensorfitError
 
 app = typer.Typer(
@@ -14,6 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, tokens among them
     rich_markup_mode=None,  # importing rich would double the time to `--help`
 )
+app.command()(send)
+app.command()(simulate)
+app.command()(experiment)
 
 
 @app.callback()

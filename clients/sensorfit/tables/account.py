@@ -1,13 +1,19 @@
 """What was read from a file, and what was skipped and why."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from sensorfit.protocol.messages import Rejection
 from sensorfit_kernels.estimator import Indices
 
+Progress = Callable[[str, int, int], None]
+"""Told the stage of the work, how much of it is done, and of how much."""
+
 _EXAMPLE_LENGTH = 60
+_REJECTED = "rejected by the network"
 
 
 @dataclass
@@ -26,6 +32,13 @@ class Account:
             self.skipped[reason] += count
             if example is not None:
                 self.examples.setdefault(reason, example[:_EXAMPLE_LENGTH])
+
+    def reject(self, count: int, first: Sequence[Rejection]) -> None:
+        """Move rows that the network turned down from those that were used to those that were skipped."""
+        self.rows -= count
+        self.skip(_REJECTED, count)
+        if first:
+            self.examples.setdefault(_REJECTED, first[0].reason)
 
     def add(self, other: "Account") -> None:
         self.rows += other.rows

@@ -3,25 +3,27 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sensorfit.protocol.limits import MAX_FEATURES, MAX_NODES
+from sensorfit.protocol.limits import MAX_FEATURES, MAX_MESSAGE_BYTES, MAX_NODES
 from sensorfit.protocol.samples import Samples
-from sensorfit.tables.account import Account
+from sensorfit.tables.account import Account, Progress
 from sensorfit.tables.selection import FileError, Selection
 from sensorfit.tables.signals import Signals, holds_signals
 from sensorfit.tables.source import Source
 from sensorfit.tables.spool import Rows, Spool
 from sensorfit.tables.table import Table
-from sensorfit_kernels.estimator import Indices
+from sensorfit_kernels.estimator import Floats, Indices
 
-Progress = Callable[[str, int, int], None]
-"""Told the stage of the work, how much of it is done, and of how much."""
+_FEW_NODES = 4096
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,16 @@ class Recording:
     spool: Spool
     rank: Indices
     """The place in `nodes` of each node number in the spool."""
+    node_column: bool
+    """Whether nodes are named by a column, and not after their files."""
+    averaged: bool = False
+    """Whether rows are means over the intervals of a reference."""
+    x_order: list[int] | None = None
+    """The order in which a network takes the columns of `x`, if not theirs."""
+
+    @cached_property
+    def widths(self) -> Indices:
+        return np.array([len(self.x[node]) for node in self.nodes])
 
     def windows(self) -> Iterator[Rows]:
         """The rows in time order, with `node` into `nodes`. The rows of one tick are never split."""
@@ -47,12 +59,33 @@ class Recording:
             rows["node"] = self.rank[rows["node"]]
             yield rows
 
+    def messages(self, rows: Rows) -> Iterator[slice | Indices]:
+        """Cut rows into messages: one, unless they are too many or their nodes differ in width."""
+        name_bytes = 0 if len(self.nodes) <= _FEW_NODES else 4 + 4 * self._longest_name
+        step = MAX_MESSAGE_BYTES // 2 // (rows.itemsize + name_bytes)
+        for first in range(0, len(rows), step):
+            if self.widths.min() == self.spool.width:
+                yield slice(first, first + step)
+            else:
+                widths = self.widths[rows["node"][first : first + step]]
+                yield from (first + np.flatnonzero(widths == width) for width in np.unique(widths))
+
+    @cached_property
+    def _longest_name(self) -> int:
+        return max(map(len, self.nodes))
+
+    def features(self, rows: Rows) -> Floats:
+        x: Floats = rows["x"].take(self.x_order, axis=1) if self.x_order else rows["x"].copy()
+        return x
+
     def samples(self, rows: Rows) -> Samples:
+        """One of `messages`."""
         names, node = self.nodes, rows["node"].copy()
-        if len(names) > len(rows):  # a message should not cost more than it holds
+        x = self.features(rows)[:, : self.widths[node[0]]]
+        if len(names) > min(len(rows), _FEW_NODES):  # a message should not cost more than it holds
             present, node = np.unique(node, return_inverse=True)
             names = [names[i] for i in present.tolist()]
-        return Samples(names, node, rows["x"].copy(), rows["d"].copy(), rows["tick"].copy())
+        return Samples(names, node, x, rows["d"].copy(), rows["tick"].copy())
 
 
 def new_spool(resources: ExitStack, width: int, targets: int) -> Spool:
@@ -75,11 +108,13 @@ def read_recording(
     numbers: dict[str, int] = {}
     columns: dict[str, tuple[str, ...]] = {}
     counts = np.zeros(0, np.int64)
+    node_column = False
     done, total = 0, sum(file.source.size for file in files)
     for file, own_name in zip(files, _file_names([file.source.path for file in files]), strict=True):
         with file.source.errors():
             for part in file.parts():
                 rows, names = part.rows, [own_name] if part.names is None else part.names
+                node_column |= part.names is not None
                 number = np.zeros(len(names), np.int64)
                 for i in np.flatnonzero(np.bincount(rows["node"], minlength=1)).tolist():
                     number[i] = numbers.setdefault(names[i], len(numbers))
@@ -90,7 +125,7 @@ def read_recording(
                 rows["node"] = number[rows["node"]]
                 if selection.node and not selection.time:
                     counts = np.pad(counts, (0, len(numbers) - len(counts)))
-                    rows["tick"] = count_by_node(rows["node"], counts)
+                    rows["tick"] = running_totals(rows["node"], np.ones(len(rows), np.int64), counts) - 1
                 spool.append(_widened(rows, spool))
                 progress("Reading", done + part.position, total)
         done += file.source.size
@@ -102,7 +137,7 @@ def read_recording(
     zoned = {file.clock.zoned for file in files if isinstance(file, Table) and file.clock}
     refuse_mixed_zones(zoned, "--timezone")
     pace = 1000.0 if selection.time else _rate(files)
-    return Recording(nodes, columns, files[0].d, bool(selection.time), zoned, pace, accounts, spool, rank)
+    return Recording(nodes, columns, files[0].d, bool(selection.time), zoned, pace, accounts, spool, rank, node_column)
 
 
 def refuse_mixed_zones(zoned: set[bool], option: str) -> None:
@@ -113,14 +148,15 @@ def refuse_mixed_zones(zoned: set[bool], option: str) -> None:
         )
 
 
-def count_by_node(node: Indices, counts: Indices) -> Indices:
-    """How many rows of its node come before each row. `counts` holds the earlier ones, and is brought up to date."""
-    order = np.argsort(node, kind="stable")
-    here = np.bincount(node, minlength=len(counts))
-    before = np.empty(len(node), np.int64)
-    before[order] = np.arange(len(node)) + np.repeat(counts - (here.cumsum() - here), here)
-    counts += here
-    return before
+def running_totals(group: Indices, values: NDArray[Any], totals: NDArray[Any]) -> NDArray[Any]:
+    """The sum of each row's value and the earlier ones of its group, on top of `totals`, which is kept up to date."""
+    order = np.argsort(group, kind="stable")
+    here = np.zeros_like(totals)
+    np.add.at(here, group, values)
+    running = np.empty_like(values)
+    running[order] = values[order].cumsum() + (totals - (here.cumsum() - here))[group[order]]
+    totals += here
+    return running
 
 
 def _open(source: Source, selection: Selection) -> Table | Signals:

@@ -3,17 +3,14 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
 from sensorfit.tables.account import Account, counted, written_times
 from sensorfit.tables.recording import Recording, new_spool, refuse_mixed_zones
-from sensorfit.tables.selection import FileError
+from sensorfit.tables.selection import FileError, Stamp
 from sensorfit.tables.spool import Rows
 from sensorfit_kernels.estimator import Floats, Indices
-
-Stamp = Literal["start", "middle", "end"]
 
 
 class Intervals:
@@ -73,7 +70,8 @@ def join_reference(sensors: Recording, reference: Recording, intervals: Interval
     account = Account("joined by time", form, rows=spool.rows)
     account.skip("sensor rows at times without a reference value", sensors.spool.rows - averaged)
     accounts = [*sensors.accounts, *(replace(each, unlabelled=0) for each in reference.accounts), account]
-    return replace(sensors, d=reference.d, accounts=accounts, spool=spool, rank=np.arange(len(sensors.nodes)))
+    rank = np.arange(len(sensors.nodes))
+    return replace(sensors, d=reference.d, accounts=accounts, spool=spool, rank=rank, averaged=True)
 
 
 def _totals(sensors: Recording, intervals: Intervals) -> Iterator[tuple[Indices, Floats]]:

@@ -7,6 +7,7 @@ from sensorfit.protocol.errors import SensorfitError
 
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
+Stamp = Literal["start", "middle", "end"]
 
 
 class FileError(SensorfitError):

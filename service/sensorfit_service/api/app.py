@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from sensorfit_service.api import estimates, health, networks, samples
+from sensorfit_service.api import estimates, health, networks, samples, theory
 from sensorfit_service.api.errors import handle_errors
 from sensorfit_service.api.schemas import document
 from sensorfit_service.networks import Networks
@@ -15,6 +15,7 @@ ROUTERS = [
     samples.router,
     estimates.router,
     networks.router,
+    theory.router,
     health.router,
 ]
 
@@ -27,6 +28,7 @@ def create_app(running: Networks, ready: threading.Event) -> FastAPI:
         redoc_url=None,
     )
     app.state.networks, app.state.ready = running, ready
+    app.state.analyst = theory.Analyst()
     for router in ROUTERS:
         app.include_router(router)
     handle_errors(app)

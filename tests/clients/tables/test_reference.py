@@ -1,0 +1,74 @@
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from sensorfit.commands.file_inputs import read_inputs
+from sensorfit.commands.file_options import FileOptions
+from sensorfit.tables import spool
+from sensorfit.tables.selection import FileError
+from tests.clients.tables.reading import collected, saved, utc
+
+SENSORS = "time,node,pm\n" + "".join(
+    f"2024-01-31 {minute // 60:02}:{minute % 60:02},{node},{minute + offset}\n"
+    for minute in range(0, 240, 20)
+    for node, offset in (("a", 0), ("b", 1000))
+)
+HOURLY = "Date;Hour;PM25\n31.01.2024;0;1,5\n31.01.2024;1;2,5\n31.01.2024;2;NA\n31.01.2024;3;4,5\n"
+
+
+def joined(folder, reference=HOURLY, sensors=SENSORS, **more):
+    more = {"reference_time": ["date", "hour"], "reference": saved(folder, reference, "station.csv"), **more}
+    options = FileOptions([saved(folder, sensors)], d=["pm25"], x=["pm"], node="node", time=["time"], **more)
+    with ExitStack() as resources:
+        return collected(read_inputs(options, False, resources, lambda *_: None)[0])
+
+
+@pytest.mark.parametrize(
+    ("stamp", "means"), [("start", [20, 80, 200]), ("end", [0, 40, 160]), ("middle", [10, 60, 180])]
+)
+def test_sensor_rows_are_averaged_over_the_references_interval(tmp_path, stamp, means):
+    rows = joined(tmp_path, reference_stamp=stamp)
+    assert rows.node == ["a", "b"] * 3
+    assert rows.tick[::2] == [utc(2024, 1, 31, hour) for hour in (0, 1, 3)]
+    assert rows.x == [[mean + offset] for mean in means for offset in (0, 1000)]
+    assert rows.d[::2] == [[1.5], [2.5], [4.5]]
+
+
+def test_a_gap_in_the_reference_is_not_bridged(tmp_path):
+    rows = joined(tmp_path, HOURLY.replace("31.01.2024;2;NA\n", ""))
+    assert rows.x[::2] == [[20], [80], [200]]
+    assert rows.account.skipped.total() == 6
+
+
+def test_a_reading_can_be_shorter_than_the_step(tmp_path):
+    assert joined(tmp_path, reference_interval=1800).x[::2] == [[10], [70], [190]]
+
+
+def test_a_reference_that_names_nodes_serves_only_those(tmp_path):
+    rows = joined(tmp_path, "node,date,hour,pm25\nb,2024-01-31,1,7\nb,2024-01-31,2,8\nc,2024-01-31,0,9\n")
+    assert (rows.node, rows.x, rows.d) == (["b", "b"], [[1080], [1140]], [[7], [8]])
+    assert rows.recording.nodes == ["a", "b"]
+
+
+def test_zones_must_be_known_for_both_files_or_neither(tmp_path):
+    in_utc = SENSORS.replace(",a,", "Z,a,").replace(",b,", "Z,b,")
+    with pytest.raises(FileError, match="--reference-timezone"):
+        joined(tmp_path, sensors=in_utc)
+    assert joined(tmp_path, sensors=in_utc, reference_timezone="-01:00").x[::2] == [[80], [140]]
+
+
+def test_files_that_do_not_overlap_show_their_spans(tmp_path):
+    with pytest.raises(FileError, match=r"sensors run from 2024-01-31T00:00:00Z .* reference from 2023-01-31"):
+        joined(tmp_path, HOURLY.replace("2024", "2023"))
+
+
+def test_means_match_a_loop_across_windows(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "WINDOW_BYTES", 2000)
+    random = np.random.default_rng(0)
+    second, node, pm = random.integers(0, 7200, 900), random.integers(0, 3, 900), random.normal(size=900)
+    sensors = "time,node,pm\n" + "".join(f"{t},{n},{v}\n" for t, n, v in zip(second, node, pm, strict=True))
+    reference = "time,pm25\n" + "".join(f"{start},1\n" for start in range(0, 7200, 1200))
+    rows = joined(tmp_path, reference, sensors, reference_time=None)
+    expected = [[pm[(second // 1200 == i) & (node == n)].mean()] for i in range(6) for n in range(3)]
+    np.testing.assert_allclose(rows.x, expected)

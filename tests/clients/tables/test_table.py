@@ -1,0 +1,200 @@
+import bz2
+import gzip
+import lzma
+
+import numpy as np
+import pytest
+
+from sensorfit.tables import source, spool
+from sensorfit.tables.selection import FileError
+from tests.clients.tables.reading import read, saved, utc
+
+PLAIN = """time,node,ref,pm,rh
+2024-01-31T10:00:00,a,11.5,20.25,1001.5
+2024-01-31T10:00:00,b,11.5,21,1002
+2024-01-31T11:00:00,a,,-3.5,1003.25
+"""
+HEADER, *ROWS = PLAIN.splitlines()
+BODY = "\n".join(ROWS) + "\n"
+SEMICOLONS = PLAIN.replace(",", ";")
+COLUMNS = {"time": "time", "node": "node", "d": "ref", "x": "pm|rh"}
+
+SAVED_AS = {
+    "plain": PLAIN,
+    "windows": "\ufeff" + PLAIN.replace("\n", "\r\n"),
+    "old mac": PLAIN.replace("\n", "\r"),
+    "no last line end": PLAIN.strip(),
+    "tabs": PLAIN.replace(",", "\t"),
+    "bars": PLAIN.replace(",", "|"),
+    "padded with spaces": PLAIN.replace(",,", ",NA,").replace(",", "   "),
+    "space after the comma": PLAIN.replace(",", ", "),
+    "semicolons": SEMICOLONS,
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "thousands points": SEMICOLONS.replace(".", ",").replace(";100", ";1.00"),
+    "thousands commas": SEMICOLONS.replace(";100", ";1,00"),
+    "thousands spaces": SEMICOLONS.replace(".", ",").replace(";100", ";1\u00a000"),
+    "quoted decimal commas": "".join(f'"{line}"\n' for line in SEMICOLONS.replace(".", ",").split()).replace(
+        ";", '","'
+    ),
+    "quoted and spaced": "".join(f'"{line}"\n' for line in PLAIN.split()).replace(",", '", "'),
+    "titles": f'sep=,\nExport of 3 rows\n"Site: A, B",1\n\n{PLAIN}',
+    "commented header": f"# {PLAIN}",
+    "units": f"{HEADER}\nUTC,,µg/m³,µg/m³,%\n,,Avg,Avg,Smp\n{BODY}",
+    "units not in UTF-8": f"{HEADER}\n,,µg,µg,°\n{BODY}".encode("cp1252"),
+    "units in names": f'Time,NODE ,Ref (µg/m³),PM [µg],"RH, %"\n{BODY}',
+    "separator at each end": PLAIN.replace("\n", ",\n"),
+    "separator at the end of rows only": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "empty rows": f"{HEADER}\n{ROWS[0]}\n\n   \n{ROWS[1]}\n,,,,\n{ROWS[2]}\n\n",
+    "line break in a note": f'{HEADER},note\n{ROWS[0]},"a\nb, 1"\n{ROWS[1]},\n{ROWS[2]},\n',
+    "stray quote in a note": f'{HEADER},note\n{ROWS[0]},"wet\n{ROWS[1]},\n{ROWS[2]},\n',
+    "notes left off": f"{HEADER},note\n{ROWS[0]},wet\n{ROWS[1]}\n{ROWS[2]}\n",
+    "newest first": "\n".join([HEADER, ROWS[2], ROWS[0], ROWS[1]]),
+    "typographic minus": PLAIN.replace("-3.5", "−3.5"),
+    "missing as a word": PLAIN.replace(",,", ",n/a,"),
+    "gzip": gzip.compress(PLAIN.encode()),
+    "bzip2": bz2.compress(PLAIN.encode()),
+    "xz": lzma.compress(PLAIN.encode()),
+}
+
+
+def assert_plain(rows):
+    assert rows.node == ["a", "b", "a"]
+    assert rows.tick == [utc(2024, 1, 31, 10)] * 2 + [utc(2024, 1, 31, 11)]
+    assert rows.x == [[20.25, 1001.5], [21, 1002], [-3.5, 1003.25]]
+    assert rows.d == [[11.5], [11.5], [None]]
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
+    assert_plain(read(saved(tmp_path, SAVED_AS[form]), **COLUMNS))
+
+
+@pytest.mark.parametrize("content", [BODY, PLAIN, f"My logger\n{PLAIN}", f"0,1,2,3,4\n{BODY}"])
+def test_columns_go_by_number_with_or_without_a_header(tmp_path, content):
+    first = 0 if content.startswith("0,") else 1
+    time, node, d, *x = (str(first + i) for i in range(5))
+    assert_plain(read(saved(tmp_path, content), time=time, node=node, d=d, x="|".join(x)))
+
+
+@pytest.mark.parametrize(
+    ("content", "advice", "followed"),
+    [
+        (PLAIN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
+        (SAVED_AS["thousands spaces"].encode("cp1252"), "--encoding cp1252", {"encoding": "cp1252"}),
+        (PLAIN.replace(",,", ",-200,"), "--missing -200", {"missing": "-200"}),
+        (PLAIN.replace(",,", ",-9999.0,"), "--missing -9999", {"missing": "-9999"}),
+    ],
+)
+def test_a_refusal_gives_advice_that_works(tmp_path, content, advice, followed):
+    with pytest.raises(FileError, match=advice):
+        read(saved(tmp_path, content), **COLUMNS)
+    assert_plain(read(saved(tmp_path, content), **COLUMNS, **followed))
+
+
+@pytest.mark.parametrize(("mark", "decimal"), [(",", "comma"), (".", "point")])
+def test_a_mark_that_could_group_thousands_is_not_guessed(tmp_path, mark, decimal):
+    path = saved(tmp_path, f"x;d\n1{mark}234;5\n987;6\n")
+    with pytest.raises(FileError, match="--decimal point or --decimal comma"):
+        read(path, x="x", d="d")
+    assert read(path, x="x", d="d", decimal=decimal).x == [[1.234], [987]]
+    assert read(path, x="x", d="d", decimal="point" if mark == "," else "comma").x == [[1234], [987]]
+
+
+def test_each_column_keeps_its_own_decimal_mark(tmp_path):
+    rows = read(saved(tmp_path, "a;b\n1.234;1.234\n0.5;2,5\n"), x="a|b")
+    assert rows.x == [[1.234, 1234], [0.5, 2.5]]
+
+
+def test_a_round_number_among_its_like_is_a_measurement(tmp_path):
+    assert read(saved(tmp_path, "x,d\n-200,999\n-180,998\n"), x="x", d="d").x == [[-200], [-180]]
+    assert read(saved(tmp_path, "x,d\n-200,1\n3,2\n"), x="x", d="d", missing="none").x == [[-200], [3]]
+
+
+def test_every_skipped_row_is_accounted_for(tmp_path):
+    bad = ["2024-02-01,a,1,ERR,5", "2024-02-01,a,1,,5", "2024-02-01,,1,2,5", "Total,a,1,2,5", "2024-02-01,a,1,2"]
+    bad += ["2024-02-01,a,1,2,inf", "2024-02-01,a,1,2,1e200", "2024-02-01,a,<5,2,5", "2024-02-01,a,1,2,5,9", HEADER]
+    rows = read(saved(tmp_path, PLAIN + "\n".join(bad)), **COLUMNS)
+    assert_plain(rows)
+    assert (rows.account.rows, rows.account.unlabelled) == (13, 1)
+    assert rows.account.skipped == {
+        "too few or too many cells": 2,
+        "no readable time": 2,
+        "no node name": 1,
+        "'pm' is not a number": 1,
+        "'pm' is missing": 1,
+        "'rh' is not a number": 2,
+        "'ref' is not a number": 1,
+    }
+    assert "  1 skipped: 'pm' is not a number, such as 'ERR'" in rows.account.lines()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "empty"),
+        (HEADER, "no usable row"),
+        (PLAIN.replace("rh", "rhum"), "no column 'rh' .*did you mean 'rhum'"),
+        (PLAIN.replace("rh", "pm"), "could be column 4 .* or 5"),
+        (BODY, "no header .* by number"),
+        (PLAIN.replace(".", ","), "5 names, but rows have"),
+        (PLAIN.replace(",,", ",0,").replace(",", " ").replace("T", " "), "5 names, but rows have 6"),
+        (PLAIN.replace(",a,", ",é,").encode("cp1252"), "--encoding"),
+        (PLAIN.replace(",a,", f",{'a' * 300},"), "no node name"),
+        (gzip.compress(PLAIN.encode())[:-20], "Compressed file ended"),
+        (b"PK\x03\x04" + bytes(99), "save the sheet as CSV"),
+        ("x" * 5_000_000, "a line is longer"),
+    ],
+    ids=range(12),
+)
+def test_a_file_that_cannot_be_read_names_itself_and_the_cause(tmp_path, content, cause):
+    with pytest.raises(FileError, match=cause) as error:
+        read(saved(tmp_path, content), **COLUMNS)
+    assert "log.csv" in str(error.value)
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    for path in (tmp_path / "none.csv", tmp_path):
+        with pytest.raises(FileError, match=path.name):
+            read(path, **COLUMNS)
+
+
+def test_files_are_nodes_and_a_skipped_row_keeps_them_in_step(tmp_path):
+    ten = saved(tmp_path, gzip.compress(b"x,d\n1,1\n,2\n3,3\n"), "s10.csv.gz")
+    rows = read(ten, saved(tmp_path, "D;X\n4;4\n5;5\n6;6\n", "s2.txt"), x="x", d="d")
+    assert rows.recording.nodes == ["s2", "s10"]
+    assert sorted(zip(rows.tick, rows.x, strict=True)) == [(0, [1]), (0, [4]), (1, [5]), (2, [3]), (2, [6])]
+
+
+def test_files_of_one_name_are_told_apart_by_folder(tmp_path):
+    paths = [saved(tmp_path, "x,d\n1,2\n", f"{site}/log.csv") for site in "ab"]
+    assert read(*paths, x="x", d="d").node == ["a/log", "b/log"]
+    with pytest.raises(FileError, match="twice"):
+        read(paths[0], paths[0], x="x", d="d")
+
+
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize("characters", [700, 10**6])
+def test_rows_come_in_order_and_ticks_whole_whatever_the_blocks(tmp_path, monkeypatch, characters, timed):
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", characters)
+    monkeypatch.setattr(spool, "WINDOW_BYTES", 5000)
+    random = np.random.default_rng(0)
+    time, node = random.integers(0, 300, 2000).tolist(), random.integers(0, 7, 2000).tolist()
+    path = saved(tmp_path, "t,n,x\n" + "".join(f"{time[i]},{node[i]},{i}\n" for i in range(2000)))
+    rows = read(path, x="x", node="n", **({"time": "t"} if timed else {}))
+    tick = [1000 * time[i] if timed else node[:i].count(node[i]) for i in range(2000)]
+    expected = sorted((tick[i], [i], str(node[i])) for i in range(2000))
+    assert list(zip(rows.tick, rows.x, rows.node, strict=True)) == expected
+
+
+def test_windows_are_bounded_and_never_split_a_tick(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "WINDOW_BYTES", 24 * 256)
+    with (tmp_path / "spool").open("w+b") as file:
+        kept = spool.Spool(file, 1, 0)
+        for first in range(0, 9000, 1000):
+            rows = kept.empty(1000)
+            rows["tick"] = np.arange(first, first + 1000) // 7
+            kept.append(rows)
+        ticks = [rows["tick"] for rows in kept.windows()]
+    assert np.concatenate(ticks).tolist() == (np.arange(9000) // 7).tolist()
+    assert max(map(len, ticks)) < 300
+    assert all(len(tick) % 7 == 0 for tick in ticks[:-1])

@@ -1,0 +1,114 @@
+import pytest
+
+from sensorfit.tables import source
+from sensorfit.tables.selection import FileError
+from tests.clients.tables.reading import read, saved, utc
+
+NOON = utc(2024, 1, 31, 13, 5)
+DAY = utc(2024, 1, 31)
+
+
+def ticks(folder, *times, header="time", **options):
+    path = saved(folder, f"{header};x\n" + "".join(f"{time};{i}.5\n" for i, time in enumerate(times)))
+    return read(path, x="x", time=header.replace(";", "|"), **options).tick
+
+
+@pytest.mark.parametrize(
+    ("written", "tick"),
+    [
+        ("2024-01-31T13:05:00Z", NOON),
+        ("2024-01-31 13:05", NOON),
+        ("2024-01-31 13:05:00 UTC", NOON),
+        ("2024-01-31T18:35:00+05:30", NOON),
+        ("2024-01-31 08:05:00 -0500", NOON),
+        ("2024-01-31 08:05-05", NOON),
+        ("2024-01-31T13:05:00.123456789", NOON + 123),
+        ("2024-01-31 13:05:00,5", NOON + 500),
+        ("2024/01/31T13:05:00z", NOON),
+        ("2024-01-30 24:00", DAY),
+        ("31/01/2024 13.05.00", NOON),
+        ("31.01.24 13:05", NOON),
+        ("1/31/2024 1:05:00 PM", NOON),
+        ("01/31/24 12:05 a.m.", DAY + 300_000),
+        ("13:05 31/01/2024", NOON),
+        ("31-Jan-24 13:05", NOON),
+        ("31JAN2024:13:05:00", NOON),
+        ("January 31st, 2024 at 1:05\u202fpm", NOON),
+        ("Wed, 31 Jan 2024 13:05:00 GMT", NOON),
+        ("Wed Jan 31 13:05:00 2024", NOON),
+        ("2024-01-31_13-05-00", NOON),
+        ("20240131", DAY),
+        ("202401311305", NOON),
+        ("20240131T130500Z", NOON),
+        (NOON // 1000, NOON),
+        (NOON / 1000 + 0.25, NOON + 250),
+        (NOON, NOON),
+        (NOON * 1000, NOON),
+        (NOON * 10**6, NOON),
+        ("45322,54514", NOON),
+        ("12.5", 12_500),
+    ],
+)
+def test_usual_spellings(tmp_path, written, tick):
+    assert ticks(tmp_path, written) == [tick]
+
+
+@pytest.mark.parametrize(
+    ("header", "written"),
+    [
+        ("date;clock", "31/01/2024;13:05"),
+        ("date;clock", "20240131;1305"),
+        ("a;b;c;d;e", "2024;1;31;13;5"),
+        ("Hora;Minuto;Dia;Mes;Anio", "13;5;31;1;2024"),
+        ("Date Time, GMT-04:00", "01/31/24 09:05:00 AM"),
+    ],
+)
+def test_times_in_several_columns_and_zones_in_the_header(tmp_path, header, written):
+    assert ticks(tmp_path, written, header=header) == [NOON]
+
+
+def test_an_open_date_order_is_asked_for(tmp_path):
+    with pytest.raises(FileError, match=r"'01/02/2024'.*--dates dmy.*--dates mdy"):
+        ticks(tmp_path, "01/02/2024")
+    assert ticks(tmp_path, "01/02/2024", dates="dmy") == [utc(2024, 2, 1)]
+    assert ticks(tmp_path, "01/02/2024", dates="mdy") == [utc(2024, 1, 2)]
+
+
+def test_one_date_far_down_the_file_settles_the_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 5000)
+    assert ticks(tmp_path, *["01/02/2024"] * 1200, "01/13/2024")[0] == utc(2024, 1, 2)
+
+
+def test_dates_in_both_orders_are_refused(tmp_path):
+    with pytest.raises(FileError, match="'01/31/2024' is not written day first"):
+        ticks(tmp_path, "13/01/2024", "14/01/2024", "01/31/2024")
+
+
+def test_impossible_times_are_skipped(tmp_path):
+    assert ticks(tmp_path, "2024-01-31", "2023-02-29", "2024-01-31 25:00", "0000-00-00 00:00:00", "") == [DAY]
+
+
+def test_a_zone_applies_only_to_times_that_state_none(tmp_path):
+    times = ticks(tmp_path, "2024-01-31 14:05", "2024-07-01 02:00", "2024-08-01 00:00Z", timezone="Europe/Paris")
+    assert times == [NOON, utc(2024, 7, 1), utc(2024, 8, 1)]
+    with pytest.raises(FileError, match="no time zone"):
+        ticks(tmp_path, "2024-01-31", timezone="Paris")
+
+
+def test_files_with_and_without_a_zone_are_not_mixed_silently(tmp_path):
+    paths = [saved(tmp_path, f"t,x\n2024-01-31T13:05{zone},1\n", f"s{zone}.csv") for zone in ("", "Z")]
+    with pytest.raises(FileError, match="--timezone UTC"):
+        read(*paths, x="x", time="t")
+    assert read(*paths, x="x", time="t", timezone="UTC").tick == [NOON, NOON]
+
+
+def test_any_other_spelling_takes_a_pattern(tmp_path):
+    with pytest.raises(FileError, match="--time-format"):
+        ticks(tmp_path, "2024;031;1305", header="year;doy;hhmm")
+    assert ticks(tmp_path, "2024;031;1305", header="year;doy;hhmm", time_format="%Y %j %H%M") == [NOON]
+    assert ticks(tmp_path, 45000, time_format="ms") == [45000]
+
+
+def test_a_time_of_day_needs_its_date(tmp_path):
+    with pytest.raises(FileError, match="'23:59:00' is not a date"):
+        ticks(tmp_path, "23:59:00", "00:00:00")
