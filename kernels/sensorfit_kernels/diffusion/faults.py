@@ -1,0 +1,93 @@
+"""What a node does about a sample that does not look usual.
+
+A wild sample is set aside. A run of them means that the node has changed: it is then isolated, and follows the change
+alone, where it can harm no neighbour. A wild value that merely repeats is a sensor's error code more often than news.
+"""
+
+from typing import Any
+
+from sensorfit_kernels.diffusion.rows import routine
+from sensorfit_kernels.diffusion.state import ALONE, INPUT, State
+from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
+from sensorfit_kernels.regression.guard import (
+    FEWEST,
+    FINE,
+    REPEATED_LABEL,
+    STUCK_LABEL,
+    WILD,
+    WILD_INPUT,
+    judge,
+    restart,
+)
+
+STUCK_INPUT, CHANGED = range(REPEATED_LABEL + 1, REPEATED_LABEL + 3)
+"""Faults beyond the guard's verdicts."""
+
+_STRIKES = 12.0
+_NEWCOMER_STRIKES = 3.0
+_REPEATED_STRIKE = 1 / 8
+_SLACK = 200.0
+_LITERAL_SLACK = 64000.0  # so that no Gaussian stream, however young, ever departs from Algorithm 1
+
+
+@routine
+def isolate(network: Any, node: Any) -> None:
+    if not node.isolated:
+        network.review_due = 0
+    node.isolated, node.group = node.samples, ALONE
+
+
+@routine
+def _repeats_culprit(state: State, node: Any, x: Floats, row: int) -> bool:
+    """Note the feature that lies furthest out, and say whether it is the last such feature with the same value."""
+    culprit, furthest = 0, -1.0
+    for j in range(x.shape[1]):
+        size = state.vectors[INPUT, j] ** 2 * state.gain[j, j]
+        if size > furthest:
+            culprit, furthest = j, size
+    same = node.culprit == culprit and node.culprit_value == x[row, culprit]
+    node.culprit, node.culprit_value = culprit, x[row, culprit]
+    return bool(same)
+
+
+@routine
+def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, power: float) -> bool:
+    """Whether node k should learn from this sample, whose x less the centre is in `vectors[INPUT]`."""
+    settings, network, node = state.settings[0], state.network[0], state.nodes[k]
+    fingerprint, usable = 0.0, abs(d) <= LARGEST_VALUE
+    for j in range(x.shape[1]):
+        fingerprint += x[row, j] * (j + 1)
+        usable &= abs(x[row, j]) <= LARGEST_VALUE
+    if not usable:
+        network.unusable = True
+        return False
+    if not settings.auto and node.count >= FEWEST and node.label_spread == 0 and d != node.last_label:
+        restart(node)  # a stream that has only now begun to vary has no scale to judge by
+
+    verdict = judge(node, d, square, power, fingerprint, _LITERAL_SLACK if settings.literal else _SLACK)
+    if verdict == WILD_INPUT and settings.auto and square <= WILD * node.noise:
+        verdict = FINE  # it was predicted well, and the step is normalised
+    strike = 0.0 if verdict == STUCK_LABEL else 1.0
+    if verdict == WILD_INPUT and _repeats_culprit(state, node, x, row):
+        verdict, strike = STUCK_INPUT, _REPEATED_STRIKE
+    learn = verdict == FINE or (verdict == REPEATED_LABEL and not settings.auto)
+
+    if verdict == FINE or verdict == REPEATED_LABEL:
+        node.strikes = 0.0
+        if verdict == REPEATED_LABEL and (d - network.label_mean) ** 2 > WILD * network.label_spread > 0:
+            isolate(network, node)
+        elif node.isolated and node.fault == STUCK_INPUT and x[row, node.culprit] == node.culprit_value:
+            verdict, node.isolated = STUCK_INPUT, node.samples
+    else:
+        node.strikes += strike
+        newcomer = node.samples == node.skipped + 1 and verdict != STUCK_INPUT
+        if node.strikes >= (_NEWCOMER_STRIKES if newcomer else _STRIKES):
+            restart(node)
+            isolate(network, node)
+            node.centred = node.age = node.solo_noise = 0.0
+            verdict, learn = STUCK_INPUT if verdict == STUCK_INPUT else CHANGED, True
+    if verdict != FINE:
+        node.fault, node.fault_at = verdict, node.samples
+    node.skipped += not learn
+    node.alert = verdict != FINE or node.repeats > 0
+    return bool(learn)

@@ -1,0 +1,90 @@
+"""The start of "auto": every node begins from one least-squares fit to the network's first samples.
+
+The samples are kept and fitted again as they grow, so one that turns out to be wild leaves no trace.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorfit_kernels.diffusion.faults import STUCK_INPUT
+from sensorfit_kernels.diffusion.state import State
+from sensorfit_kernels.diffusion.whitening import whiten
+from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.regression.guard import FINE, WILD_LABEL, WINDOW
+
+_WILD = 20.0  # times the upper quartile of the deviations
+
+
+def opening_size(features: int) -> int:
+    return min(20 * (features + 1), 2 * features + 512)
+
+
+def _wild(deviations: Floats) -> NDArray[np.bool_]:
+    """Against each column's upper quartile, without the zeros of a feature that is mostly constant."""
+    ordered = np.sort(deviations, axis=0)
+    zeros = np.minimum(np.count_nonzero(ordered == 0, axis=0), len(ordered) - 1)
+    quartile = ordered[zeros + (len(ordered) - 1 - zeros) * 3 // 4, np.arange(ordered.shape[1])]
+    return deviations > _WILD * quartile
+
+
+def _wild_values(node: Indices, values: Floats) -> NDArray[np.bool_]:
+    """Values far from the network's, unless they vary calmly within their node. Rows are sorted by node."""
+    far = _wild(np.abs(values - np.sort(values, axis=0)[len(values) // 2]))
+    if len(values) < 5 or not far.any():
+        return np.zeros_like(far)
+    steps = np.where((node[1:] == node[:-1])[:, None], np.abs(np.diff(values, axis=0)), np.inf)
+    edge = np.full((1, values.shape[1]), np.inf)
+    nearest = np.minimum(np.vstack([edge, steps]), np.vstack([steps, edge]))
+    nearest[nearest == np.inf] = 0
+    calm: NDArray[np.bool_] = (nearest > 0) & ~_wild(nearest)
+    return far & ~calm
+
+
+def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Floats, float]:
+    """Set every node from rows of [node, x, d]. Returns the scatter of x and the samples that it stands for."""
+    features, intercept, nodes = samples.shape[1] - 2, bool(state.settings["intercept"]), state.nodes
+    samples = samples[np.argsort(samples[:, 0], kind="stable")]
+    node, values = samples[:, 0].astype(np.int64), samples[:, 1:]
+    wild = _wild_values(node, values).any(axis=1)
+    wild &= not wild.all()
+    suspects, skipped = np.unique(node[wild], return_counts=True)
+    for name in ("skipped", "isolated", "strikes", "count", "centred", "age"):
+        nodes[name][node] = 0
+    nodes["fault"][node[nodes["fault"][node] != STUCK_INPUT]] = FINE
+    nodes["skipped"][suspects], nodes["fault_at"][suspects] = skipped, nodes["samples"][suspects]
+    nodes["fault"][suspects[nodes["fault"][suspects] == FINE]] = WILD_LABEL
+
+    values = values[~wild]
+    fitted, starts, counts = np.unique(node[~wild], return_index=True, return_counts=True)
+    first = np.repeat(values[starts], counts, axis=0)  # taken off first, so that a constant's mean is exact
+    means = values[starts] + np.add.reduceat(values - first, starts) / counts[:, None]
+    within = values - np.repeat(means, counts, axis=0)
+    freedom = len(values) - len(fitted)
+    if not intercept:
+        centred, freedom = values, len(values)
+    elif freedom > 2 * features:
+        centred = within
+    else:  # too few samples at each node to tell its offset from the slopes
+        centred, freedom = values - values[0] - (values - values[0]).mean(axis=0), len(values) - 1
+
+    x, d = centred[:, :-1], centred[:, -1]
+    scatter = x.T @ x
+    whiten(state, coordinates, scatter, freedom)
+    w = state.gain[:, :features] @ (x.T @ d) / max(freedom, 1)
+    squares = (d - x @ w) ** 2
+    noise = squares.sum() / (freedom - features) if freedom > 2 * features else d @ d / max(freedom, 1)
+
+    for array in (state.w, state.solo, state.smooth):
+        array[:, :features] = w
+    if intercept:
+        state.centre[fitted, :features] = means[:, :-1]
+        nodes["level"][fitted] = nodes["solo_level"][fitted] = means[:, -1]
+    nodes["age"][fitted] = counts * scatter.any()
+    nodes["centred"][fitted] = counts
+    if freedom > 2 * features:  # the guard's figures, with the network's standing in for a few samples
+        nodes["count"][fitted] = np.minimum(counts + 3, WINDOW)
+        nodes["noise"][fitted] = nodes["solo_noise"][fitted] = (np.add.reduceat(squares, starts) + 4 * noise) / (counts + 3)
+        nodes["power"][fitted] = 2 * features
+        nodes["label_mean"][fitted] = means[:, -1]
+        nodes["label_spread"][fitted] = (np.add.reduceat(within[:, -1] ** 2, starts) + 4 * d.var()) / (counts + 3)
+    return scatter, float(freedom)

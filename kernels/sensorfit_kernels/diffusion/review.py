@@ -1,0 +1,187 @@
+"""The review, every so many rounds, of who listens to whom.
+
+With `adaptive`, two nodes cooperate only while their solo estimates, smoothed, agree in the shared part about as well
+as noise allows. A solo filter with step μ and error variance σ² has the variance μσ²/2 in each coordinate of `metric`.
+"""
+
+import math
+
+from sensorfit_kernels.diffusion.adapt import auto_step
+from sensorfit_kernels.diffusion.newcomers import average_fleet, has_learnt
+from sensorfit_kernels.diffusion.rows import add, assign, clear, dot, multiply, routine, squared_distance, subtract
+from sensorfit_kernels.diffusion.state import (
+    ADAPTIVE,
+    ALONE,
+    CHANGE,
+    COMMON,
+    GROUP_MEANS,
+    GROUPS,
+    PRODUCT,
+    RELATIVE_VARIANCE,
+    State,
+)
+from sensorfit_kernels.regression.guard import WILD
+
+_ROUNDS = 16
+_LITERAL_ROUNDS = 128
+_PROBATION = 32  # samples that an isolated node takes before it may come back
+_PEERS = 8  # without links, the nodes that are asked
+_BIAS = 0.4  # the squared difference that is put up with, over the solo variance
+_TINY = 1e-250
+
+
+@routine
+def _chi_square_limit(freedom: int, deviations: float) -> float:
+    return freedom + deviations * math.sqrt(2.0 * freedom)
+
+
+@routine
+def _follow_solo(state: State, k: int) -> None:
+    """Smooth a node's solo estimate, and put its shared coordinates in `spare`."""
+    settings, node, vectors = state.settings[0], state.nodes[k], state.vectors
+    pace = node.step if settings.auto else node.step * node.power / (settings.features + settings.intercept)
+    variance = node.step * node.solo_noise / 2
+    subtract(vectors, CHANGE, state.solo, k, state.smooth, k)
+    multiply(vectors, PRODUCT, vectors, CHANGE, state.inverse_gain)
+    moved, noise = dot(vectors, CHANGE, vectors, PRODUCT), variance * _chi_square_limit(settings.features, 5.0)
+    if node.samples > node.reviewed:
+        share = 1 - math.exp((node.reviewed - node.samples) * max(pace / 4, 3 / max(node.age, 1.0)))
+        if moved > noise:  # a real move, which neither the mean nor the step should lag behind
+            share = max(share, 1 - math.sqrt(noise / moved))
+            if settings.auto:
+                node.age = min(node.age, settings.memory) / 2
+        add(state.smooth, k, share, vectors, CHANGE)
+    # Smoothing leaves a fifth of the variance, but a young filter has too little past to average over.
+    left = 0.2 + 1 / (1 + (node.age * pace / 6) ** 2)
+    node.tolerance = variance * (_BIAS * settings.shared + left * _chi_square_limit(settings.shared, 2.0))
+    multiply(state.spare, k, state.smooth, k, state.metric)
+
+
+@routine
+def _may_rejoin(state: State, k: int) -> bool:
+    """A static rule has no test of its own, so most of the peers that went on learning must agree with the node."""
+    settings, nodes, links, vectors = state.settings[0], state.nodes, state.links, state.vectors
+    node = nodes[k]
+    if node.samples < node.isolated + _PROBATION:
+        return False
+    if settings.rule == ADAPTIVE or settings.alone:
+        return True
+    if node.noise > WILD * state.network[0].noise > 0:
+        return False
+    votes = 0
+    for i in range(min(_PEERS, len(nodes)) if settings.everyone else links.starts[k + 1] - links.starts[k]):
+        other = (k + i) % len(nodes) if settings.everyone else int(links.node[links.starts[k] + i])
+        if not nodes[other].isolated and nodes[other].samples > nodes[other].reviewed:
+            subtract(vectors, CHANGE, state.w, k, state.w, other)
+            multiply(vectors, PRODUCT, vectors, CHANGE, state.metric)
+            scale = 1.0 if settings.auto else nodes[other].power / settings.features
+            votes += 1 if scale * dot(vectors, PRODUCT, vectors, PRODUCT) <= 4 * nodes[other].noise else -1
+    return votes >= 0
+
+
+@routine
+def _voice(state: State, k: int) -> float:
+    settings, network, node = state.settings[0], state.network[0], state.nodes[k]
+    if node.isolated or not (settings.literal or has_learnt(node)):
+        return 0.0
+    # Relative to a typical node and within bounds, so that sums of weights stay finite.
+    noise = (node.solo_noise + _TINY) / (network.noise + _TINY) if network.noise > 0 and node.count else 1.0
+    if settings.rule == ADAPTIVE:  # an unusually quiet node is as likely dead as good
+        return float(1 / min(max(noise, 1.0) * (node.step if settings.auto else 1.0), 1e30))
+    if settings.rule == RELATIVE_VARIANCE:
+        power = (node.power + _TINY) / (network.power + _TINY) if network.power > 0 and node.count else 1.0
+        return float(1 / min(max(noise, 1e-4) * max(power, 1e-4), 1e30))
+    return 1.0
+
+
+@routine
+def _weigh_links(state: State) -> None:
+    nodes, links, adaptive = state.nodes, state.links, state.settings[0].rule == ADAPTIVE
+    for k in range(len(nodes)):
+        summed, heard, own_link = 0.0, 0, 0
+        for link in range(links.starts[k], links.starts[k + 1]):
+            other = int(links.node[link])
+            weight = 0.0 if nodes[k].isolated else state.rule_weight[link] * nodes[other].voice
+            if other == k:
+                own_link = link
+            elif adaptive and has_learnt(nodes[k]):
+                distance = squared_distance(state.spare, k, state.spare, other)
+                weight *= distance <= nodes[k].tolerance + nodes[other].tolerance
+            links.weight[link] = weight
+            summed += weight
+            heard += weight > 0 and other != k
+        for link in range(links.starts[k], links.starts[k + 1]):
+            links.weight[link] = links.weight[link] / summed if summed > 0 else link == own_link
+        nodes[k].group = 0 if heard else ALONE
+
+
+@routine
+def _gather(state: State, group: int, reach: float) -> int:
+    """Give a group the free nodes near its mean, move the mean to theirs, and return how many there are."""
+    nodes, vectors, members, voices = state.nodes, state.vectors, 0, 0.0
+    clear(vectors, CHANGE)
+    for k in range(len(nodes)):
+        if nodes[k].voice > 0 and (nodes[k].group == ALONE or nodes[k].group == group):
+            near = squared_distance(state.spare, k, vectors, GROUP_MEANS) <= nodes[k].tolerance + reach
+            nodes[k].group = group if near else ALONE
+            if near:
+                members += 1
+                voices += nodes[k].voice
+                add(vectors, CHANGE, nodes[k].voice, state.spare, k)
+    if members:
+        assign(vectors, GROUP_MEANS, 1 / voices, vectors, CHANGE)
+    return members
+
+
+@routine
+def _form_groups(state: State) -> None:
+    """Without links: grow each group from the free node nearest to the mean of the free ones. No state per pair."""
+    nodes, vectors = state.nodes, state.vectors
+    for group in range(GROUPS):
+        if _gather(state, group, math.inf) == 0:
+            break
+        seed, least = 0, math.inf
+        for k in range(len(nodes)):
+            if nodes[k].group == group:
+                distance = squared_distance(state.spare, k, vectors, GROUP_MEANS) + nodes[k].tolerance
+                if distance < least:
+                    seed, least = k, distance
+        assign(vectors, GROUP_MEANS, 1.0, state.spare, seed)
+        _gather(state, group, nodes[seed].tolerance)
+        _gather(state, group, 0.0)
+
+
+@routine
+def review(state: State) -> None:
+    settings, network, nodes = state.settings[0], state.network[0], state.nodes
+    network.labelled = network.isolated = 0
+    for k in range(len(nodes)):
+        if network.lazy:
+            add(state.w, k, 1.0, state.vectors, COMMON)
+        network.labelled += has_learnt(nodes[k])
+    clear(state.vectors, COMMON)
+    for k in range(len(nodes)):
+        if nodes[k].isolated and _may_rejoin(state, k):
+            nodes[k].isolated = 0
+    for k in range(len(nodes)):
+        node = nodes[k]
+        if settings.auto:
+            node.step = auto_step(node.age, settings.memory, settings.features)
+        if not settings.literal and has_learnt(node):
+            _follow_solo(state, k)
+        network.isolated += node.isolated > 0
+        node.voice, node.reviewed = _voice(state, k), node.samples
+        node.group = ALONE if node.isolated or settings.rule == ADAPTIVE else 0
+
+    if not settings.everyone:
+        _weigh_links(state)
+    elif settings.rule == ADAPTIVE:
+        _form_groups(state)
+    if settings.rule == ADAPTIVE:
+        for k in range(len(nodes)):
+            if nodes[k].group == ALONE and has_learnt(nodes[k]) and not settings.alone:
+                assign(state.w, k, 1.0, state.solo, k)  # what it took from others is no longer trusted
+                nodes[k].level = nodes[k].solo_level
+    average_fleet(state)
+    period = (_LITERAL_ROUNDS if settings.literal else _ROUNDS) * len(nodes)
+    network.review_due = network.seen + min(period, 1 + network.seen // 4)
