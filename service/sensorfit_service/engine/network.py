@@ -13,10 +13,12 @@ from sensorfit.protocol.messages import Ack, Rejection
 from sensorfit.protocol.samples import SampleId, Samples
 from sensorfit.protocol.specs import BaseSpec, parse_spec
 from sensorfit_kernels.estimator import Arrays, Estimator, Floats, Indices
+from sensorfit_kernels.theory.operating_point import Analysable
 from sensorfit_service.engine.admission import Admission, Answer
 from sensorfit_service.engine.entries import Admitted, Changed, Entry, Forced, TruthGiven
 from sensorfit_service.engine.history import History
 from sensorfit_service.engine.queues import Closed, Queues
+from sensorfit_service.engine.recent import RecentSamples
 from sensorfit_service.engine.records import pack, unpack
 from sensorfit_service.engine.reports import render_estimates
 from sensorfit_service.engine.waits import Waits
@@ -52,6 +54,7 @@ class Engine:
         layout = self.admission.layout
         self.queues = Queues(np.full(len(nodes), spec.nodes is not None), len(layout.x), len(layout.d))
         self.history = History()
+        self.recent = RecentSamples() if isinstance(self.estimator, Analysable) else None
         self._waits = Waits()
         self._set_truth(TruthGiven([], np.empty(0)))
 
@@ -148,6 +151,8 @@ class Engine:
     def _advance(self, closed: Closed | None, outputs: bool) -> list[Outputs]:
         if closed is None:
             return []
+        if self.recent:
+            self.recent.add(closed.rounds, len(self.nodes))
         parts = []
         for rounds, point_due in self.history.split(closed.rounds, len(self.nodes)):
             parts.append(self.estimator.advance(rounds, outputs))
@@ -160,6 +165,8 @@ class Engine:
 
     def _change(self, entry: Changed) -> None:
         self.spec = parse_spec(entry.spec)
+        if self.recent and entry.nodes != self.nodes:
+            self.recent = RecentSamples()
         rows = self.admission.roster.rows(entry.nodes)
         self.admission.reconfigure(self.spec, entry.nodes)
         self.admission.awaited.keep_only(set(entry.nodes) - set(entry.reset))

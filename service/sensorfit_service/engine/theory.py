@@ -29,7 +29,7 @@ class Observed:
 
 def observe(engine: Engine) -> Observed | str:
     """What the theory needs of a network, or why it does not cover it. This alone reads the engine."""
-    if not isinstance(engine.estimator, Analysable):
+    if engine.recent is None or not isinstance(engine.estimator, Analysable):
         return f"the theory is that of diffusion LMS, and this network's kind is {engine.spec.kind!r}"
     nodes, features = len(engine.nodes), len(engine.admission.layout.x)
     if not nodes:

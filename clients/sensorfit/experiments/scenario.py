@@ -1,0 +1,158 @@
+"""An experiment as a user writes it: a network, the cases to put it in, and the settings to compare."""
+
+import json
+import tomllib
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from sensorfit.protocol.errors import BadSpec, describe
+from sensorfit.protocol.limits import MAX_FEATURES
+from sensorfit.protocol.specs.base import Number
+from sensorfit.simulators.fleet import Fleet
+from sensorfit.simulators.paper import BASIS, SHARED_WEIGHTS, draw_weights, paper_fleet
+from sensorfit.simulators.stream import IDEAL, Conditions
+from sensorfit_kernels.theory import Form
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
+
+_MAX_INPUT_ENTRIES = 2**24
+_MAX_POINTS = 10**7
+
+Positive = Annotated[Number, Field(gt=0)]
+Matrix = Annotated[list[list[Number]], Field(min_length=1)]
+# A spreadsheet runs a cell that starts with a sign as a formula, and a terminal obeys control characters.
+Label = Annotated[str, Field(pattern=r"^\w[^\x00-\x1f\x7f-\x9f]*$", max_length=100)]
+StepSize = Positive | Literal["auto"]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class GivenMatrix(_Part):
+    matrix: Matrix
+
+
+Combination = Literal["uniform", "metropolis", "relative-degree", "relative-variance", "adaptive", "none"] | GivenMatrix
+
+
+class Network(_Part):
+    """What is left out is the paper's, or is drawn from the scenario's seed."""
+
+    nodes: Annotated[int, Field(ge=1, le=100_000)] = 12
+    links: list[tuple[int, int]] | None = None
+    basis: Annotated[Matrix, Field(max_length=MAX_FEATURES)] = BASIS.tolist()
+    weights: Matrix | None = None
+    input_variance: Positive | list[Positive] | None = None
+    noise_variance: Positive | list[Positive] | None = None
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        nodes, features = self.nodes, len(self.basis)
+        if len({len(row) for row in self.basis}) > 1 or not self.basis[0]:
+            raise ValueError("basis needs a row for each feature, all of one length")
+        if nodes * features**2 > _MAX_INPUT_ENTRIES:
+            raise ValueError(f"nodes × features² is over {_MAX_INPUT_ENTRIES:,}; use fewer of either")
+        if self.weights is not None and [len(row) for row in self.weights] != [features] * nodes:
+            raise ValueError(f"weights needs {nodes} rows, one for each node, of {features} values")
+        for name, variance in (("input_variance", self.input_variance), ("noise_variance", self.noise_variance)):
+            if isinstance(variance, list) and len(variance) != nodes:
+                raise ValueError(f"{name} has {len(variance)} values; give one number, or {nodes}")
+        for link in self.links or []:
+            if not 0 <= min(link) <= max(link) < nodes:
+                raise ValueError(f"link {list(link)} names no node; they are numbered from 0 to {nodes - 1}")
+        return self
+
+
+class Case(_Part):
+    """The fields after `spread` are those of `Conditions`."""
+
+    name: Label
+    spread: Annotated[Number, Field(ge=0)] = 0.0
+    loss: float = IDEAL.loss
+    link_loss: float = IDEAL.link_loss
+    absence: float = IDEAL.absence
+    absence_rounds: float = IDEAL.absence_rounds
+    colour: float = IDEAL.colour
+    drift: float = IDEAL.drift
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(**{field.name: getattr(self, field.name) for field in fields(Conditions)})
+
+    @model_validator(mode="after")
+    def _check_conditions(self) -> Self:
+        _ = self.conditions
+        return self
+
+
+class Scenario(_Part):
+    title: Label = "Experiment"
+    runs: Annotated[int, Field(ge=1, le=10**6)] = 100
+    rounds: Annotated[int, Field(ge=1, le=10**6)] = 1000
+    seed: Annotated[int, Field(ge=0)] = 0
+    step_sizes: Annotated[list[StepSize], Field(min_length=1, max_length=10)] = [0.01]
+    combinations: Annotated[list[Combination], Field(min_length=1, max_length=6)] = ["uniform", "none"]
+    form: Form = "exact"
+    network: Network = Network()
+    cases: Annotated[list[Case], Field(min_length=1, max_length=20)] = [Case(name="Ideal")]
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if len(self.cases) * len(self.step_sizes) * len(self.combinations) * self.rounds > _MAX_POINTS:
+            raise ValueError(f"the curves would hold over {_MAX_POINTS:,} points; use fewer rounds or settings")
+        if len({case.name for case in self.cases}) < len(self.cases):
+            raise ValueError("two cases have the same name")
+        if self.network.weights is not None and any(case.spread for case in self.cases):
+            raise ValueError("spread applies to weights that are drawn; leave out either it or network.weights")
+        for matrix in (each.matrix for each in self.combinations if isinstance(each, GivenMatrix)):
+            if [len(row) for row in matrix] != [self.network.nodes] * self.network.nodes:
+                raise ValueError("a combination matrix needs a row and a column for each node")
+            if any(case.link_loss for case in self.cases):
+                raise ValueError("a fixed matrix cannot follow links that fail; name a rule such as 'uniform'")
+        return self
+
+    def fleet(self, case: Case) -> Fleet:
+        network, basis = self.network, np.array(self.network.basis)
+        nodes, features = network.nodes, len(basis)
+        fleet = paper_fleet(case.spread, nodes=nodes, seed=self.seed)
+        if not np.array_equal(basis, BASIS):
+            shared, random = np.resize(SHARED_WEIGHTS, basis.shape[1]), np.random.default_rng([self.seed, 1])
+            fleet = replace(fleet, basis=basis, weights=draw_weights(basis, shared, nodes, case.spread, random))
+        if network.links is not None:
+            turns = 2 * np.pi * np.arange(nodes) / nodes
+            circle = np.column_stack([np.sin(turns), np.cos(turns)])
+            fleet = replace(fleet, links=np.array(network.links, np.int64).reshape(-1, 2), positions=circle)
+        input_variance = np.broadcast_to(network.input_variance or fleet.input_covariance[:, 0, 0], nodes)
+        return replace(
+            fleet,
+            features=tuple(f"x{i}" for i in range(features)),
+            weights=fleet.weights if network.weights is None else np.array(network.weights),
+            input_mean=np.zeros(features),
+            input_covariance=input_variance[:, None, None] * np.eye(features),
+            noise_variance=np.broadcast_to(network.noise_variance or fleet.noise_variance, nodes),
+        )
+
+
+def scenario_path(source: str) -> Path:
+    path = BUILT_IN.get(source, Path(source))
+    if not path.is_file():
+        raise BadSpec(f"{source!r} is neither a file nor a built-in scenario ({', '.join(BUILT_IN)})")
+    return path
+
+
+def load_scenario(source: str, **overrides: Any) -> Scenario:
+    """A built-in scenario by its name, or a TOML or JSON file by its path."""
+    path = scenario_path(source)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        written = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+        return Scenario.model_validate(written | overrides if isinstance(written, dict) else written)
+    except ValidationError as error:
+        raise BadSpec(f"{source}: {describe(error.errors())}") from None
+    except (OSError, ValueError) as error:
+        raise BadSpec(f"{source}: {error}") from None
