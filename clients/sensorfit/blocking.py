@@ -77,6 +77,9 @@ class Client:
     def network(self, name: str) -> "Network":
         return Network(self._loop.run(self._client.network(name)), self._loop)
 
+    def restore(self, name: str, export: bytes) -> "Network":
+        return Network(self._loop.run(self._client.restore(name, export)), self._loop)
+
     def networks(self) -> list[Json]:
         return self._loop.run(self._client.networks())
 
@@ -106,6 +109,7 @@ class Network:
     set_truth = _blocking(AsyncNetwork.set_truth)
     theory = _blocking(AsyncNetwork.theory)
     update = _blocking(AsyncNetwork.update)
+    export = _blocking(AsyncNetwork.export)
     delete = _blocking(AsyncNetwork.delete)
 
     def stream(self, producer: str | None = None, first_seq: int = 1) -> "Stream":

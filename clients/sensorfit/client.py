@@ -63,6 +63,11 @@ class AsyncClient:
     async def network(self, name: str) -> "AsyncNetwork":
         return await self._open(name, "GET", None)
 
+    async def restore(self, name: str, export: bytes) -> "AsyncNetwork":
+        """Create a network from an export."""
+        await self.transport.exchange("PUT", f"{network_path(name)}/import", export, None)
+        return await self.network(name)
+
     async def networks(self) -> list[Json]:
         """A summary of each network."""
         return list((await self.transport.request("GET", "/v1/networks"))["networks"])
@@ -108,13 +113,17 @@ class AsyncNetwork:
         """Make MSD exact, with `{"w": ...}` or `{"mixing": ...}` by node."""
         await self._ask("PUT", "/truth", {"nodes": dict(nodes)})
 
-    async def theory(self, **statistics: Any) -> Json:
+    async def theory(self, /, **statistics: Any) -> Json:
         """What the theory predicts, from these statistics or else from the stream's own."""
         return await self._ask("POST" if statistics else "GET", "/theory", statistics or None)
 
-    async def update(self, **changes: Any) -> None:
+    async def update(self, /, **changes: Any) -> None:
         """Change fields of the spec, or give `add_nodes`, `remove_nodes` or `reset`."""
         self.spec = parse_spec(await self._ask("PATCH", "", msgspec.to_builtins(changes, enc_hook=plain)))
+
+    async def export(self) -> bytes:
+        """The whole network, for `restore` on any server."""
+        return await self._transport.exchange("GET", f"{self._path}/export", None, None)
 
     async def delete(self) -> None:
         await self._ask("DELETE", "")

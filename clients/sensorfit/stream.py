@@ -141,7 +141,7 @@ class StreamCounts:
 
 
 class AsyncStream(StreamCounts):
-    """Sending returns once the samples are buffered, and waits while the buffer is full. Leaving waits for every ack."""
+    """Sending buffers the samples, and waits only while the buffer is full. Leaving waits for every ack."""
 
     async def __aenter__(self) -> Self:
         await self._sender.start()

@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
+from functools import partial
 
-from sensorfit.protocol.errors import Conflict, NotFound, Unavailable
+from sensorfit.protocol.errors import BadRequest, Conflict, NetworkFailed, NotFound, Unavailable
 from sensorfit.protocol.specs import BaseSpec
 from sensorfit_service.budget import Budget
 from sensorfit_service.engine.network import Engine
+from sensorfit_service.engine.records import DamagedRecord
 from sensorfit_service.recovery import recover
 from sensorfit_service.runner import Runner
-from sensorfit_service.store import Store
+from sensorfit_service.store import Log, Store
 from sensorfit_service.warming import warm
 
 logger = logging.getLogger("sensorfit")
@@ -19,19 +21,26 @@ class Networks:
     def __init__(self, store: Store, budget: Budget) -> None:
         self.store, self.budget = store, budget
         self.runners: dict[str, Runner] = {}
+        self.unreadable: dict[str, tuple[NetworkFailed, Log]] = {}
+        """The networks whose snapshot is damaged. They can only be deleted."""
         self._creating = asyncio.Lock()
 
     async def start(self) -> None:
         for name in await self.store.names():
             await self.load(name)
 
-    async def load(self, name: str) -> None:
+    async def load(self, name: str, skip: str | None = None) -> None:
         log = await self.store.open(name)
-        engine, failed = await recover(name, log)
-        await asyncio.to_thread(warm, type(engine.spec))
-        self.runners[name] = Runner(engine, log, self.budget, failed)
+        try:
+            engine, failed = await recover(name, log, skip)
+        except NetworkFailed as error:
+            self.unreadable[name] = error, log
+        else:
+            self.runners[name] = Runner(engine, log, self.budget, failed)
 
     def __getitem__(self, name: str) -> Runner:
+        if name in self.unreadable:
+            raise self.unreadable[name][0].with_traceback(None)
         if name not in self.runners:
             raise NotFound(f"there is no network {name!r}; create it with a PUT of its spec")
         return self.runners[name]
@@ -43,24 +52,53 @@ class Networks:
             self.budget.check(name, spec, nodes)
             await asyncio.to_thread(warm, type(spec))
         async with self._creating:
-            if name in self.runners:
-                engine = self.runners[name].engine
+            if name in self.runners or name in self.unreadable:
+                engine = self[name].engine
                 if spec.model_dump(mode="json") not in (
                     s.model_dump(mode="json") for s in (engine.first_spec, engine.spec)
                 ):
                     raise Conflict(f"network {name!r} exists with another spec; change it with PATCH, or delete it")
                 return False
             self.budget.check(name, spec, nodes)
-            engine = await asyncio.to_thread(Engine, name, spec)
-            log = await self.store.create(name, await asyncio.to_thread(engine.snapshot))
-            self.runners[name] = Runner(engine, log, self.budget)
-        logger.info("network %r created: %s", name, spec.kind)
+            await self._begin(await asyncio.to_thread(Engine, name, spec))
         return True
+
+    async def restore(self, name: str, snapshot: bytes) -> None:
+        """Start a network from an export."""
+        try:
+            engine = await asyncio.to_thread(Engine.restore, name, snapshot, partial(self.budget.check, name))
+        except DamagedRecord as error:
+            raise BadRequest(f"this is not a whole export of a network: {error}") from None
+        await asyncio.to_thread(warm, type(engine.spec))
+        async with self._creating:
+            if name in self.runners or name in self.unreadable:
+                raise Conflict(f"network {name!r} exists; delete it first, or import under another name")
+            await self._begin(engine)
+
+    async def _begin(self, engine: Engine) -> None:
+        log = await self.store.create(engine.name, await asyncio.to_thread(engine.snapshot))
+        self.runners[engine.name] = Runner(engine, log, self.budget)
+        logger.info("network %r created: %s", engine.name, engine.spec.kind)
+
+    async def skip(self, name: str) -> None:
+        """Replay a failed network without the entry that it failed on."""
+        async with self._creating:
+            if not (failed := self[name].failed):
+                raise Conflict(f"network {name!r} has not failed, so there is no entry to skip")
+            await self[name].close(Unavailable(f"network {name!r} is being replayed"))
+            logger.warning("network %r: skipping log entry %s", name, failed.details["entry"])
+            await self.load(name, skip=failed.details["entry"])
+        if failed := self[name].failed:
+            raise failed
 
     async def delete(self, name: str) -> None:
         async with self._creating:
-            await self[name].close(NotFound(f"network {name!r} was deleted"), delete=True)
-            del self.runners[name]
+            if name in self.unreadable:
+                await self.unreadable[name][1].delete()
+                del self.unreadable[name]
+            else:
+                await self[name].close(NotFound(f"network {name!r} was deleted"), delete=True)
+                del self.runners[name]
         logger.info("network %r deleted", name)
 
     async def drain(self) -> None:

@@ -30,8 +30,9 @@ T = TypeVar("T")
 MAX_REQUESTS = 4096
 LOG_BYTES = 32 * 2**20
 REPLAY_SECONDS = 1.0
-"""A snapshot replaces the log when that is this large, or would take this long to replay. Both grow with a large
-network, so that snapshots stay a small part of its work."""
+"""A snapshot replaces the log when that is this large, or would take this long to replay."""
+LOG_PER_SNAPSHOT = 8
+"""A large network waits until its log is this many times its snapshot, so that those stay a small part of its work."""
 RETRY_SECONDS = 0.5
 
 logger = logging.getLogger("sensorfit")
@@ -71,8 +72,9 @@ class Runner:
 
         async def work() -> None:
             if entry := await asyncio.to_thread(plan, self.engine):
-                await self._append(await asyncio.to_thread(encode_entry, entry))
-                await self._apply(entry)
+                record = await asyncio.to_thread(encode_entry, entry)
+                await self._append(record)
+                await self._apply(entry, record)
 
         await self._request(work)
 
@@ -108,8 +110,8 @@ class Runner:
                 await self._ingest()
                 await self._force(now)
                 await self._serve_requests()
-                large = self._log_bytes > max(LOG_BYTES, 8 * self._snapshot_bytes)
-                if large or self._replay_seconds > max(REPLAY_SECONDS, 8 * self._snapshot_seconds):
+                large = self._log_bytes > max(LOG_BYTES, LOG_PER_SNAPSHOT * self._snapshot_bytes)
+                if large or self._replay_seconds > max(REPLAY_SECONDS, LOG_PER_SNAPSHOT * self._snapshot_seconds):
                     await self._compact()
             await self._compact()
         except Exception as error:
@@ -148,7 +150,7 @@ class Runner:
             self._stop(self._closing)
         elif entry:
             with suppress(NetworkFailed):
-                await self._apply(entry)
+                await self._apply(entry, record)
 
     def _admit(self, payloads: list[Payload]) -> tuple[Entry | None, bytes, list[Answer]]:
         entry, answers = self.engine.admit(payloads, self._most_nodes)
@@ -157,8 +159,8 @@ class Runner:
     async def _force(self, now: float) -> None:
         if not self.failed and not self._closing and (forced := self.engine.due(now)):
             try:
-                await self._append(encode_entry(forced))
-                await self._apply(forced)
+                await self._append(record := encode_entry(forced))
+                await self._apply(forced, record)
             except SensorfitError:
                 await asyncio.sleep(RETRY_SECONDS)
 
@@ -190,7 +192,7 @@ class Runner:
             raise
         self._log_bytes += len(record)
 
-    async def _apply(self, entry: Entry) -> None:
+    async def _apply(self, entry: Entry, record: bytes) -> None:
         def advance(wants_outputs: bool) -> list[tuple[int, str]]:
             started = time.thread_time()
             results = self.engine.apply(entry, time.monotonic(), wants_outputs)
@@ -201,7 +203,7 @@ class Runner:
         try:
             messages = await asyncio.to_thread(advance, self.fanout.wants_outputs)
         except Exception as error:
-            self.failed, self._log_bytes = failure(self.engine.name, error), 0
+            self.failed, self._log_bytes = failure(self.engine.name, record, error), 0
             self.engine = await last_snapshot(self.engine.name, self._log)
             raise self.failed from None
         if isinstance(entry, Changed) or len(self.engine.nodes) != nodes:

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from sensorfit.commands.archives import backup, export, import_, restore
 from sensorfit.commands.experiment import experiment
 from sensorfit.commands.send import send
 from sensorfit.commands.simulate import simulate
@@ -25,6 +26,12 @@ app.command()(experiment)
 @app.callback()
 def _group() -> None:
     """Streaming estimation for sensor networks."""
+
+
+app.command()(backup)
+app.command()(restore)
+app.command()(export)
+app.command("import")(import_)
 
 
 def run() -> None:

@@ -4,9 +4,9 @@ import threading
 from functools import partial
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import FastAPI, archives
 
-from sensorfit_service.api import estimates, health, networks, samples, theory
+from sensorfit_service.api import archives, estimates, health, networks, samples, theory
 from sensorfit_service.api.errors import handle_errors
 from sensorfit_service.api.schemas import document
 from sensorfit_service.networks import Networks
@@ -15,6 +15,7 @@ ROUTERS = [
     samples.router,
     estimates.router,
     networks.router,
+    archives.router,
     theory.router,
     health.router,
 ]

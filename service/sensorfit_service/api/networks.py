@@ -22,6 +22,7 @@ MAX_SPEC_BYTES = 64 * 2**20
 
 router = APIRouter(prefix=PREFIX, tags=["networks"])
 
+_COUNTS = "nodes", "round", "samples", "accepted", "rejected"
 _SPECS = tuple(KINDS.values())
 _EXAMPLES = [
     {"kind": "diffusion", "nodes": ["a", "b", "c"], "features": ["pm", "rh", "temp"], "shared": "all"},
@@ -50,7 +51,9 @@ async def summaries(networks: Networks) -> list[dict[str, Any]]:
         return line | {"accepted": runner.accepted, "rejected": runner.rejected, "failure": failure}
 
     lines = await asyncio.gather(*(one(runner) for _, runner in sorted(networks.runners.items())))
-    return [line for line in lines if line]
+    blank = {"kind": "unknown", "mse": None, "msd": None} | dict.fromkeys(_COUNTS, 0)
+    unreadable = [blank | {"network": name, "failure": str(error)} for name, (error, _) in networks.unreadable.items()]
+    return [line for line in lines if line] + unreadable
 
 
 @router.get("", responses=gives(Listing))

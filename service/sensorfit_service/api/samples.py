@@ -5,12 +5,11 @@ import asyncio
 import msgspec
 from fastapi import APIRouter, Request, Response, WebSocket
 
-from sensorfit.protocol import frames
 from sensorfit.protocol.errors import Overloaded, SensorfitError
 from sensorfit.protocol.messages import Ack, Batch, Refusal, Sample
 from sensorfit_service.api.errors import refusal_response
 from sensorfit_service.api.requests import PREFIX, Json, NetworkName, networks_of, read_body
-from sensorfit_service.api.schemas import Producer, gives, json_of, takes
+from sensorfit_service.api.schemas import BINARY, Producer, gives, json_of, takes
 from sensorfit_service.api.sockets import converse
 from sensorfit_service.engine.admission import Answer
 from sensorfit_service.runner import Runner
@@ -22,13 +21,12 @@ router = APIRouter(prefix=PREFIX, tags=["samples"])
 
 _encode = msgspec.json.Encoder().encode
 _EXAMPLE = {"producer": "gateway-1", "seq": 1, "samples": [{"node": "a", "d": 11.7, "x": [10.6, 62.2, 27.6]}]}
-_FRAME = {frames.MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}}
 
 
 @router.post(
     "/{name}/samples",
     responses=gives(Ack),
-    openapi_extra=takes(json_of(Batch, Sample, examples=[_EXAMPLE]) | _FRAME),
+    openapi_extra=takes(json_of(Batch, Sample, examples=[_EXAMPLE]) | BINARY),
 )
 async def post_samples(name: NetworkName, request: Request) -> Response:
     """Send one message, as JSON or a binary frame. The websocket at this address takes a stream of them."""

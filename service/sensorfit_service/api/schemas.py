@@ -9,7 +9,10 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import models_json_schema
 
+from sensorfit.protocol.frames import MEDIA_TYPE
 from sensorfit.protocol.messages import Ack, Batch
+
+BINARY = {MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}}
 
 _REFERENCE = "#/components/schemas/{}"
 _declared: list[type[BaseModel]] = []

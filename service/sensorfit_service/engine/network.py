@@ -104,8 +104,8 @@ class Engine:
 
     def feed(self, samples: Samples, outputs: bool = False) -> tuple[Sequence[Rejection], list[Outputs]]:
         """Admit and apply one message, with no log and a clock that stands still."""
-        node, tick = (np.require(column, np.int64, "CW") for column in (samples.node, samples.tick))
-        x, d = (np.require(column, np.float64, "CW") for column in (samples.x, samples.d))
+        node, tick = (np.require(column, np.int64, ["C", "W"]) for column in (samples.node, samples.tick))
+        x, d = (np.require(column, np.float64, ["C", "W"]) for column in (samples.x, samples.d))
         decoded = fit_to_layout(Samples(samples.names, node, x, d, tick), self.admission.layout)
         entry, (ack,) = self.admission.admit([Head(None, None, len(samples))], decoded, lambda: MAX_NODES)
         assert isinstance(ack, Ack)
@@ -129,6 +129,8 @@ class Engine:
         return render_estimates(head, self.measures(), self.estimator, self.admission.roster, nodes, fields)
 
     def _take(self, entry: Admitted, outputs: bool) -> list[Outputs]:
+        if entry.node.max(initial=-1) >= len(self.nodes) + len(entry.joined):  # kernels do not check their indices
+            raise ValueError("it has samples of a node that a skipped entry added")
         self.admission.record(entry)
         if entry.joined:
             self.estimator.add_nodes(len(entry.joined))
@@ -199,13 +201,18 @@ class Engine:
         return pack(fields, {f"{group}/{name}": array for group in groups for name, array in groups[group].items()})
 
     @classmethod
-    def restore(cls, name: str, snapshot: bytes) -> "Engine":
+    def restore(
+        cls, name: str, snapshot: bytes, check_budget: Callable[[BaseSpec, int], None] | None = None
+    ) -> "Engine":
         fields, arrays = unpack(snapshot)
+        spec = parse_spec(fields["spec"])
+        if check_budget:
+            check_budget(spec, len(fields["nodes"]))
         groups: dict[str, Arrays] = {}
         for path, array in arrays.items():
             group, _, key = path.partition("/")
             groups.setdefault(group, {})[key] = array
-        engine = cls(name, parse_spec(fields["spec"]), fields["nodes"])
+        engine = cls(name, spec, fields["nodes"])
         engine.first_spec = parse_spec(fields["first_spec"])
         engine.estimator.load(groups["estimator"])
         engine.queues.load(groups["queues"])

@@ -50,7 +50,7 @@ class Producers:
 
     def record(self, receipts: Mapping[str, Sequence[int]]) -> None:
         for producer, new in receipts.items():
-            stored, digests = self._heard.pop(producer, None) or (0, array("I"))
+            stored, digests = self._heard.pop(producer, (0, array("I")))
             digests.extend(new)
             self._heard[producer] = stored + len(new), digests
             self._digests += len(new)

@@ -37,6 +37,11 @@ class Closed(NamedTuple):
 class Queues:
     """A queue for each node, over one buffer of samples in order of arrival."""
 
+    waiting: int
+    _queues: Indices
+    _heap: Indices
+    _counts: Indices
+
     def __init__(self, active: NDArray[np.bool_], width: int, targets: int) -> None:
         self.arrivals = 0
         """How many samples have ever entered."""
@@ -154,9 +159,10 @@ class Queues:
         starts = self._starts[: self._counts[ROUNDS] + 1]
         order = self._order[: starts[-1]]
         if (order[1:] == order[:-1] + 1).all():
-            slots, x, d = (column[order[0] : order[-1] + 1] for column in (self._slots, self._x, self._d))
+            rows = slice(order[0], order[-1] + 1)
+            slots, x, d = self._slots[rows], self._x[rows], self._d[rows]
         else:
-            slots, x, d = (column.take(order, axis=0) for column in (self._slots, self._x, self._d))
+            slots, x, d = self._slots.take(order, axis=0), self._x.take(order, axis=0), self._d.take(order, axis=0)
         self.waiting -= len(order)
         if not self.waiting:  # let go of the buffer
             self._slots, self._x, self._d, self._used = slots[:0].copy(), x[:0].copy(), d[:0].copy(), 0

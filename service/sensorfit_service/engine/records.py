@@ -30,6 +30,10 @@ def pack(fields: dict[str, Any], arrays: Arrays) -> bytes:
     return b"".join([*parts, checksum.digest()])
 
 
+def record_id(record: bytes) -> str:
+    return record[-8:].hex()
+
+
 def unpack(record: bytes) -> tuple[dict[str, Any], Arrays]:
     if len(record) < 12 or xxhash.xxh3_64_digest(memoryview(record)[:-8]) != record[-8:]:
         raise DamagedRecord("its checksum does not match")

@@ -32,6 +32,11 @@ class Log(Protocol):
     async def compact(self, snapshot: bytes) -> None:
         """Replace the snapshot and all entries with this snapshot, wholly or not at all."""
 
+    async def note(self) -> str:
+        """A short text that recovery keeps beside the log. It starts empty."""
+
+    async def set_note(self, text: str) -> None: ...
+
     async def delete(self) -> None: ...
 
 

@@ -1,10 +1,13 @@
 """The store of a single server: one SQLite file, written by one thread that commits whatever waits as a group."""
 
 import asyncio
+import logging
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from sensorfit.protocol.errors import Unavailable
@@ -16,7 +19,6 @@ PART_BYTES = 16 * 2**20
 """A snapshot is stored in parts, since SQLite takes no value over a gigabyte."""
 
 _SETTINGS = """
-PRAGMA page_size = 32768;
 PRAGMA locking_mode = EXCLUSIVE;  -- keeps a second server out, and ends with the process however that ends
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;  -- in WAL mode, anything less may lose a commit to a power cut
@@ -25,34 +27,67 @@ PRAGMA secure_delete = OFF;  -- some builds would overwrite every truncated entr
 PRAGMA journal_size_limit = 67108864;
 """
 _SCHEMA = f"""
+PRAGMA page_size = 32768;
 BEGIN;
 CREATE TABLE snapshots (network TEXT NOT NULL, part INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (network, part));
 CREATE TABLE entries (position INTEGER PRIMARY KEY, network TEXT NOT NULL, data BLOB NOT NULL);
 CREATE INDEX entries_by_network ON entries (network);
+CREATE TABLE notes (network TEXT PRIMARY KEY, text TEXT NOT NULL);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 
+_WAY_OUT = "move the folder aside, start afresh and run `sensorfit restore` on a backup"
+
 Statement = tuple[str, tuple[Any, ...]]
+
+logger = logging.getLogger("sensorfit")
+
+
+def _create(path: Path) -> None:
+    """Make an empty store, wholly or not at all, so that a file without tables can only be a damaged one."""
+    if path.with_name(f"{path.name}-wal").exists():
+        raise StoreError(f"{path} is missing, though its write-ahead log is there; {_WAY_OUT}")
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with TemporaryDirectory(dir=path.parent) as folder:
+        with closing(sqlite3.connect(Path(folder, path.name))) as draft:
+            draft.executescript(_SCHEMA)
+        if not path.exists():  # another server may have been quicker
+            Path(folder, path.name).rename(path)
+    logger.info("created a new, empty store: %s", path)
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    if not path.exists():
+        _create(path)
+    if not path.stat().st_size:  # SQLite would take it for a new database
+        raise StoreError(f"{path} is damaged: it is empty; {_WAY_OUT}")
+    with ExitStack() as on_error:
+        db = sqlite3.connect(path, timeout=0.5, isolation_level=None, check_same_thread=False)
+        on_error.callback(db.close)
+        db.executescript(_SETTINGS)
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            raise StoreError(f"{path} has format {version}, and this sensorfit reads {FORMAT_VERSION}; upgrade it")
+        verdict = db.execute("PRAGMA integrity_check(1)").fetchone()[0] if version else "it has no format version"
+        if verdict != "ok":
+            raise StoreError(f"{path} is damaged: {' '.join(verdict.split())}; {_WAY_OUT}")
+        on_error.pop_all()
+    return db
 
 
 class SqliteStore:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
         try:
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._db = sqlite3.connect(self.path, timeout=0.5, isolation_level=None, check_same_thread=False)
-            self._db.executescript(_SETTINGS)
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version == 0:
-                self._db.executescript(_SCHEMA)
-        except (OSError, sqlite3.Error) as error:
-            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            self._db = _open(self.path)
+        except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_BUSY:
                 raise StoreError(f"another server is using {folder}; stop it, or give another --data") from None
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise StoreError(f"{self.path} is damaged: {error}; {_WAY_OUT}") from None
             raise StoreError(f"cannot open {self.path}: {error}") from None
-        if version > FORMAT_VERSION:
-            self._db.close()
-            raise StoreError(f"{self.path} has format {version}, and this sensorfit reads {FORMAT_VERSION}; upgrade")
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._waiting: list[tuple[list[Statement], asyncio.Future[None]]] = []
         self._committer: asyncio.Task[None] | None = None
@@ -135,10 +170,18 @@ class SqliteLog:
     async def compact(self, snapshot: bytes) -> None:
         parts = (memoryview(snapshot)[at : at + PART_BYTES] for at in range(0, len(snapshot), PART_BYTES))
         inserts = [("INSERT INTO snapshots VALUES (?, ?, ?)", (self._name, *part)) for part in enumerate(parts)]
-        await self._store.write([*self._deletes(), *inserts])
+        await self._store.write([*self._deletes("entries", "snapshots"), *inserts])
+
+    async def note(self) -> str:
+        return "".join(
+            text for (text,) in await self._store.query("SELECT text FROM notes WHERE network = ?", self._name)
+        )
+
+    async def set_note(self, text: str) -> None:
+        await self._store.write([("REPLACE INTO notes VALUES (?, ?)", (self._name, text))])
 
     async def delete(self) -> None:
-        await self._store.write(self._deletes())
+        await self._store.write(self._deletes("entries", "snapshots", "notes"))
 
-    def _deletes(self) -> list[Statement]:
-        return [(f"DELETE FROM {table} WHERE network = ?", (self._name,)) for table in ("entries", "snapshots")]
+    def _deletes(self, *tables: str) -> list[Statement]:
+        return [(f"DELETE FROM {table} WHERE network = ?", (self._name,)) for table in tables]
