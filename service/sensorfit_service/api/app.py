@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, archives
 
-from sensorfit_service.api import archives, estimates, health, networks, samples, theory
+from sensorfit_service.api import archives, csv, estimates, health, networks, samples, theory
 from sensorfit_service.api.errors import handle_errors
 from sensorfit_service.api.schemas import document
 from sensorfit_service.networks import Networks
@@ -14,6 +14,7 @@ from sensorfit_service.networks import Networks
 ROUTERS = [
     samples.router,
     estimates.router,
+    csv.router,
     networks.router,
     archives.router,
     theory.router,
