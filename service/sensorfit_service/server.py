@@ -66,8 +66,8 @@ def _listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
-def run(settings: Settings, companion: Companion | None = None) -> None:
-    """Serve until SIGINT or SIGTERM."""
+def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[], None] = lambda: None) -> None:
+    """Serve until SIGINT or SIGTERM. `tidy` is called where the process has to end without returning."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(logging.INFO)
     sys.setswitchinterval(0.001)  # a thread that comes back from a kernel or a commit waits this long for the GIL
@@ -104,6 +104,7 @@ def run(settings: Settings, companion: Companion | None = None) -> None:
 
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(serve())
-    if not ready.is_set():  # the compiler cannot be interrupted, nor survive the interpreter's shutdown
-        sys.stdout.flush()
-        os._exit(0)
+        if not ready.is_set():  # the compiler cannot be interrupted, nor survive the interpreter's shutdown
+            tidy()
+            sys.stdout.flush()
+            os._exit(0)

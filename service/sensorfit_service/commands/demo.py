@@ -15,8 +15,9 @@ def demo(host: Host = DEFAULTS.host, port: Port = DEFAULTS.port) -> None:
     """Run a server with simulated networks of every kind, to watch on its dashboard. Nothing is kept."""
     from sensorfit_service.server import run
 
-    with TemporaryDirectory(prefix="sensorfit-demo-") as folder:
-        run(Settings(host=host, port=port, data=Path(folder)), _feed)
+    scratch = TemporaryDirectory(prefix="sensorfit-demo-")
+    with scratch as folder:
+        run(Settings(host=host, port=port, data=Path(folder)), _feed, scratch.cleanup)
 
 
 async def _feed(url: str) -> None:
