@@ -4,7 +4,7 @@ import threading
 from functools import partial
 from importlib.metadata import version
 
-from fastapi import FastAPI, archives
+from fastapi import FastAPI
 
 from sensorfit_service.api import archives, csv, estimates, health, networks, samples, theory
 from sensorfit_service.api.errors import handle_errors
@@ -28,6 +28,7 @@ def create_app(running: Networks, ready: threading.Event) -> FastAPI:
         version=version("sensorfit"),
         description="Streaming estimation for sensor networks.",
         redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
     )
     app.state.networks, app.state.ready = running, ready
     app.state.analyst = theory.Analyst()

@@ -63,7 +63,6 @@ class Queues:
         count = len(node)
         if not self.waiting:  # the usual case, in which no value is copied
             self._slots, self._x, self._d = np.empty((count, 4), np.int64), x, d
-            self._used = self._counts[OLDEST] = 0
         else:
             if self._used + count > len(self._slots):
                 self._compact(room=count + self.waiting + count // 2)
@@ -165,6 +164,7 @@ class Queues:
             slots, x, d = self._slots.take(order, axis=0), self._x.take(order, axis=0), self._d.take(order, axis=0)
         self.waiting -= len(order)
         if not self.waiting:  # let go of the buffer
-            self._slots, self._x, self._d, self._used = slots[:0].copy(), x[:0].copy(), d[:0].copy(), 0
+            self._slots, self._x, self._d = slots[:0].copy(), x[:0].copy(), d[:0].copy()
+            self._used = self._counts[OLDEST] = 0
         tick = slots[:, TICK]
         return Closed(Rounds(starts, slots[:, NODE].copy(), x, d, np.maximum.reduceat(tick, starts[:-1])), tick)

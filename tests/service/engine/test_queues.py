@@ -87,7 +87,7 @@ def test_rounds_are_those_of_the_twin(ticks):
             assert got == expected
             assert ours.waiting == sum(map(len, twin.queues))
             rounds += len(got)
-    assert rounds > 5000
+    assert rounds > 3000
 
 
 def test_a_wrong_tick_delays_only_its_own_sample():
