@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from sensorfit_service.api import archives, csv, estimates, health, networks, samples, theory
 from sensorfit_service.api.errors import handle_errors
 from sensorfit_service.api.schemas import document
+from sensorfit_service.dashboard import routes as dashboard
 from sensorfit_service.networks import Networks
 
 ROUTERS = [
@@ -19,6 +20,7 @@ ROUTERS = [
     archives.router,
     theory.router,
     health.router,
+    dashboard.router,
 ]
 
 

@@ -163,6 +163,8 @@ class Engine:
         if not outputs:
             return []
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if not self.admission.layout.labelled:  # signals are read beside the channels that they came from
+            columns["channels"] = closed.rounds.x
         return [Outputs(closed.rounds.node, closed.tick, columns, {})]
 
     def _change(self, entry: Changed) -> None:

@@ -1,0 +1,31 @@
+// Numbers as text. One that is missing is a dash.
+
+const formatter = (options) => new Intl.NumberFormat("en", options).format;
+const whole = formatter({ maximumFractionDigits: 0 });
+const short = formatter({ notation: "compact", maximumSignificantDigits: 3 });
+const threeDigits = formatter({ minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+
+const orDash = (write) => (value) => (Number.isFinite(value) ? write(value).replaceAll("-", "−") : "–");
+const extreme = (value) => value !== 0 && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e6);
+
+export const count = orDash(whole);
+export const compact = orDash(short);
+export const figure = orDash((value) => (extreme(value) ? value.toExponential(2) : threeDigits(value)));
+export const tick = orDash((value) => {
+  const rounded = Number(value.toPrecision(6));
+  return extreme(rounded) ? rounded.toExponential() : String(rounded);
+});
+export const decibels = orDash((value) => `${value.toFixed(1)} dB`);
+export const rate = orDash((value) => `${short(value < 10 ? value.toFixed(1) : Math.round(value))}/s`);
+
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.round(seconds)} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+}
+
+/** A spec gives columns as names or as a count; counted ones are called x0, x1 and so on. */
+export function columnNames(columns, prefix) {
+  return Array.isArray(columns) ? columns : Array.from({ length: columns }, (_, i) => `${prefix}${i}`);
+}

@@ -1,0 +1,53 @@
+// The pages that stand in for a network: none yet, no such one, and a server that wants a token.
+
+import { html } from "./dom.js";
+import { address, hasToken, setToken } from "./server.js";
+
+const notice = (title, ...body) => html("section", { class: "notice" }, html("h1", {}, title), ...body);
+const paragraph = (text) => html("p", {}, text);
+const commands = (...lines) => html("pre", { tabindex: 0 }, lines.join("\n"));
+
+function curl(method, path, body) {
+  const token = hasToken() ? ['  -H "Authorization: Bearer $SENSORFIT_TOKEN" \\'] : [];
+  return [`curl -X ${method} ${address(path)} \\`, ...token, `  --json '${JSON.stringify(body)}'`];
+}
+
+export function noNetworks() {
+  const url = new URL(".", document.baseURI).href.slice(0, -1);
+  return notice(
+    "No networks yet",
+    paragraph("Send some samples, and they will appear here as they arrive."),
+    html("h2", {}, "From simulated sensors"),
+    commands(`sensorfit simulate --url ${url}`),
+    html("h2", {}, "From a file"),
+    commands(`sensorfit send readings.csv --network air --url ${url} \\`, "  --node sensor --d reference --x pm --x rh"),
+    html("h2", {}, "From your own gateway"),
+    commands(
+      ...curl("PUT", "/air", { kind: "pooled", features: ["pm", "rh"] }),
+      ...curl("POST", "/air/samples", { node: "a", d: 11.7, x: [10.6, 62.2] }),
+    ),
+  );
+}
+
+export function noSuchNetwork(name) {
+  return notice("No such network", paragraph(`This server has no network called “${name}”. It will show here if it is created.`));
+}
+
+export function tokenForm() {
+  // The pattern is what a websocket's subprotocol may hold.
+  const input = html("input", { id: "token", type: "password", required: "", pattern: "\\s*[\\w.~+\\-]+\\s*" });
+  const problem = html("p", { class: "problem", role: "alert" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    setToken(input.value.trim());
+    problem.textContent = "";
+  };
+  const element = notice(
+    "This server needs a token",
+    paragraph("One that can read is enough. It is kept in this tab until you close it."),
+    html("form", { onsubmit }, html("label", { for: "token" }, "Access token"), input, html("button", {}, "Unlock")),
+    problem,
+  );
+  queueMicrotask(() => input.focus());
+  return { element, problem };
+}

@@ -1,0 +1,28 @@
+// A network's name and settings, and what has gone wrong with it.
+
+import { html, setText } from "../dom.js";
+import { columnNames, plural } from "../format.js";
+
+function settings(spec) {
+  return [
+    spec.features && plural(columnNames(spec.features).length, "feature"),
+    spec.references && plural(columnNames(spec.references).length, "reference"),
+    spec.links && plural(spec.links.length, "link"),
+    typeof spec.combination === "string" && `${spec.combination} combination`,
+    spec.step_size && `step ${spec.step_size}`,
+    spec.frozen && "frozen",
+  ].filter(Boolean);
+}
+
+export function headingPanel(name, kind) {
+  const facts = html("p", { class: "facts" });
+  const failure = html("p", { class: "banner", role: "alert", hidden: "" });
+  return {
+    element: html("div", { class: "heading" }, html("h1", {}, name), html("span", { class: "badge" }, kind), facts, failure),
+    spec: (spec) => setText(facts, settings(spec).join(" · ")),
+    listed(line) {
+      failure.hidden = !line.failure;
+      setText(failure, line.failure ?? "");
+    },
+  };
+}
