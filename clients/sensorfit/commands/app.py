@@ -8,6 +8,7 @@ from sensorfit.commands.archives import backup, export, import_, restore
 from sensorfit.commands.experiment import experiment
 from sensorfit.commands.send import send
 from sensorfit.commands.simulate import simulate
+from sensorfit.commands.watch import watch
 from sensorfit.protocol.errors import SensorfitError
 
 app = typer.Typer(
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(send)
 app.command()(simulate)
+app.command()(watch)
 app.command()(experiment)
 
 

@@ -1,0 +1,1 @@
+"""What `sensorfit watch` follows, and how it shows it."""
