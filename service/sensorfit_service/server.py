@@ -15,6 +15,10 @@ import uvicorn
 
 from sensorfit.protocol.errors import SensorfitError
 from sensorfit.protocol.limits import MAX_MESSAGE_BYTES
+from sensorfit_service.access.guard import Guard
+from sensorfit_service.access.keyring import Keyring
+from sensorfit_service.access.sqlite import SqliteTokens
+from sensorfit_service.access.tls import server_context
 from sensorfit_service.api.app import create_app
 from sensorfit_service.budget import Budget
 from sensorfit_service.networks import Networks
@@ -56,14 +60,14 @@ class _Server(uvicorn.Server):
         yield
 
 
-def _listen(host: str, port: int) -> tuple[socket.socket, str]:
+def _listen(host: str, port: int, scheme: str) -> tuple[socket.socket, str]:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise SensorfitError(f"cannot listen on {host} port {port}: {error}; give another --host or --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    return listener, f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
 def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[], None] = lambda: None) -> None:
@@ -72,10 +76,12 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
     logger.setLevel(logging.INFO)
     sys.setswitchinterval(0.001)  # a thread that comes back from a kernel or a commit waits this long for the GIL
     networks = Networks(SqliteStore(settings.data), Budget(settings.memory_mib * 2**20))
-    listener, url = _listen(settings.host, settings.port)
+    keyring = Keyring(SqliteTokens(settings.data), settings.host, settings.admin_token)
+    tls = server_context(settings.tls_cert, settings.tls_key)
     ready = threading.Event()
     config = uvicorn.Config(
-        create_app(networks, ready),
+        Guard(create_app(networks, ready), keyring),
+        ssl_context_factory=(lambda *_: tls) if tls else None,
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -85,7 +91,6 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
         ws_per_message_deflate=False,  # compressing samples is thirty times slower than sending them
         timeout_graceful_shutdown=1,  # or a subscriber that does not read would hold the process
     )
-    server = _Server(config, networks, url, companion)
 
     def prepare() -> None:
         warm_all()
@@ -94,9 +99,12 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
 
     async def serve() -> None:
         try:
-            await networks.start()
-            threading.Thread(target=prepare, name="warming", daemon=True).start()
-            await server.serve([listener])
+            async with keyring.following():  # first, since it may refuse the address
+                listener, url = _listen(settings.host, settings.port, "https" if tls else "http")
+                server = _Server(config, networks, url, companion)
+                await networks.start()
+                threading.Thread(target=prepare, name="warming", daemon=True).start()
+                await server.serve([listener])
         finally:
             await networks.store.close()
         if server.beside and not server.beside.cancelled():

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from sensorfit.protocol.changes import Changes, Truth
 from sensorfit.protocol.errors import NotFound
 from sensorfit.protocol.specs import KINDS, parse_spec
+from sensorfit_service.access.guard import may_see
 from sensorfit_service.api.requests import PREFIX, Json, NetworkName, as_model, as_object, networks_of, read_body
 from sensorfit_service.api.schemas import Listing, gives, json_of, takes
 from sensorfit_service.engine.network import Engine
@@ -58,8 +59,9 @@ async def summaries(networks: Networks) -> list[dict[str, Any]]:
 
 @router.get("", responses=gives(Listing))
 async def list_networks(request: Request) -> Response:
-    """Every network, with its size and running figures."""
-    return Json(to_json({"networks": await summaries(networks_of(request))}))
+    """Every network that the token covers, with its size and running figures."""
+    lines = await summaries(networks_of(request))
+    return Json(to_json({"networks": [line for line in lines if may_see(request, line["network"])]}))
 
 
 @router.put(

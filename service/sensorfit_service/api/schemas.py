@@ -137,5 +137,7 @@ def document(app: FastAPI) -> dict[str, Any]:
         _, definitions = models_json_schema(models, ref_template=_REFERENCE.format("{model}"))  # type: ignore[arg-type]
         _, messages = msgspec.json.schema_components([Batch, Ack], ref_template=_REFERENCE.format("{name}"))
         schema.setdefault("components", {}).setdefault("schemas", {}).update(definitions["$defs"] | messages)
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}, {}]  # a server on loopback may have no tokens
         app.openapi_schema = schema
     return app.openapi_schema

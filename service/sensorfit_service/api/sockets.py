@@ -9,12 +9,14 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from sensorfit.protocol.errors import SensorfitError
 
+SUBPROTOCOL = "sensorfit"
+"""A browser that offers subprotocols, to pass its token, drops the socket unless one of them is chosen."""
 _REASON_BYTES = 123  # what a close frame has room for
 
 
 async def converse(websocket: WebSocket, *halves: Coroutine[Any, Any, None]) -> None:
     """Run both directions until one ends. An error closes the socket with 4000 plus its HTTP status."""
-    await websocket.accept()
+    await websocket.accept(SUBPROTOCOL if SUBPROTOCOL in websocket.scope["subprotocols"] else None)
     tasks = [asyncio.create_task(half) for half in halves]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -40,7 +40,7 @@ async def _feed(url: str) -> None:
         typer.echo,
         "Compiling the kernels, which only a first run does. Networks appear one by one.",
     )
-    async with AsyncClient(url) as client, asyncio.TaskGroup() as playing:
+    async with AsyncClient(url, DEFAULTS.admin_token) as client, asyncio.TaskGroup() as playing:
         for name, (scene, schedule) in shows.items():
             playing.create_task(play(await client.create(name, scene.spec), scene, schedule, gateways=3))
         compiling.cancel()
