@@ -20,7 +20,7 @@ def _option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
 class FileOptions:
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Tables of text, plain or compressed, WAV or NPZ. - is standard input."),
+        typer.Argument(metavar="FILE", help="Tables of text, plain or compressed, WAV or NPZ. - is standard input."),
     ]
     d: Annotated[
         list[str] | None,

@@ -42,12 +42,22 @@ _WRITTEN: dict[Decimal, str] = {
     "point": rf"{_PLAIN}|{_LEAD}(?:,[0-9]{{3}})+(?:\.[0-9]*)?",
     "comma": _PLAIN.replace(r"\.", ",") + rf"|{_LEAD}(?:\.[0-9]{{3}})+(?:,[0-9]*)?",
 }
+_DRESSED_ID = {
+    decimal: re.compile(rf"([0-9]+|[1-9][0-9]{{0,2}}(?:[{group}\u00a0\u202f][0-9]{{3}}){{1,2}})(?:[{mark}]00?)?")
+    for decimal, mark, group in (("point", ".", ","), ("comma", ",", "."))
+}
 _POINT, _COMMA = re.compile(_WRITTEN["point"]), re.compile(_WRITTEN["comma"])
 _NUMBER = re.compile("|".join([*_WRITTEN.values(), _SPACED]))
 
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
+
+
+def bare_id(cell: str, decimal: Decimal) -> str:
+    """A name that a spreadsheet dressed as a number, such as 159965.0 or 159,965, as its digits."""
+    dressed = _DRESSED_ID[decimal].fullmatch(cell)
+    return re.sub("[^0-9]", "", dressed[1]) if dressed else cell
 
 
 def is_doubtful(cell: str) -> bool:

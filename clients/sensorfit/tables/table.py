@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sensorfit.protocol.limits import MAX_NAME_LENGTH
@@ -17,9 +16,9 @@ from sensorfit.tables.arrays import as_numpy
 from sensorfit.tables.cells import read_cells
 from sensorfit.tables.columns import candidates
 from sensorfit.tables.layout import SEPARATORS, Layout, find_layout
-from sensorfit.tables.numbers import MISSING_WORDS, is_number, to_floats
+from sensorfit.tables.numbers import MISSING_WORDS, bare_id, is_number, to_floats
 from sensorfit.tables.placeholders import Extremes
-from sensorfit.tables.selection import FileError, Selection, not_utf8
+from sensorfit.tables.selection import Decimal, FileError, Selection, not_utf8
 from sensorfit.tables.source import Block, Source
 from sensorfit.tables.spool import Part, empty_rows
 from sensorfit.tables.times import Clock, joined
@@ -86,7 +85,7 @@ class Table:
 
     def _read(self, block: Block) -> tuple[Part, Account, list[Extremes]]:
         words = [*(self.clock.columns if self.clock else []), *([] if self._node is None else [self._node])]
-        decimal = "comma" if "comma" in self._decimals and self._layout.separator != "," else "point"
+        decimal: Decimal = "comma" if "comma" in self._decimals and self._layout.separator != "," else "point"
         # Where columns differ, 1.234 must not be read as plain in one that groups thousands with points.
         words += [i for i, own in zip(self._values, self._decimals, strict=True) if own not in (None, decimal)]
         cells = read_cells(block.text, self._layout, words, self._values, decimal, self._missing_words)
@@ -107,7 +106,7 @@ class Table:
             drop("no readable time", ticks == NO_TICK, times)
         else:
             rows["tick"] = np.arange(cells.rows)  # skipped rows count, so that files of one length stay in step
-        names, rows["node"] = (None, 0) if self._node is None else _nodes(cells.columns[self._node])
+        names, rows["node"] = (None, 0) if self._node is None else _nodes(cells.columns[self._node], decimal)
         if names and "" in names:
             drop("no node name", rows["node"] == names.index(""))
         columns = []
@@ -145,16 +144,16 @@ def _is_plain(text: str) -> bool:
     return True
 
 
-def _nodes(cells: pa.Array) -> tuple[list[str], Indices]:
+def _nodes(cells: pa.Array, decimal: Decimal) -> tuple[list[str], Indices]:
     encoded = cells.dictionary_encode()
-    spelt = pc.utf8_trim_whitespace(encoded.dictionary).dictionary_encode()
-    names: list[str] = spelt.dictionary.to_pylist()
-    for name in names:
+    places: dict[str, int] = {}
+    place = [places.setdefault(bare_id(cell.strip(), decimal), len(places)) for cell in encoded.dictionary.to_pylist()]
+    for name in places:
         if "\ufffd" in name:
             raise not_utf8(name)
         if len(name) > MAX_NAME_LENGTH or "\0" in name:
             raise FileError(f"{name[:40]!r}… is no node name: those are text of up to {MAX_NAME_LENGTH} characters")
-    return names, as_numpy(spelt.indices.take(encoded.indices), np.int32, 0)
+    return list(places), np.array(place, np.int64)[as_numpy(encoded.indices, np.int32, 0)]
 
 
 def _channels(layout: Layout, selection: Selection) -> tuple[str, ...]:

@@ -105,6 +105,11 @@ def test_each_column_keeps_its_own_decimal_mark(tmp_path):
     assert rows.x == [[1.234, 1234], [0.5, 2.5]]
 
 
+def test_a_numbered_node_keeps_its_name_through_a_spreadsheet(tmp_path):
+    path = saved(tmp_path, 'n,x\n15996,1\n15996.0,1\n"15,996",1\n007,1\n1.10,1\n10.100.100.100,1\n')
+    assert set(read(path, node="n", x="x").node) == {"15996", "007", "1.10", "10.100.100.100"}
+
+
 def test_a_round_number_among_its_like_is_a_measurement(tmp_path):
     assert read(saved(tmp_path, "x,d\n-200,999\n-180,998\n"), x="x", d="d").x == [[-200], [-180]]
     assert read(saved(tmp_path, "x,d\n-200,1\n3,2\n"), x="x", d="d", missing="none").x == [[-200], [3]]

@@ -1,0 +1,113 @@
+import signal
+import subprocess
+import time
+
+import pytest
+
+from sensorfit import SensorfitError
+from sensorfit.tables import spool
+from tests.files import COLUMNS, SLOPES, estimates, fleet_lines, run, write
+from tests.servers import SENSORFIT, wait_for
+
+LINES = fleet_lines()
+UNTIMED = [*COLUMNS[:2], *COLUMNS[4:]]
+
+
+@pytest.fixture(autouse=True)
+def own_ledger(tmp_path, monkeypatch):
+    for variable in ("XDG_STATE_HOME", "HOME"):
+        monkeypatch.setenv(variable, str(tmp_path / "state"))
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    return write(tmp_path / "fleet.csv", LINES)
+
+
+@pytest.fixture
+def send(server, name):
+    return ["send", "--url", server.url, "--network", name]
+
+
+@pytest.mark.parametrize("kind", ["diffusion", "pooled"])
+@pytest.mark.parametrize("columns", [COLUMNS, UNTIMED])
+def test_send_gives_what_fit_gives(send, fleet, monkeypatch, kind, columns):
+    expected = estimates("fit", fleet, *columns, "--kind", kind)
+    monkeypatch.setattr(spool, "WINDOW_BYTES", 1)
+    assert estimates(*send, fleet, *columns, "--kind", kind, "--set", "max_wait=0") == expected
+
+
+@pytest.mark.parametrize("columns", [COLUMNS, UNTIMED])
+def test_a_file_that_has_grown_teaches_only_its_new_rows(send, fleet, columns):
+    for count, taught in ((100, 100), (100, 100), (301, 301), (len(LINES), len(LINES)), (200, len(LINES))):
+        assert estimates(*send, write(fleet, LINES[:count]), *columns)["samples"] == taught
+
+
+def test_overlapping_and_backdated_exports_teach_each_row_once(send, fleet):
+    assert estimates(*send, write(fleet, LINES[300:600:2]), *COLUMNS)["samples"] == 150
+    assert estimates(*send, write(fleet, LINES[500:]), *COLUMNS)["samples"] == len(LINES) - 400
+    result = run(*send, write(fleet, LINES), *COLUMNS)
+    assert "sent: 400 rows" in result.stderr
+    assert f"{len(LINES) - 400} skipped: the network has them already" in result.stderr
+
+
+def test_equal_rows_each_count(send, fleet):
+    assert estimates(*send, write(fleet, LINES[:1] * 2), *COLUMNS)["samples"] == 2
+    assert estimates(*send, write(fleet, LINES[:1] * 3), *COLUMNS)["samples"] == 3
+
+
+def test_without_times_another_file_is_new_even_where_a_row_coincides(send, fleet):
+    run(*send, write(fleet, [",a,1,2,3\n", ",a,4,5,6\n"]), *UNTIMED)
+    assert estimates(*send, write(fleet, [",a,7,8,9\n", ",a,4,5,6\n"]), *UNTIMED)["samples"] == 4
+
+
+def test_an_unchanged_file_needs_no_ledger(send, fleet, monkeypatch):
+    first = estimates(*send, fleet, *COLUMNS)
+    for variable in ("XDG_STATE_HOME", "HOME"):
+        monkeypatch.setenv(variable, str(fleet))  # no folder can be made there
+    assert estimates(*send, fleet, *COLUMNS) == first
+
+
+def test_rows_are_sent_again_on_request_and_to_a_network_made_anew(send, fleet, client, name):
+    first = estimates(*send, fleet, *COLUMNS)
+    assert estimates(*send, fleet, *COLUMNS, "--again")["samples"] == 2 * len(LINES)
+    client.network(name).delete()
+    assert estimates(*send, fleet, *COLUMNS) == first
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_a_send_that_is_killed_goes_on_where_it_stopped(send, fleet, server, name, ending):
+    write(fleet, [*LINES, "2100-01-01T00:00,a,11,20,50\n"])  # the replay waits for this row until it is killed
+    with subprocess.Popen([*SENSORFIT, *send, fleet, *COLUMNS, "--speed", "1e6"]) as sender:
+        try:
+            wait_for(lambda: server.http.get(f"/v1/networks/{name}/estimates").json().get("samples", 0) >= len(LINES))
+        finally:
+            sender.send_signal(ending)
+    assert estimates(*send, fleet, *COLUMNS) == estimates("fit", fleet, *COLUMNS)
+
+
+def test_speed_never_runs_ahead_of_the_recorded_pace(send, fleet):
+    start = time.monotonic()
+    paced = estimates(*send, fleet, *COLUMNS, "--speed", 400 * 3600 / 0.5)
+    assert time.monotonic() - start > 0.45
+    assert paced == estimates("fit", fleet, *COLUMNS)
+    with pytest.raises(SensorfitError, match="--time"):
+        run(*send, fleet, *UNTIMED, "--speed", 1)
+
+
+def test_an_existing_network_keeps_its_spec_and_gains_the_new_nodes(send, fleet, client, name):
+    client.create(name, {"kind": "pooled", "nodes": ["b"], "features": ["rh", "pm"]})
+    found = estimates(*send, fleet, *COLUMNS)
+    assert list(found["nodes"]) == ["b", "a", "c"]
+    assert found["nodes"]["a"]["w"] == pytest.approx(SLOPES[::-1], abs=0.02)
+    with pytest.raises(SensorfitError, match="another kind"):
+        run(*send, fleet, *COLUMNS, "--kind", "diffusion")
+    with pytest.raises(SensorfitError, match="takes rh, pm, but --x gives pm"):
+        run(*send, fleet, *COLUMNS[:-2])
+
+
+def test_a_file_that_is_refused_sends_nothing(send, fleet, client, name):
+    with pytest.raises(SensorfitError, match="--missing -999"):
+        run(*send, write(fleet, [*LINES, "2025-01-01T00:00,a,-999,20,50\n"]), *COLUMNS)
+    with pytest.raises(SensorfitError, match=name):
+        client.network(name)
