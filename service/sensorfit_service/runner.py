@@ -22,6 +22,7 @@ from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.reports import render_outputs
 from sensorfit_service.fanout import Fanout
 from sensorfit_service.inbox import Inbox, Reply
+from sensorfit_service.instruments import COMMIT_SECONDS, STORE_FAILURES, count_group
 from sensorfit_service.recovery import failure, last_snapshot
 from sensorfit_service.store import Fenced, Log
 
@@ -114,6 +115,9 @@ class Runner:
                 if large or self._replay_seconds > max(REPLAY_SECONDS, LOG_PER_SNAPSHOT * self._snapshot_seconds):
                     await self._compact()
             await self._compact()
+        except Fenced as error:
+            logger.warning("network %r: %s", self.engine.name, error)
+            self._stop(error)
         except Exception as error:
             logger.exception("network %r stopped", self.engine.name)
             self._stop(Unavailable(f"network {self.engine.name!r} stopped ({error}); try again"))
@@ -141,16 +145,21 @@ class Runner:
         except SensorfitError as error:
             entry = None
             answers = [type(error)(str(error), seq=a.seq) if isinstance(a, Ack) else a for a in answers]
-        for ack in answers:
-            if isinstance(ack, Ack) and not ack.duplicate:
-                self.accepted += ack.accepted
-                self.rejected += len(ack.rejected)
+        self._count(answers)
         self.inbox.answer(answers)
         if isinstance(self._closing, Fenced):
             self._stop(self._closing)
         elif entry:
             with suppress(NetworkFailed):
                 await self._apply(entry, record)
+
+    def _count(self, answers: list[Answer]) -> None:
+        acks = [answer for answer in answers if isinstance(answer, Ack)]
+        new = [ack for ack in acks if not ack.duplicate]
+        accepted, rejected = sum([ack.accepted for ack in new]), sum([len(ack.rejected) for ack in new])
+        self.accepted += accepted
+        self.rejected += rejected
+        count_group(accepted, rejected, len(new), len(acks) - len(new), len(answers) - len(acks))
 
     def _admit(self, payloads: list[Payload]) -> tuple[Entry | None, bytes, list[Answer]]:
         entry, answers = self.engine.admit(payloads, self._most_nodes)
@@ -184,8 +193,10 @@ class Runner:
         if self.failed:
             raise self.failed.with_traceback(None)
         try:
-            await self._log.append(record)
+            with COMMIT_SECONDS.time():
+                await self._log.append(record)
         except Unavailable as error:
+            STORE_FAILURES.inc()
             logger.warning("network %r: %s", self.engine.name, error)
             if isinstance(error, Fenced):
                 self._closing, self._log_bytes = error, 0

@@ -1,7 +1,6 @@
 """The one door to the application. It looks at a request or a handshake, and never at a websocket's messages."""
 
 import asyncio
-from collections import Counter
 from contextlib import suppress
 
 from starlette.datastructures import Headers
@@ -18,9 +17,6 @@ from sensorfit_service.api.errors import refusal_response
 TOKEN_SUBPROTOCOL = "token."
 """A browser cannot give a websocket a header, and a URL ends up in logs, so it offers its token after this prefix."""
 CLOSE_SECONDS = 1
-
-refusals: Counter[str] = Counter(dict.fromkeys([Unauthorized.code, Forbidden.code], 0))
-"""How many requests this process has turned away, by the error's code."""
 
 
 def may_see(connection: HTTPConnection, network: str) -> bool:
@@ -44,7 +40,6 @@ class Guard:
         try:
             token = await self._admit(scope)
         except (Unauthorized, Forbidden) as error:
-            refusals[error.code] += 1
             response = refusal_response(error)
             if isinstance(error, Unauthorized):
                 response.headers["WWW-Authenticate"] = "Bearer"

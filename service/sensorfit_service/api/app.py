@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from sensorfit_service.api import archives, csv, estimates, health, networks, samples, theory
+from sensorfit_service.api import archives, csv, estimates, health, metrics, networks, samples, theory
 from sensorfit_service.api.errors import handle_errors
 from sensorfit_service.api.schemas import document
 from sensorfit_service.dashboard import routes as dashboard
@@ -20,6 +20,7 @@ ROUTERS = [
     archives.router,
     theory.router,
     health.router,
+    metrics.router,
     dashboard.router,
 ]
 

@@ -12,10 +12,12 @@ from sensorfit.protocol.errors import BadRequest, SensorfitError, describe
 from sensorfit.protocol.messages import Refusal
 from sensorfit_service.api.requests import Json
 from sensorfit_service.engine.reports import to_json
+from sensorfit_service.instruments import REFUSALS
 
 
 def refusal_response(error: SensorfitError, *, numbered: bool = False) -> Response:
     """`numbered` is for the answer to a message, which has its `seq`."""
+    REFUSALS.labels(error.code).inc()
     refusal = Refusal.of(error)
     headers = {"Retry-After": "1"} if error.status in (429, 503) else None
     return Json(to_json(refusal if numbered else {"error": refusal.error}), error.status, headers)
