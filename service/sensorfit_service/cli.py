@@ -1,5 +1,7 @@
 """The `sensorfit` command: the client's commands and the server's."""
 
+import os
+
 from sensorfit.commands.app import app, run
 from sensorfit_service.commands.demo import demo
 from sensorfit_service.commands.fit import fit
@@ -13,4 +15,6 @@ app.add_typer(token)
 
 
 def main() -> None:
+    # Our matrices are small and networks run side by side, so a BLAS pool would only spin. NumPy reads this on import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     run()

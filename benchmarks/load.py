@@ -1,0 +1,78 @@
+"""Load on loopback from messages that are framed beforehand, so that the server is what is timed."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import httpx
+from websockets.frames import Frame, Opcode
+
+HANDSHAKE = (
+    "GET {} HTTP/1.1\r\nHost: 127.0.0.1\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+    "Sec-WebSocket-Key: c2Vuc29yZml0IGxvYWQgMQ==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+)
+ACK = b'"accepted"'
+
+
+@contextmanager
+def peer_server() -> Iterator[int]:
+    """Its port."""
+    with subprocess.Popen([sys.executable, "-m", "benchmarks.peer_server"], stdout=subprocess.PIPE) as process:
+        try:
+            yield int(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+def framed(message: str | bytes) -> bytes:
+    opcode, data = (Opcode.TEXT, message.encode()) if isinstance(message, str) else (Opcode.BINARY, message)
+    return Frame(opcode, data).serialize(mask=True)
+
+
+async def open_socket(port: int, path: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(HANDSHAKE.format(path).encode())
+    assert b" 101 " in await reader.readuntil(b"\r\n\r\n")
+    return reader, writer
+
+
+def pipelined(port: int, messages: Mapping[str, Sequence[str | bytes]]) -> float:
+    """Seconds from the first message to the last ack, with a socket for each path."""
+
+    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, data: bytes, count: int) -> None:
+        async def write() -> None:
+            for at in range(0, len(data), 2**18):
+                writer.write(memoryview(data)[at : at + 2**18])
+                await writer.drain()
+
+        writing, tail = asyncio.create_task(write()), b""
+        while count:
+            chunk = tail + await reader.read(2**20)
+            assert len(chunk) > len(tail), "the server closed the socket"
+            assert b'"error"' not in chunk and b'"reason"' not in chunk, chunk[:300]
+            count -= chunk.count(ACK)
+            tail = chunk[1 - len(ACK) :]
+        await writing
+        writer.close()
+
+    async def run() -> float:
+        data = [b"".join(map(framed, each)) for each in messages.values()]
+        sockets = [await open_socket(port, path) for path in messages]
+        start = time.perf_counter()
+        talks = zip(sockets, data, messages.values(), strict=True)
+        await asyncio.gather(*(converse(*socket, frames, len(each)) for socket, frames, each in talks))
+        return time.perf_counter() - start
+
+    return asyncio.run(asyncio.wait_for(run(), 600))
+
+
+def posted(port: int, path: str, messages: Sequence[str | bytes]) -> float:
+    """Seconds to POST the messages one after another, on one connection."""
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600) as http:
+        start = time.perf_counter()
+        for message in messages:
+            http.post(path, content=message).raise_for_status()
+        return time.perf_counter() - start

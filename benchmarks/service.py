@@ -1,0 +1,240 @@
+"""Samples a second from the sender to a durable ack and applied, beside padasip behind FastAPI storing nothing.
+
+python -m benchmarks.service [interfaces] [shapes] [latency] [--scale N]
+"""
+
+import argparse
+import itertools
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+from websockets.sync.client import connect
+
+from benchmarks.load import peer_server, pipelined, posted
+from benchmarks.measure import rate, table
+from sensorfit import Client
+from sensorfit.protocol.frames import encode_frame
+from sensorfit.protocol.samples import NO_TICK, Samples
+from tests.servers import Server
+
+REPEATS = 3
+_numbers = itertools.count()
+
+
+@dataclass
+class Workload:
+    title: str
+    nodes: int
+    features: int
+    samples: int
+    spec: dict[str, Any] = field(default_factory=dict)
+    networks: int = 1
+    senders: str = "in turn"  # or "skewed", or "one"
+    unlabelled: float = 0
+    named: bool = False
+
+    @cached_property
+    def data(self) -> Samples:
+        rng, count = np.random.default_rng(0), self.samples // self.networks
+        node, tick = np.arange(count) % self.nodes, np.full(count, NO_TICK)
+        if self.senders != "in turn":
+            share = 1 / np.arange(1, self.nodes + 1)
+            node = rng.choice(self.nodes, count, p=share / share.sum()) * (self.senders == "skewed")
+            tick = np.arange(count)
+        x = rng.standard_normal((count, self.features))
+        d = x @ rng.standard_normal((self.features, 1)) + 0.3 * rng.standard_normal((count, 1))
+        d[rng.random(count) < self.unlabelled] = np.nan
+        return Samples([f"n{i}" for i in range(self.nodes)], node, x, d, tick)
+
+    def full_spec(self) -> dict[str, Any]:
+        spec = {"kind": "diffusion", "nodes": self.data.names, "features": self.features} | self.spec
+        shared = [f"x{i}" for i in range(max(1, self.features * 3 // 4))]
+        return spec | ({"shared": shared} if spec["kind"] == "diffusion" else {})
+
+    def frames(self) -> list[bytes]:
+        size = max(1, 2**20 // (8 * self.features + 20))
+        return [encode_frame(self.data[at : at + size], "g", at // size + 1) for at in range(0, len(self.data), size)]
+
+    def rows(self, count: int) -> list[dict[str, Any]]:
+        data, names = self.data[: max(1, count // self.networks)], [f"x{i}" for i in range(self.features)]
+        return [
+            {"node": data.names[node], "x": dict(zip(names, x, strict=True)) if self.named else x}
+            | ({} if np.isnan(d) else {"d": d})
+            | ({} if tick == NO_TICK else {"tick": tick})
+            for node, x, d, tick in zip(
+                data.node.tolist(),
+                data.x.round(6).tolist(),
+                data.d[:, 0].round(6).tolist(),
+                data.tick.tolist(),
+                strict=True,
+            )
+        ]
+
+    def json(self, count: int, size: int) -> tuple[list[str], int]:
+        """Messages of `size` samples for one network, and how many samples that makes over all networks."""
+        rows = self.rows(count)
+        batches = (
+            {"producer": "g", "seq": at // size + 1, "samples": rows[at : at + size]}
+            for at in range(0, len(rows), size)
+        )
+        return [msgspec.json.encode(batch).decode() for batch in batches], len(rows) * self.networks
+
+
+class Bench:
+    def __init__(self, server: Server, client: Client, peer_port: int) -> None:
+        self.server, self.client, self.peer_port = server, client, peer_port
+
+    def ours(self, work: Workload, send: Any, count: int) -> float:
+        """The best rate of `send(networks)` and a flush, each time on new networks."""
+        times = []
+        for _ in range(REPEATS):
+            networks = [self.client.create(f"n{next(_numbers)}", work.full_spec()) for _ in range(work.networks)]
+            seconds = send(networks)
+            start = time.perf_counter()
+            # Reads queue behind all that was acked. Of many networks, the listing waits for each.
+            networks[0].flush(nodes=[]) if len(networks) == 1 else self.client.networks()
+            times.append(seconds + time.perf_counter() - start)
+            for network in networks:
+                network.delete()
+        return count / min(times)
+
+    def socket(self, work: Workload, messages: list[Any], count: int) -> float:
+        def send(networks: list[Any]) -> float:
+            return pipelined(self.server.port, {f"/v1/networks/{each.name}/samples": messages for each in networks})
+
+        return self.ours(work, send, count)
+
+    def rest(self, work: Workload, messages: list[Any], count: int) -> float:
+        return self.ours(
+            work, lambda nets: posted(self.server.port, f"/v1/networks/{nets[0].name}/samples", messages), count
+        )
+
+    def through_client(self, work: Workload, feed: Any, count: int) -> float:
+        def send(networks: list[Any]) -> float:
+            start = time.perf_counter()
+            with networks[0].stream() as stream:
+                feed(stream)
+            assert stream.accepted == count
+            return time.perf_counter() - start
+
+        return self.ours(work, send, count)
+
+    def peer(self, work: Workload, messages: list[str], count: int, rest: bool = False) -> float:
+        """Its filters are kept from one repeat to the next, so it is not charged for making them."""
+        method = "rls" if work.spec.get("kind") == "pooled" else "lms"
+        paths = [f"/{method}/{work.features}/n{next(_numbers)}" for _ in range(work.networks)]
+        if rest:
+            return count / min(posted(self.peer_port, paths[0], messages) for _ in range(REPEATS))
+        return count / min(pipelined(self.peer_port, dict.fromkeys(paths, messages)) for _ in range(REPEATS))
+
+
+def interfaces(bench: Bench, work: Workload) -> Iterator[list[Any]]:
+    data, frames = work.data, work.frames()
+    batches, singles, few = work.json(work.samples // 20, 1000), work.json(30_000, 1), work.json(1000, 1)
+    rows = work.rows(work.samples // 20)
+    d, x = data.d.reshape(-1, work.nodes), data.x.reshape(-1, work.nodes, work.features)
+
+    def one_by_one(stream: Any) -> None:
+        for row in rows:
+            stream.send(row["node"], d=row["d"], x=row["x"])
+
+    def line(interface: str, ours: float, peer: float) -> list[Any]:
+        return [work.title, interface, rate(ours), rate(peer), ours / peer]
+
+    peer = bench.peer(work, *batches)
+    yield line("client, `send_rounds`", bench.through_client(work, lambda s: s.send_rounds(d, x), len(data)), peer)
+    yield line("client, `send`", bench.through_client(work, one_by_one, len(rows)), peer)
+    yield line("socket, binary frames", bench.socket(work, frames, len(data)), peer)
+    yield line("socket, JSON batches", bench.socket(work, *batches), peer)
+    yield line("socket, single samples", bench.socket(work, *singles), bench.peer(work, *singles))
+    peer = bench.peer(work, *batches, rest=True)
+    yield line("REST, binary frames", bench.rest(work, frames, len(data)), peer)
+    yield line("REST, JSON batches", bench.rest(work, *batches), peer)
+    yield line("REST, single samples", bench.rest(work, *few), bench.peer(work, *few, rest=True))
+
+
+def shapes(bench: Bench, scale: int) -> Iterator[list[Any]]:
+    million = 1_000_000 * scale
+    for work in [
+        Workload("3 nodes, 2 features", 3, 2, million),
+        Workload("37 nodes, 11 features", 37, 11, million),
+        Workload(f"{100_000 * scale:,} nodes, 8 features", 100_000 * scale, 8, 2 * million),
+        Workload("50 nodes, 200 features", 50, 200, million // 10),
+        Workload(f"{500 * scale:,} networks of 5 nodes, 3 features", 5, 3, 2 * million, networks=500 * scale),
+        Workload("1,000 nodes at rates from 1 to 1,000", 1000, 8, million, senders="skewed"),
+        Workload(f"one node's backlog among {10_000 * scale:,}", 10_000 * scale, 8, million, senders="one"),
+        Workload("100 nodes, 8 named features", 100, 8, million, named=True),
+        Workload("100 nodes, 95% unlabelled", 100, 8, million, unlabelled=0.95),
+    ]:
+        batches = work.json(work.samples // 5, 1000)
+        peer, text = bench.peer(work, *batches), bench.socket(work, *batches)
+        binary = bench.socket(work, work.frames(), len(work.data) * work.networks)
+        yield [work.title, rate(peer), rate(text), text / peer, rate(binary), binary / peer]
+
+
+def latency(bench: Bench) -> Iterator[list[Any]]:
+    """From the sample that completes a round of 12 nodes to the estimates at a subscriber."""
+    with tempfile.TemporaryFile(dir=bench.server.data) as file:
+        syncs = []
+        for _ in range(1000):
+            time.sleep(0.001)
+            start = time.perf_counter()
+            os.pwrite(file.fileno(), bytes(2**16), 0)
+            os.fsync(file.fileno())
+            syncs.append(time.perf_counter() - start)
+    yield ["a write and fsync alone", *np.percentile(syncs, [50, 99]) * 1e3]
+    for title, spec in (("uniform", {"combination": "uniform"}), ("defaults", {})):
+        work = Workload(title, 12, 4, 12_000, spec | {"max_wait": 1e6})
+        network, rows, waits = bench.client.create(f"n{next(_numbers)}", work.full_spec()), work.rows(12_000), []
+        address = f"{bench.server.ws}/v1/networks/{network.name}"
+        with connect(f"{address}/samples") as gateway, connect(f"{address}/estimates") as subscriber:
+            for round_, at in enumerate(range(0, len(rows), 12), 1):
+                gateway.send(json.dumps({"samples": rows[at : at + 11]}))
+                gateway.recv()
+                time.sleep(0.008)
+                last, start = json.dumps(rows[at + 11]), time.perf_counter()
+                gateway.send(last)
+                while f'"round":{round_},' not in subscriber.recv():
+                    pass
+                waits.append(time.perf_counter() - start)
+                gateway.recv()
+        yield [f"sample to subscriber, {title}", *np.percentile(waits, [50, 99]) * 1e3]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["interfaces", "shapes", "latency"])
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the size of each shape")
+    options = parser.parse_args(arguments)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(folder) as server,
+        Client(server.wait_until_ready().url) as client,
+        peer_server() as peer_port,
+    ):
+        bench = Bench(server, client, peer_port)
+        if "interfaces" in options.parts:
+            kinds = {"diffusion": {}, "diffusion, uniform": {"combination": "uniform"}, "pooled": {"kind": "pooled"}}
+            rows = (
+                row
+                for title, spec in kinds.items()
+                for row in interfaces(bench, Workload(title, 1000, 16, 2_000_000, spec))
+            )
+            table("Interfaces, 1,000 nodes and 16 features", ["kind", "interface", "sensorfit", "peer", "ratio"], rows)
+        if "shapes" in options.parts:
+            header = ["shape", "peer, JSON", "JSON", "ratio", "binary", "ratio"]
+            table("Shapes, default diffusion over the socket", header, shapes(bench, options.scale))
+        if "latency" in options.parts:
+            table("Latency on a quiet server, in ms", ["from and to", "p50", "p99"], latency(bench))
+
+
+if __name__ == "__main__":
+    main()

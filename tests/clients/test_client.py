@@ -1,0 +1,133 @@
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import sensorfit
+from sensorfit import AsyncClient, Client, PooledSpec
+from sensorfit.outbox import Outbox
+from sensorfit.protocol.errors import BadMessage, BadRequest, Conflict, NotFound, OutOfOrder, Unavailable
+from sensorfit_kernels import Diffusion
+from tests.servers import SENSORFIT
+
+OPTIONS = {"features": 2, "step_size": 0.05, "combination": "uniform"}
+SPEC = {"kind": "diffusion", "nodes": ["a", "b", "c"], "shared": ["x0"], "max_wait": 1e6, **OPTIONS}
+
+
+def rounds(count):
+    rng = np.random.default_rng(1)
+    x = rng.standard_normal((count, 3, 2))
+    return x @ [1, -2] + 0.1 * rng.standard_normal((count, 3)), x
+
+
+def test_the_package_is_light_and_its_names_are_pinned():
+    assert sensorfit.__all__ == ["AsyncClient", "Client", "DiffusionSpec", "IvaSpec", "PooledSpec", "SensorfitError"]
+    code = "import sys; from sensorfit import *; print([name for name in ('numba', 'fastapi') if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_rounds_with_missing_nodes_equal_the_library(client, name):
+    d, x = rounds(200)
+    d[60:][np.random.default_rng(2).random((140, 3)) < 0.3] = np.nan
+    model, network = Diffusion(nodes=3, shared=[0], **OPTIONS), client.create(name, SPEC)
+    model.update(d, x)
+    with network.stream() as stream:
+        for at in range(0, 200, 25):
+            stream.send_rounds(d[at : at + 25], x[at : at + 25])
+    assert [node["w"] for node in network.flush()["nodes"].values()] == model.weights.tolist()
+
+
+def test_rejections_are_counted_by_their_place_in_the_stream(client, name, caplog):
+    network, x = client.create(name, SPEC), np.ones(2)
+    with network.stream() as stream:
+        stream.send_rounds(*rounds(2))
+        stream.send("a", d=np.float32(1), x=x)
+        x[0] = np.nan  # a buffer that the caller reuses
+        stream.send("a", d=1, x=x)
+        stream.send("a", d=float("inf"), x=[1, 2])
+        stream.send("b", d=1, x={"x1": 1, "x0": 2})
+        with pytest.raises(BadMessage, match=r"d has shape \(2,\), expected \(2, 3\)"):
+            stream.send_rounds([1, 2], rounds(2)[1])
+    assert (stream.accepted, [rejection.index for rejection in stream.rejected]) == (8, [7, 8])
+    assert "2 samples were rejected" in caplog.text
+
+
+def test_the_async_client(server, name):
+    async def use():
+        async with AsyncClient(server.url) as client:
+            network = await client.create(name, PooledSpec(kind="pooled", nodes=["a", "b", "c"], features=2))
+            async with network.watch() as estimates, network.stream() as stream:
+                await stream.send_rounds(*rounds(300))
+                await stream.send("a", d=-1, x=[1, 1])
+                async for latest in estimates:
+                    if latest["round"] == 301:
+                        return await network.predict([{"node": "b", "x": [2, 0]}])
+
+    (prediction,) = asyncio.run(use())
+    assert prediction == {"value": pytest.approx(2, abs=0.05), "std": pytest.approx(0.1, abs=0.03)}
+
+
+def test_a_stream_raises_when_its_network_is_deleted(client, name):
+    network = client.create(name, SPEC)
+    with pytest.raises(NotFound) as raised, network.stream() as stream:
+        stream.send("a", d=1, x=[1, 2])
+        stream.wait()
+        network.delete()
+        stream.send("a", d=1, x=[1, 2])
+    assert raised.value.details["unacked"] == 1
+
+
+def test_the_next_address_is_tried_and_a_dead_one_is_named(server):
+    with socket.socket() as bound:  # and not listening
+        bound.bind(("127.0.0.1", 0))
+        dead = f"http://127.0.0.1:{bound.getsockname()[1]}"
+        with Client([dead, server.url]) as client:
+            assert isinstance(client.networks(), list)
+            with pytest.raises(BadRequest, match="a network's name"):
+                client.network("../healthz")
+        with Client(dead) as client, pytest.raises(Unavailable, match=f"cannot reach {dead}"):
+            client.networks()
+
+
+@pytest.mark.parametrize("in_doubt", [False, True])
+def test_a_forgotten_producer_starts_again_only_if_nothing_could_be_applied_twice(in_doubt):
+    outbox = Outbox()
+    for reply in ('{"accepted":1}', None):
+        outbox.add_sample("a", [1], 1, None, None)
+        sent = json.loads(outbox.next_message())
+        if reply:
+            outbox.take_reply(reply)
+    if in_doubt:
+        outbox.rewind()
+        assert json.loads(outbox.next_message()) == sent
+    with pytest.raises(Conflict if in_doubt else OutOfOrder):
+        outbox.take_reply(json.dumps({"error": OutOfOrder("unknown", expected=1).body()}))
+    if not in_doubt:
+        outbox.rewind()
+        again = json.loads(outbox.next_message())
+        assert (again["seq"], again["samples"]) == (1, sent["samples"])
+        assert again["producer"] != sent["producer"]
+
+
+def test_backup_restore_export_and_import(own_server, tmp_path):
+    def command(*arguments):
+        return subprocess.run(
+            [*SENSORFIT, *arguments, "--url", own_server.url], cwd=tmp_path, capture_output=True, text=True
+        )
+
+    with Client(own_server.url) as client:
+        networks = [client.create(name, SPEC) for name in ("one", "two")]
+        with networks[0].stream() as stream:
+            stream.send_rounds(*rounds(50))
+        before = networks[0].estimates()
+        assert command("backup", "all.zip").returncode == command("export", "one", "one.bin").returncode == 0
+        networks[0].delete()
+        restored = command("restore", "all.zip")
+        assert (restored.stdout, restored.returncode) == ("restored one\n", 1)
+        assert "since they exist: two" in restored.stderr
+        assert command("import", "three", "one.bin").returncode == 0
+        assert client.network("one").estimates() == client.network("three").estimates() | {"network": "one"} == before
