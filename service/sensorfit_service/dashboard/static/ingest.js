@@ -10,7 +10,8 @@ export function ingestMeter() {
   function advance(meter, accepted, now) {
     const last = meter?.counts.at(-1);
     // A restarted server counts from zero again.
-    if (!last || accepted < last.accepted) return { counts: [{ accepted, now }], rates: meter?.rates ?? [], movedAt: now };
+    if (!last || accepted < last.accepted)
+      return { counts: [{ accepted, now }], rates: meter?.rates ?? [], movedAt: now };
     const first = meter.counts[0];
     return {
       counts: [...meter.counts, { accepted, now }].slice(-AVERAGED),

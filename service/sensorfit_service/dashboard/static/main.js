@@ -37,7 +37,11 @@ function render() {
   const chosen = line ?? (route.network ? undefined : lines[0]);
   showNetworks(lines, chosen?.network);
   document.title = chosen ? `${chosen.network} · sensorfit` : "sensorfit";
-  if (chosen) show(`network ${chosen.network} ${chosen.kind}`, (signal) => networkView(chosen, signal)).update(chosen, route.node);
+  if (chosen)
+    show(`network ${chosen.network} ${chosen.kind}`, (signal) => networkView(chosen, signal)).update(
+      chosen,
+      route.node,
+    );
   else if (lines.length) show(`missing ${route.network}`, () => ({ element: noSuchNetwork(route.network) }));
   else show("empty", () => ({ element: noNetworks() }));
 }

@@ -20,7 +20,10 @@ export function noNetworks() {
     html("h2", {}, "From simulated sensors"),
     commands(`sensorfit simulate --url ${url}`),
     html("h2", {}, "From a file"),
-    commands(`sensorfit send readings.csv --network air --url ${url} \\`, "  --node sensor --d reference --x pm --x rh"),
+    commands(
+      `sensorfit send readings.csv --network air --url ${url} \\`,
+      "  --node sensor --d reference --x pm --x rh",
+    ),
     html("h2", {}, "From your own gateway"),
     commands(
       ...curl("PUT", "/air", { kind: "pooled", features: ["pm", "rh"] }),
@@ -30,12 +33,21 @@ export function noNetworks() {
 }
 
 export function noSuchNetwork(name) {
-  return notice("No such network", paragraph(`This server has no network called “${name}”. It will show here if it is created.`));
+  return notice(
+    "No such network",
+    paragraph(`This server has no network called “${name}”. It will show here if it is created.`),
+  );
 }
 
 export function tokenForm() {
   // The pattern is what a websocket's subprotocol may hold.
-  const input = html("input", { id: "token", type: "password", required: "", pattern: "\\s*[\\w.~+\\-]+\\s*" });
+  const input = html("input", {
+    id: "token",
+    type: "password",
+    required: "",
+    title: "Letters, digits and . _ ~ + -",
+    pattern: "\\s*[\\w.~+\\-]+\\s*",
+  });
   const problem = html("p", { class: "problem", role: "alert" });
   const onsubmit = (event) => {
     event.preventDefault();

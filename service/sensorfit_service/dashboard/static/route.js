@@ -1,8 +1,11 @@
 // The address says what is on show, as #/network or #/network/node, so that a view can be shared.
 
+/** Unlike decodeURIComponent, this takes a stray % as it stands. */
+const decoded = (part = "") => new URLSearchParams(`part=${part}`).get("part") || null;
+
 export function currentRoute() {
   const [, network, node] = location.hash.split("/");
-  return { network: network || null, node: new URLSearchParams(`node=${node ?? ""}`).get("node") || null };
+  return { network: decoded(network), node: decoded(node) };
 }
 
 export const routeTo = (network, node) => `#/${network}${node ? `/${encodeURIComponent(node)}` : ""}`;

@@ -2,6 +2,7 @@
 
 const PIVOTS = 16;
 const MOST_REFINED = 300;
+const TURNS = 30;
 
 /** Rows of nodes in their order, for a network without links, in a box `aspect` times as wide as it is high. */
 export function gridLayout(nodes, aspect) {
@@ -75,12 +76,34 @@ function place(neighbours) {
     y[k] += radius * Math.sin(2.4 * k);
   }
   if (nodes <= MOST_REFINED) reduceStress(x, y, neighbours);
+  turnToFit(x, y);
   const [width, height] = [x, y].map((axis) => {
     const low = axis.reduce((a, b) => Math.min(a, b));
     axis.forEach((value, k) => (axis[k] = value - low));
     return axis.reduce((a, b) => Math.max(a, b));
   });
   return { x, y, width, height };
+}
+
+/** Turns the drawing to where the box around it is smallest, and lies on its long side. */
+function turnToFit(x, y) {
+  const breadth = (angle) => {
+    const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
+    let [low, high] = [Infinity, -Infinity];
+    for (let k = 0; k < x.length; k++) {
+      low = Math.min(low, cos * x[k] + sin * y[k]);
+      high = Math.max(high, cos * x[k] + sin * y[k]);
+    }
+    return high - low;
+  };
+  const boxes = Array.from({ length: TURNS }, (_, i) => {
+    const angle = (i / TURNS) * (Math.PI / 2);
+    const [width, height] = [breadth(angle), breadth(angle + Math.PI / 2)];
+    return { area: width * height, angle: width < height ? angle + Math.PI / 2 : angle };
+  });
+  const { angle } = boxes.reduce((a, b) => (b.area < a.area ? b : a));
+  const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
+  for (let k = 0; k < x.length; k++) [x[k], y[k]] = [cos * x[k] + sin * y[k], cos * y[k] - sin * x[k]];
 }
 
 function dot(a, b) {
@@ -100,7 +123,7 @@ function pivotScaling(neighbours) {
   const meanRow = new Float64Array(nodes);
   const pivots = Math.min(PIVOTS, nodes);
   const rows = [];
-  for (let pivot = 0; rows.length < pivots; ) {
+  for (let pivot = 0; rows.length < pivots;) {
     const row = hopsFrom(pivot, neighbours);
     let mean = 0;
     for (let k = 0; k < nodes; k++) {

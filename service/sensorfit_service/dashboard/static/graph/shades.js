@@ -9,7 +9,9 @@ export const byStatus = (entries) => ({ classes: entries.map(({ status }) => ton
 
 /** A logarithmic ramp over the healthy nodes. A node with a problem keeps its status's colour. */
 export function byError(entries, field) {
-  const errors = entries.map((entry) => (entry[field] > 0 && toneOf(entry.status) !== "bad" ? Math.log10(entry[field]) : NaN));
+  const errors = entries.map((entry) =>
+    entry[field] > 0 && toneOf(entry.status) !== "bad" ? Math.log10(entry[field]) : NaN,
+  );
   const sorted = Float64Array.from(errors.filter(Number.isFinite)).sort();
   if (!sorted.length) return byStatus(entries);
   const trimmed = Math.floor(sorted.length / 100);

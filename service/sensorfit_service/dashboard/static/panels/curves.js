@@ -39,8 +39,14 @@ export function curvePanels(path, separates, signal) {
   const error = separates ? SEPARATION : PREDICTION;
   const msdChart = lineChart({ title: "MSD in dB", lines: MSD_LINES, format: decibels, leastSpan: 6, signal });
   const errorChart = lineChart({ title: error.unit, lines: error.lines, format: figure, log: true, signal });
-  const theoryNote = html("p", { class: "remark" });
+  const theoryNote = html("p", { class: "detail", hidden: "" });
+  const whyNot = html("button", { class: "plain", hidden: "", "aria-expanded": false, onclick: explain }, "No theory");
   let [past, live, level, recent] = [[], [], null, false];
+
+  function explain() {
+    theoryNote.hidden = !theoryNote.hidden;
+    whyNot.ariaExpanded = !theoryNote.hidden;
+  }
 
   function draw() {
     const earlier = recent && live.length > 1 ? [] : past.filter(({ round }) => round < (live[0]?.round ?? Infinity));
@@ -49,7 +55,11 @@ export function curvePanels(path, separates, signal) {
     const rounds = column(({ round }) => round);
     const msd = [true, false].map((exact) => column((point) => (point.exact === exact ? point.msd_db : null)));
     msdChart.draw(rounds, [...msd, column(() => level)], rounds.at(-1) ? "Needs more samples" : "Waiting for samples");
-    errorChart.draw(rounds, error.lines.map(({ field }) => column((point) => point[field])), error.whyEmpty);
+    errorChart.draw(
+      rounds,
+      error.lines.map(({ field }) => column((point) => point[field])),
+      error.whyEmpty,
+    );
   }
 
   poll(`${path}/history`, {
@@ -58,7 +68,9 @@ export function curvePanels(path, separates, signal) {
       past = pointsOf(history);
       // What was learnt while this page was not listening fills the holes between the live points.
       const seen = new Set(live.map(({ round }) => round));
-      const missed = past.filter(({ round }) => round > live[0]?.round && round < live.at(-1).round && !seen.has(round));
+      const missed = past.filter(
+        ({ round }) => round > live[0]?.round && round < live.at(-1).round && !seen.has(round),
+      );
       live = [...live, ...missed].sort((a, b) => a.round - b.round);
       draw();
       return past.length ? HISTORY_MS : undefined;
@@ -74,7 +86,13 @@ export function curvePanels(path, separates, signal) {
     element: html(
       "div",
       { class: "curves" },
-      card("msd", separates ? "Mixing error" : "Weight error", [unit("MSD, dB"), span], msdChart.element, theoryNote),
+      card(
+        "msd",
+        separates ? "Mixing error" : "Weight error",
+        [unit("MSD, dB"), whyNot, span],
+        theoryNote,
+        msdChart.element,
+      ),
       card("error", error.title, [unit(error.unit)], errorChart.element),
     ),
     summary(summary) {
@@ -84,7 +102,9 @@ export function curvePanels(path, separates, signal) {
     },
     theory(theory) {
       level = theory.steady_state_db ?? null;
-      setText(theoryNote, level === null ? `No theory: ${theory.reason}` : "");
+      whyNot.hidden = level !== null;
+      setText(whyNot, theory.stable === false ? "Unstable" : "No theory");
+      setText(theoryNote, level === null ? theory.reason : "");
       draw();
     },
   };

@@ -6,7 +6,6 @@ import { toneOf } from "../status.js";
 import { trace } from "../widgets/trace.js";
 
 const QUIET_SECONDS = 5;
-const LEAST_SLOTS = 10;
 
 function tile(label, ...more) {
   const [value, note] = [html("dd", { class: "value" }, "–"), html("dd", { class: "note" })];
@@ -22,13 +21,15 @@ function tile(label, ...more) {
 
 function errorNote({ mse, cooperation_gain_db: gain }) {
   if (mse === null) return "no predictions yet";
-  if (!Number.isFinite(gain)) return "before learning";
+  if (!Number.isFinite(gain)) return "on samples not yet learnt";
   return `${decibels(Math.abs(gain))} ${gain < 0 ? "worse" : "better"} than solo`;
 }
 
 export function figuresPanel(separates) {
   const spark = trace();
-  const [msd, error, nodes, samples] = ["MSD", separates ? "ISI" : "MSE", "Nodes", "Samples"].map((label) => tile(label));
+  const [msd, error, nodes, samples] = ["MSD", separates ? "ISI" : "MSE", "Nodes", "Samples"].map((label) =>
+    tile(label),
+  );
   const ingest = tile("Ingest", html("dd", { class: "spark" }, spark.element));
   let health = [""];
   return {
@@ -36,16 +37,21 @@ export function figuresPanel(separates) {
     summary(summary) {
       const source = { truth: "against the truth", estimated: "estimated" }[summary.msd?.source];
       msd.set(decibels(summary.msd?.db), source ?? "not known yet");
-      if (separates) error.set(figure(summary.isi), Number.isFinite(summary.isi) ? "0 is perfect" : "needs a true mixing");
+      if (separates)
+        error.set(figure(summary.isi), Number.isFinite(summary.isi) ? "0 is perfect" : "needs a true mixing");
       else error.set(figure(summary.mse), errorNote(summary));
-      samples.set(summary.samples < 1e7 ? count(summary.samples) : compact(summary.samples), `round ${count(summary.round)}`);
+      samples.set(
+        summary.samples < 1e7 ? count(summary.samples) : compact(summary.samples),
+        `round ${count(summary.round)}`,
+      );
     },
     listed(line) {
       const quiet = line.quietSeconds > QUIET_SECONDS;
       const note = quiet ? `none for ${duration(line.quietSeconds)}` : "samples";
-      if (line.rejected) ingest.set(rate(line.rate), `${compact(line.rejected)} rejected${quiet ? `, ${note}` : ""}`, "bad");
+      if (line.rejected)
+        ingest.set(rate(line.rate), `${compact(line.rejected)} rejected${quiet ? `, ${note}` : ""}`, "bad");
       else ingest.set(rate(line.rate), note);
-      spark.draw(line.rates, Math.max(LEAST_SLOTS, line.rates.length), 0, Math.max(1, ...line.rates));
+      spark.draw(line.rates, Math.max(2, line.rates.length), 0, Math.max(1, ...line.rates));
       nodes.set(count(line.nodes), ...health);
     },
     nodes({ entries }) {

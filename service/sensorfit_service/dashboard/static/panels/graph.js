@@ -15,7 +15,7 @@ const same = (a, b) => a.length === b.length && a.every((value, i) => value === 
 
 export function graphPanel(measure, choose, signal) {
   const drawing = graphDrawing();
-  let [names, entries, rows] = [[], [], new Map()];
+  let [names, entries, rows, pairs] = [[], [], new Map(), []];
   let [links, size, selected, colouring] = [null, null, null, "Error"];
 
   const under = (event) => {
@@ -69,22 +69,25 @@ export function graphPanel(measure, choose, signal) {
   const ramp = html("li", { class: "ramp" }, `${measure.label} `, low, html("i"), high);
   const key = (tone, text) => html("li", { class: "state", "data-tone": tone }, text);
   const keys = { good: key("good", "ok"), quiet: key("quiet", "waiting"), bad: key("bad", "needs attention") };
-  const linkKey = html("li", { class: "link" }, "weight");
+  const linkKey = html("li", { class: "link" }, "weight given");
 
   function place() {
     if (!size || !links) return;
-    const pairs = links.map(([a, b]) => [rows.get(a), rows.get(b)]).filter((pair) => !pair.includes(undefined));
+    pairs = links.map(([a, b]) => [rows.get(a), rows.get(b)]).filter((pair) => !pair.includes(undefined));
     const aspect = size[0] / size[1];
-    drawing.place(names, pairs.length ? linkLayout(names.length, pairs, aspect) : gridLayout(names.length, aspect), ...size);
+    drawing.place(
+      names,
+      pairs.length ? linkLayout(names.length, pairs, aspect) : gridLayout(names.length, aspect),
+      ...size,
+    );
     paint();
   }
 
   function paint() {
     if (!size || !links) return;
     const shades = colouring === "Error" ? byError(entries, measure.field) : byStatus(entries);
-    const weighted = entries.flatMap((entry, k) =>
-      Object.entries(entry.links ?? {}).flatMap(([name, weight]) => (name === names[k] ? [] : [[k, rows.get(name), weight]])),
-    );
+    const given = (a, b) => (Object.hasOwn(entries[a].links, names[b]) ? entries[a].links[names[b]] : 0);
+    const weighted = entries[0]?.links ? pairs.map(([a, b]) => [a, b, given(a, b), given(b, a)]) : [];
     drawing.paintNodes(shades.classes);
     drawing.paintLinks(weighted);
     drawing.mark(rows.get(selected));
@@ -105,7 +108,13 @@ export function graphPanel(measure, choose, signal) {
   });
 
   return {
-    element: card("graph", "Graph", [control], frame, html("ul", { class: "legend" }, ramp, ...Object.values(keys), linkKey)),
+    element: card(
+      "graph",
+      "Graph",
+      [control],
+      frame,
+      html("ul", { class: "legend" }, ramp, ...Object.values(keys), linkKey),
+    ),
     spec(spec) {
       const changed = !links || !same(links.flat(), (spec.links ?? []).flat());
       links = spec.links ?? [];

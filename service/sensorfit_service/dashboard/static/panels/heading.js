@@ -18,7 +18,14 @@ export function headingPanel(name, kind) {
   const facts = html("p", { class: "facts" });
   const failure = html("p", { class: "banner", role: "alert", hidden: "" });
   return {
-    element: html("div", { class: "heading" }, html("h1", {}, name), html("span", { class: "badge" }, kind), facts, failure),
+    element: html(
+      "div",
+      { class: "heading" },
+      html("h1", {}, name),
+      html("span", { class: "badge" }, kind),
+      facts,
+      failure,
+    ),
     spec: (spec) => setText(facts, settings(spec).join(" · ")),
     listed(line) {
       failure.hidden = !line.failure;

@@ -29,7 +29,7 @@ export function nodePanel(separates, signal) {
     const value = html("dd");
     return { field, format, value, element: html("div", { hidden: "" }, html("dt", {}, label), value) };
   });
-  let [names, points, chart, life] = [null, [], null, null];
+  let [spec, names, points, chart, life] = [null, null, [], null, null];
 
   function rebuild() {
     life?.abort();
@@ -44,7 +44,11 @@ export function nodePanel(separates, signal) {
     if (!chart) return;
     const columns = pages.page(names.length).map((index) => points.map(({ values }) => values?.[index]));
     const whyEmpty = names.length ? "Lines are drawn as new rounds arrive" : "This network has no references";
-    chart.draw(points.map(({ round }) => round), columns, whyEmpty);
+    chart.draw(
+      points.map(({ round }) => round),
+      columns,
+      whyEmpty,
+    );
   }
 
   function describe(node) {
@@ -53,7 +57,7 @@ export function nodePanel(separates, signal) {
     setText(status, statusText(node.status ?? ""));
     setText(detail, node.detail ?? "");
     for (const { field, format, value, element } of facts) {
-      element.hidden = !(field in node);
+      element.hidden = !(field in node) || spec?.[field] === false; // as in `intercept: false`
       setText(value, format(node[field]));
     }
   }
@@ -62,7 +66,8 @@ export function nodePanel(separates, signal) {
   const controls = [html("span", { class: "unit" }, tracked.unit), pages.element, status];
   return {
     element: card("node", title, controls, detail, holder, html("dl", {}, ...facts.map(({ element }) => element))),
-    spec(spec) {
+    spec(latest) {
+      spec = latest;
       if (JSON.stringify(tracked.names(spec)) === JSON.stringify(names)) return;
       names = tracked.names(spec);
       rebuild();

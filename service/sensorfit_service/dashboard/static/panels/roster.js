@@ -47,7 +47,8 @@ export function rosterPanel(measure, choose) {
       setText(error, figure(entries[k][measure.field]));
     }
     if (!listed) setText(remark, "Type a node’s whole name, and press Enter.");
-    else if (found.length > shown.length) setText(remark, `${shown.length} of ${count(found.length)}. Search for the others.`);
+    else if (found.length > shown.length)
+      setText(remark, `${shown.length} of ${count(found.length)}. Search for the others.`);
     else setText(remark, names.length && !found.length ? "No node has such a name." : "");
   }
 
@@ -57,7 +58,12 @@ export function rosterPanel(measure, choose) {
     if (name) choose(name);
   }
 
-  const search = html("input", { type: "search", placeholder: "Find a node", "aria-label": "Find a node", oninput: draw });
+  const search = html("input", {
+    type: "search",
+    placeholder: "Find a node",
+    "aria-label": "Find a node",
+    oninput: draw,
+  });
   const list = html("div", { class: "rows", role: "listbox", "aria-label": "Nodes", onkeydown });
   const arrange = keyedList(list, row);
   const remark = html("p", { class: "remark" });
@@ -68,7 +74,15 @@ export function rosterPanel(measure, choose) {
   const columns = ["Node", "Status", measure.label].map((text) => html("span", {}, text));
 
   return {
-    element: card("roster", "Nodes", [order], html("form", { onsubmit }, search), html("div", { class: "columns" }, ...columns), list, remark),
+    element: card(
+      "roster",
+      "Nodes",
+      [order],
+      html("form", { onsubmit }, search),
+      html("div", { class: "columns" }, ...columns),
+      list,
+      remark,
+    ),
     nodes(nodes) {
       [names, entries, listed] = [nodes.names, nodes.entries, true];
       draw();

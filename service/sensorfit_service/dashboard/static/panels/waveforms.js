@@ -21,7 +21,12 @@ function extent(values) {
 function group(title) {
   const rows = Array.from({ length: ROWS }, () => {
     const [label, note, line] = [html("bdi"), html("span", { class: "similarity" }), trace()];
-    return { label, note, line, element: html("div", { class: "wave", hidden: "" }, html("p", {}, label, note), line.element) };
+    return {
+      label,
+      note,
+      line,
+      element: html("div", { class: "wave", hidden: "" }, html("p", {}, label, note), line.element),
+    };
   });
   return { rows, element: html("div", {}, html("h3", {}, title), ...rows.map(({ element }) => element)) };
 }
@@ -84,20 +89,28 @@ export function waveformPanel(path, signal) {
     if (paused || "gap" in message) markGap();
     else {
       message.node.forEach((node, i) => {
-        if (node === selected) samples.push({ channels: message.channels[i], sources: message.sources[i], cleaned: message.cleaned[i] });
+        if (node === selected)
+          samples.push({ channels: message.channels[i], sources: message.sources[i], cleaned: message.cleaned[i] });
       });
       samples = samples.slice(-SAMPLES);
       if (!due) setTimeout(draw, FRAME_MS);
       due = true;
     }
-    if (performance.now() > budget.until) budget = { until: performance.now() + 1000, left: MOST_CHARACTERS_PER_SECOND };
+    if (performance.now() > budget.until)
+      budget = { until: performance.now() + 1000, left: MOST_CHARACTERS_PER_SECOND };
     return (budget.left -= characters) > 0;
   }
 
   subscribe(`${path}/outputs`, { signal, received, closed: markGap });
 
   return {
-    element: card("waveforms", "Signals", [unit, pages.element, button], html("div", { class: "groups" }, ...groups.map(({ element }) => element)), empty),
+    element: card(
+      "waveforms",
+      "Signals",
+      [unit, pages.element, button],
+      html("div", { class: "groups" }, ...groups.map(({ element }) => element)),
+      empty,
+    ),
     spec(latest) {
       spec = latest;
       draw();

@@ -4,14 +4,15 @@ import { html, onResize, setText } from "../dom.js";
 import { compact, count, tick } from "../format.js";
 import { linearRange, logRange, logTicks } from "./axes.js";
 
+const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
+
 const darkness = matchMedia("(prefers-color-scheme: dark)");
 const pageStyle = getComputedStyle(document.documentElement);
 const themed = (name) => () => pageStyle.getPropertyValue(`--${name}`);
 
 function roundTicks(plot, ticks) {
-  const short = ticks.map(compact);
-  const exact = ticks.every((round) => Number(round.toPrecision(3)) === round);
-  return exact ? short : ticks.map(count);
+  const shortens = ticks.at(-1) >= 10_000 && ticks.every((round) => Number(round.toPrecision(3)) === round);
+  return ticks.map(shortens ? compact : count);
 }
 
 function options(lines, { log, leastSpan = 0 }, cursorMoved) {
@@ -21,7 +22,7 @@ function options(lines, { log, leastSpan = 0 }, cursorMoved) {
   return {
     width: 0,
     height: 0,
-    padding: [8, 12, 0, 0],
+    padding: [8, 16, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false }, points: { size: 7 } },
     hooks: { setCursor: [cursorMoved] },
@@ -40,11 +41,15 @@ function options(lines, { log, leastSpan = 0 }, cursorMoved) {
         ...(log && { splits: logTicks, filter: (_, ticks) => ticks }),
       },
     ],
-    series: [{}, ...lines.map(({ colour, dash }) => ({ stroke: themed(colour), width: 1.5, dash, points: { show: false } }))],
+    // The last series is drawn on top, and the first line matters most.
+    series: [
+      {},
+      ...lines
+        .toReversed()
+        .map(({ colour, dash }) => ({ stroke: themed(colour), width: 1.5, dash, points: { show: false } })),
+    ],
   };
 }
-
-const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
 
 /** `lines` are `{label, colour, dash}`. A line without values is left out of the legend. */
 export function lineChart({ title, lines, format, signal, ...scale }) {
@@ -61,7 +66,7 @@ export function lineChart({ title, lines, format, signal, ...scale }) {
 
   function readOut({ data: [rounds, ...columns], cursor }) {
     const index = cursor.idx ?? rounds.length - 1;
-    keys.forEach(({ value }, i) => setText(value, format(columns[i][index])));
+    keys.forEach(({ value }, i) => setText(value, format(columns.at(-1 - i)[index])));
     setText(round, rounds.length ? `round ${count(rounds[index])}` : "");
   }
 
@@ -81,7 +86,7 @@ export function lineChart({ title, lines, format, signal, ...scale }) {
       const blank = points.every((number) => number < 2);
       frame.classList.toggle("blank", blank);
       setText(empty, blank ? whyEmpty : "");
-      plot.setData([rounds, ...data]);
+      plot.setData([rounds, ...data.toReversed()]);
       readOut(plot);
     },
   };
