@@ -3,12 +3,16 @@
 import asyncio
 import logging
 from functools import partial
+from typing import Any
 
-from sensorfit.protocol.errors import BadRequest, Conflict, NetworkFailed, NotFound, Unavailable
+from starlette.types import ASGIApp
+
+from sensorfit.protocol.errors import BadRequest, Conflict, NetworkFailed, NotFound, SensorfitError, Unavailable
 from sensorfit.protocol.specs import BaseSpec
 from sensorfit_service.budget import Budget
 from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.records import DamagedRecord
+from sensorfit_service.engine.reports import summary
 from sensorfit_service.recovery import recover
 from sensorfit_service.runner import Runner
 from sensorfit_service.store import Log, Store
@@ -17,13 +21,31 @@ from sensorfit_service.warming import warm
 logger = logging.getLogger("sensorfit")
 
 
+def blank_summary(name: str, failure: SensorfitError) -> dict[str, Any]:
+    """The line of a network that cannot be read."""
+    counts = dict.fromkeys(("nodes", "round", "samples", "accepted", "rejected"), 0)
+    return {"network": name, "kind": "unknown", "mse": None, "msd": None, "failure": str(failure), **counts}
+
+
 class Networks:
+    """Those of a single server. One of a cluster has `ClusterNetworks`, which fills in the empty methods."""
+
     def __init__(self, store: Store, budget: Budget) -> None:
         self.store, self.budget = store, budget
         self.runners: dict[str, Runner] = {}
         self.unreadable: dict[str, tuple[NetworkFailed, Log]] = {}
         """The networks whose snapshot is damaged. They can only be deleted."""
         self._creating = asyncio.Lock()
+
+    def routed(self, app: ASGIApp) -> ASGIApp:
+        """The application, made to take requests for every network."""
+        return app
+
+    async def connect(self) -> None:
+        """Reach the store."""
+
+    def check_ready(self) -> None:
+        """Raise `Unavailable` if the store cannot be reached."""
 
     async def start(self) -> None:
         for name in await self.store.names():
@@ -44,6 +66,31 @@ class Networks:
         if name not in self.runners:
             raise NotFound(f"there is no network {name!r}; create it with a PUT of its spec")
         return self.runners[name]
+
+    async def listing(self) -> list[dict[str, Any]]:
+        """A line for each network that this server takes requests for."""
+        return await self.summaries()
+
+    async def summaries(self) -> list[dict[str, Any]]:
+        """A line for each network that this server runs."""
+
+        async def one(runner: Runner) -> dict[str, Any] | None:
+            def look(engine: Engine) -> dict[str, Any]:
+                head = {"network": engine.name, "kind": engine.spec.kind, "nodes": len(engine.nodes)}
+                return head | summary(engine.measures())
+
+            try:
+                line = await runner.read(look)
+            except NotFound:  # deleted meanwhile
+                return None
+            except Unavailable as error:
+                return blank_summary(runner.engine.name, error)
+            failure = str(runner.failed) if runner.failed else None
+            return line | {"accepted": runner.accepted, "rejected": runner.rejected, "failure": failure}
+
+        lines = await asyncio.gather(*(one(runner) for _, runner in sorted(self.runners.items())))
+        unreadable = [blank_summary(name, error) for name, (error, _) in self.unreadable.items()]
+        return [line for line in lines if line] + unreadable
 
     async def create(self, name: str, spec: BaseSpec) -> bool:
         """Start a network. False if it exists already with this spec, now or when it was created."""
@@ -104,3 +151,6 @@ class Networks:
     async def drain(self) -> None:
         """Answer every message that was taken, and leave a snapshot of each network."""
         await asyncio.gather(*(runner.close(Unavailable("the server is stopping")) for runner in self.runners.values()))
+
+    async def close(self) -> None:
+        await self.store.close()

@@ -19,6 +19,7 @@ from sensorfit_service.access.guard import Guard
 from sensorfit_service.access.keyring import Keyring
 from sensorfit_service.access.sqlite import SqliteTokens
 from sensorfit_service.access.tls import server_context
+from sensorfit_service.access.tokens import TokenTable
 from sensorfit_service.api.app import create_app
 from sensorfit_service.budget import Budget
 from sensorfit_service.networks import Networks
@@ -70,17 +71,27 @@ def _listen(host: str, port: int, scheme: str) -> tuple[socket.socket, str]:
     return listener, f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
+def _storage(settings: Settings, ready: threading.Event) -> tuple[Networks, TokenTable]:
+    budget = Budget(settings.memory_mib * 2**20)
+    if not settings.nats:
+        return Networks(SqliteStore(settings.data), budget), SqliteTokens(settings.data)
+    from sensorfit_service.cluster.networks import ClusterNetworks  # it needs an extra
+
+    networks = ClusterNetworks(settings.nats, budget, ready.is_set)
+    return networks, networks.tokens
+
+
 def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[], None] = lambda: None) -> None:
     """Serve until SIGINT or SIGTERM. `tidy` is called where the process has to end without returning."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(logging.INFO)
     sys.setswitchinterval(0.001)  # a thread that comes back from a kernel or a commit waits this long for the GIL
-    networks = Networks(SqliteStore(settings.data), Budget(settings.memory_mib * 2**20))
-    keyring = Keyring(SqliteTokens(settings.data), settings.host, settings.admin_token)
-    tls = server_context(settings.tls_cert, settings.tls_key)
     ready = threading.Event()
+    networks, tokens = _storage(settings, ready)
+    keyring = Keyring(tokens, settings.host, settings.admin_token)
+    tls = server_context(settings.tls_cert, settings.tls_key)
     config = uvicorn.Config(
-        Guard(create_app(networks, ready), keyring),
+        Guard(networks.routed(create_app(networks, ready)), keyring),
         ssl_context_factory=(lambda *_: tls) if tls else None,
         lifespan="off",
         log_config=None,
@@ -99,14 +110,15 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
 
     async def serve() -> None:
         try:
-            async with keyring.following():  # first, since it may refuse the address
+            await networks.connect()
+            async with keyring.following():  # before listening, since it may refuse the address
                 listener, url = _listen(settings.host, settings.port, "https" if tls else "http")
                 server = _Server(config, networks, url, companion)
                 await networks.start()
                 threading.Thread(target=prepare, name="warming", daemon=True).start()
                 await server.serve([listener])
         finally:
-            await networks.store.close()
+            await networks.close()
         if server.beside and not server.beside.cancelled():
             server.beside.result()
 

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request
 
 from sensorfit.protocol.errors import Unavailable
+from sensorfit_service.api.requests import networks_of
 from sensorfit_service.api.schemas import gives
 
 router = APIRouter(tags=["operations"])
@@ -16,7 +17,8 @@ async def healthz() -> dict[str, str]:
 
 @router.get("/readyz", responses=gives())
 async def readyz(request: Request) -> dict[str, str]:
-    """Every kind of network can be created and run without a wait for the compiler."""
+    """Every kind of network can be created and run without a wait for the compiler, and NATS, if used, answers."""
     if not request.app.state.ready.is_set():
         raise Unavailable("the kernels are being compiled, which happens once on a machine")
+    networks_of(request).check_ready()
     return {"status": "ready"}

@@ -2,28 +2,23 @@
 
 import asyncio
 from functools import partial
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from sensorfit.protocol.changes import Changes, Truth
-from sensorfit.protocol.errors import NotFound
 from sensorfit.protocol.specs import KINDS, parse_spec
 from sensorfit_service.access.guard import may_see
 from sensorfit_service.api.requests import PREFIX, Json, NetworkName, as_model, as_object, networks_of, read_body
 from sensorfit_service.api.schemas import Listing, gives, json_of, takes
 from sensorfit_service.engine.network import Engine
-from sensorfit_service.engine.reports import summary, to_json
+from sensorfit_service.engine.reports import to_json
 from sensorfit_service.engine.requests import plan_change, plan_truth
-from sensorfit_service.networks import Networks
-from sensorfit_service.runner import Runner
 
 MAX_SPEC_BYTES = 64 * 2**20
 """Of a spec, a change or a truth, which unlike samples cannot be split."""
 
 router = APIRouter(prefix=PREFIX, tags=["networks"])
 
-_COUNTS = "nodes", "round", "samples", "accepted", "rejected"
 _SPECS = tuple(KINDS.values())
 _EXAMPLES = [
     {"kind": "diffusion", "nodes": ["a", "b", "c"], "features": ["pm", "rh", "temp"], "shared": "all"},
@@ -36,31 +31,10 @@ def _spec_json(engine: Engine) -> str:
     return engine.spec.model_dump_json()
 
 
-async def summaries(networks: Networks) -> list[dict[str, Any]]:
-    """A line for each network that this server runs."""
-
-    async def one(runner: Runner) -> dict[str, Any] | None:
-        def look(engine: Engine) -> dict[str, Any]:
-            head = {"network": engine.name, "kind": engine.spec.kind, "nodes": len(engine.nodes)}
-            return head | summary(engine.measures())
-
-        try:
-            line = await runner.read(look)
-        except NotFound:  # deleted meanwhile
-            return None
-        failure = str(runner.failed) if runner.failed else None
-        return line | {"accepted": runner.accepted, "rejected": runner.rejected, "failure": failure}
-
-    lines = await asyncio.gather(*(one(runner) for _, runner in sorted(networks.runners.items())))
-    blank = {"kind": "unknown", "mse": None, "msd": None} | dict.fromkeys(_COUNTS, 0)
-    unreadable = [blank | {"network": name, "failure": str(error)} for name, (error, _) in networks.unreadable.items()]
-    return [line for line in lines if line] + unreadable
-
-
 @router.get("", responses=gives(Listing))
 async def list_networks(request: Request) -> Response:
     """Every network that the token covers, with its size and running figures."""
-    lines = await summaries(networks_of(request))
+    lines = await networks_of(request).listing()
     return Json(to_json({"networks": [line for line in lines if may_see(request, line["network"])]}))
 
 

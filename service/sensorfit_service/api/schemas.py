@@ -57,6 +57,8 @@ class Listed(Summary):
     """Samples taken since this server started to run the network."""
     rejected: int
     failure: str | None
+    server: str | None = None
+    """In a cluster, the server that runs it."""
 
 
 class Listing(Reply):

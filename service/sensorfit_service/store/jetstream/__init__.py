@@ -1,0 +1,88 @@
+"""The store of a cluster: a catalogue of networks, and a stream for each, on NATS JetStream."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from sensorfit.protocol.errors import NotFound, OverBudget, Unavailable
+from sensorfit_service.store.jetstream.broker import Broker
+from sensorfit_service.store.jetstream.log import JetStreamLog
+from sensorfit_service.store.jetstream.register import Register
+from sensorfit_service.store.jetstream.stream import Stream
+
+
+class Listing(msgspec.Struct, frozen=True, array_like=True):
+    stamp: str
+    """Part of the stream's name, so that no old writer can reach a later network of the same name."""
+    owner: str
+    term: int = 0
+    """How often the owner has changed."""
+
+
+class Taken(Unavailable):
+    """Another server has just created a network of this name."""
+
+
+class JetStreamStore:
+    def __init__(self, broker: Broker, catalogue: Register[Listing], owner: str) -> None:
+        """`owner` is listed for the networks that are created here."""
+        self.catalogue = catalogue
+        self.opened: dict[str, Listing] = {}
+        """Each network's listing at the time when its log was last created or opened here."""
+        self.creating: set[str] = set()
+        self._broker, self._owner = broker, owner
+
+    async def names(self) -> list[str]:
+        await self._broker.insist(self.catalogue.refresh)
+        return list(self.catalogue.rows)
+
+    async def create(self, name: str, snapshot: bytes) -> JetStreamLog:
+        listing = Listing(secrets.token_hex(6), self._owner)
+        stream, log = self.stream(name, listing), self._log(name, listing)
+
+        def listed(rows: Mapping[str, Listing]) -> Mapping[str, Listing]:
+            if rows.get(name, listing).stamp != listing.stamp:
+                raise Taken(f"network {name!r} is being created or moved by another server; try again")
+            return {name: listing, **rows}
+
+        self.creating.add(name)
+        in_doubt = False
+        try:
+            listed(self.catalogue.rows)
+            await stream.create()
+            await log.compact(snapshot)
+            in_doubt = True
+            await self.catalogue.change(listed)
+        except (Unavailable, OverBudget) as error:
+            if not in_doubt or isinstance(error, Taken | OverBudget):
+                with suppress(Unavailable):
+                    await stream.delete()
+            raise
+        finally:
+            self.creating.discard(name)
+        self.opened[name] = listing
+        return log
+
+    async def open(self, name: str) -> JetStreamLog:
+        """Become the network's only writer."""
+        if name not in self.catalogue.rows and name not in await self.names():
+            raise NotFound(f"there is no network {name!r}")
+        listing = self.opened[name] = self.catalogue.rows[name]
+        log = self._log(name, listing)
+        await log.claim()
+        return log
+
+    async def close(self) -> None:
+        await self._broker.close()
+
+    def stream(self, name: str, listing: Listing) -> Stream:
+        return Stream(self._broker, f"{name.replace('.', '_')}_{listing.stamp}")
+
+    def _log(self, name: str, listing: Listing) -> JetStreamLog:
+        def unlisted(rows: Mapping[str, Listing]) -> Mapping[str, Listing]:
+            return {key: row for key, row in rows.items() if (key, row.stamp) != (name, listing.stamp)}
+
+        return JetStreamLog(name, self.stream(name, listing), partial(self.catalogue.change, unlisted))

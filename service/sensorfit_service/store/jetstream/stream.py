@@ -1,0 +1,97 @@
+"""A JetStream stream, replicated as widely as the brokers allow."""
+
+import logging
+from typing import Any
+
+from nats.js.api import Header, StreamInfo
+
+from sensorfit_service.store.jetstream.broker import Broker, Missing, Refused
+
+REPLICAS = 3
+
+_TOO_FEW_PEERS = (10005, 10023)
+_NOT_CLUSTERED = 10074
+_EXISTS = 10058
+
+logger = logging.getLogger("sensorfit")
+
+
+class Stream:
+    """Its messages have subjects of the form `sensorfit.<name>.<topic>`."""
+
+    def __init__(self, broker: Broker, name: str) -> None:
+        self.broker = broker
+        self._name, self._prefix = f"sensorfit_{name}", f"sensorfit.{name}."
+
+    async def create(self, **limits: Any) -> None:
+        """Make the stream unless it exists. Among several brokers it never has just one copy."""
+        try:
+            await self._add(REPLICAS, limits)
+        except Refused as error:
+            if error.details["nats_code"] not in (_NOT_CLUSTERED, *_TOO_FEW_PEERS):
+                raise
+            await self._add(1 if error.details["nats_code"] == _NOT_CLUSTERED else REPLICAS - 1, limits)
+
+    async def replicate(self) -> bool:
+        """Give a third copy to a stream that was made while a broker was away. True if none is wanting."""
+        config = (await self._info()).config
+        if config.num_replicas != REPLICAS - 1:
+            return True
+        try:
+            await self.broker.jetstream(lambda js: js.update_stream(config, num_replicas=REPLICAS))
+        except Refused:
+            return False
+        logger.info("stream %s now has %d replicas", self._name, REPLICAS)
+        return True
+
+    async def append(self, topic: str, payload: bytes, after: int | None = None) -> int:
+        """Store a message, if `after` is the stream's last sequence number or None, and return its own."""
+        # The fence for one subject is not used, since nats-server 2.9 lets two writers through it.
+        headers = None if after is None else {Header.EXPECTED_LAST_SEQUENCE.value: str(after)}
+        return (await self.broker.jetstream(lambda js: js.publish(self._prefix + topic, payload, headers=headers))).seq
+
+    async def at(self, seq: int) -> tuple[str, bytes]:
+        """A message's topic and payload."""
+        message = await self.broker.jetstream(lambda js: js.get_msg(self._name, seq))
+        return str(message.subject).removeprefix(self._prefix), message.data or b""
+
+    async def last(self, topic: str) -> tuple[int, bytes]:
+        """The sequence number and payload of the latest message on a topic."""
+        message = await self.broker.jetstream(lambda js: js.get_last_msg(self._name, self._prefix + topic))
+        return message.seq or 0, message.data or b""
+
+    async def last_seq(self) -> int:
+        return (await self._info()).state.last_seq
+
+    async def topics(self) -> set[str]:
+        subjects = (await self._info(self._prefix + "*")).state.subjects
+        return {subject.removeprefix(self._prefix) for subject in subjects or ()}
+
+    async def purge(self, before: int) -> None:
+        await self.broker.jetstream(lambda js: js.purge_stream(self._name, seq=before))
+
+    async def forget(self, topic: str) -> None:
+        await self.broker.jetstream(lambda js: js.purge_stream(self._name, subject=self._prefix + topic))
+
+    async def delete(self) -> None:
+        await self.broker.jetstream(lambda js: js.delete_stream(self._name))
+
+    async def _info(self, subjects: str | None = None) -> StreamInfo:
+        return await self.broker.jetstream(lambda js: js.stream_info(self._name, subjects))
+
+    async def _add(self, replicas: int, limits: dict[str, Any]) -> None:
+        async def attempt() -> None:
+            try:
+                await self._info()
+            except Missing:
+                await self.broker.jetstream(
+                    lambda js: js.add_stream(
+                        name=self._name, subjects=[self._prefix + "*"], num_replicas=replicas, **limits
+                    )
+                )
+
+        try:
+            await self.broker.insist(attempt)
+        except Refused as error:
+            if error.details["nats_code"] != _EXISTS:  # another server made it just now, with more or fewer copies
+                raise
