@@ -3,6 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -98,7 +99,7 @@ class Screen:
             yield Text.assemble(label, (_sparkline(self._curve, width - len(label)), "blue"))
         else:
             yield Text("MSD not known yet")
-        labels = {"mse": "MSE", "solo_mse": "solo filters", "isi": "ISI"}
+        labels = {"mse": "MSE", "solo_mse": "solo filters", "isi": "ISI", "crosstalk": "crosstalk"}
         known = [
             f"{label} {_number(estimates[key])}" for key, label in labels.items() if estimates.get(key) is not None
         ]
@@ -132,7 +133,8 @@ def _cells(node: Json, layout: Layout) -> Iterator[tuple[str, Any]]:
     yield from zip(layout.x, node.get("w", ()), strict=False)
     if "intercept" in node:
         yield "intercept", node["intercept"]
-    yield from zip((f"{name} similarity" for name in layout.d), node.get("similarity", ()), strict=False)
+    references = chain(layout.d, (f"template {index}" for index in count()))
+    yield from zip((f"{name} similarity" for name in references), node.get("similarity", ()), strict=False)
 
 
 def _table(words: Iterable[str], numbers: Iterable[str]) -> Table:

@@ -122,7 +122,7 @@ def test_the_keyboard_reaches_any_of_ten_thousand_nodes(page, server, client, na
     page.goto(f"{server.url}/#/{name}")
     chosen = page.locator(".node h2")
     expect(chosen).to_have_text("node-00001")
-    expect(page.locator(".dots path")).to_have_attribute("d", re.compile(r"^(M[\d. ]+h0){10000}$"))
+    expect(page.locator(".dots .quiet")).to_have_attribute("d", re.compile(r"^(M[\d. ]+h0){10000}$"))
     assert page.locator("main *").count() < 1000
 
     page.locator(".rows button").first.press("ArrowDown")

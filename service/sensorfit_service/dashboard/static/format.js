@@ -24,8 +24,3 @@ export function duration(seconds) {
   if (seconds < 90) return `${Math.round(seconds)} s`;
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
 }
-
-/** A spec gives columns as names or as a count; counted ones are called x0, x1 and so on. */
-export function columnNames(columns, prefix) {
-  return Array.isArray(columns) ? columns : Array.from({ length: columns }, (_, i) => `${prefix}${i}`);
-}

@@ -18,7 +18,7 @@ const THEORY_RETRY_MS = 5000;
 /** The larger a network, the less is asked of each node, and the less often. Past the last, nodes are looked up by name. */
 const DETAIL = [
   { nodes: 200, interval: 0.5, links: true },
-  { nodes: 2000, interval: 1, links: true },
+  { nodes: 1000, interval: 1, links: true },
   { nodes: 50_000, interval: 2, links: false },
 ];
 
@@ -37,21 +37,21 @@ function restarting(signal, start) {
 export function networkView({ network: name, kind }, signal) {
   const path = `/${name}`;
   const separates = kind === "iva";
-  const measure = separates ? { field: "msd", label: "MSD" } : { field: "mse", label: "MSE" };
 
   function choose(node) {
     history.replaceState(null, "", routeTo(name, node));
     select(node);
   }
 
-  const heading = headingPanel(name, kind);
-  const figures = figuresPanel(separates);
-  const curves = curvePanels(path, separates, signal);
-  const graph = graphPanel(measure, choose, signal);
-  const roster = rosterPanel(measure, choose);
-  const node = nodePanel(separates, signal);
-  const waveforms = separates ? waveformPanel(path, signal) : null;
-  const panels = [heading, figures, waveforms, curves, graph, roster, node].filter(Boolean);
+  const panels = [
+    headingPanel(name, kind),
+    figuresPanel(separates),
+    separates && waveformPanel(path, signal),
+    curvePanels(path, separates, signal),
+    !separates && graphPanel(choose, signal),
+    rosterPanel(separates, choose),
+    nodePanel(separates, signal),
+  ].filter(Boolean);
 
   /** Each panel has a method for each kind of news that it cares about. */
   const tell = (news, value) => panels.forEach((panel) => panel[news]?.(value));
@@ -74,7 +74,10 @@ export function networkView({ network: name, kind }, signal) {
   const followNodes = restarting(signal, (detail, signal) => {
     if (!detail) return tell("tooManyNodes", DETAIL.at(-1).nodes);
     subscribe(`${path}/estimates`, {
-      query: { fields: ["status", measure.field, ...(detail.links ? ["links"] : [])], interval: detail.interval },
+      query: {
+        fields: ["status", separates ? "samples" : "mse", ...(detail.links ? ["links"] : [])],
+        interval: detail.interval,
+      },
       signal,
       received({ nodes }) {
         const names = Object.keys(nodes);
@@ -115,7 +118,11 @@ export function networkView({ network: name, kind }, signal) {
 
   return {
     name,
-    element: html("div", { class: "network" }, ...panels.map((panel) => panel.element)),
+    element: html(
+      "div",
+      { class: `network ${separates ? "separation" : "regression"}` },
+      ...panels.map((panel) => panel.element),
+    ),
     update(line, wanted) {
       tell("listed", line);
       followNodes(DETAIL.find(({ nodes }) => line.nodes <= nodes));

@@ -46,7 +46,8 @@ export function graphDrawing() {
       const margin = labelled ? Math.max(34, room / 3) : 12;
       [x, y] = [spread(layout.x, width, margin), spread(layout.y, height - (labelled ? 10 : 0), 0.7 * margin)];
       radius = Math.max(1, Math.min(9, 0.3 * room));
-      dots.setAttribute("stroke-width", 2 * radius);
+      dots.style.setProperty("--size", `${2 * radius}px`);
+      dots.classList.toggle("tiny", radius < 2);
       widest = WIDEST_LINK * Math.min(1, room / 60);
       const prefix = labelled ? sharedPrefix(names) : 0;
       const label = (name, k) => svg("text", { x: x[k], y: y[k] + radius + 14 }, shortened(name.slice(prefix)));
@@ -55,9 +56,9 @@ export function graphDrawing() {
 
     /** A dot is a line of no length with round ends. */
     paintNodes(classes) {
-      const outlines = new Map();
+      const outlines = new Map([["bad", ""]]); // first here, so last and on top below
       classes.forEach((name, k) => outlines.set(name, `${outlines.get(name) ?? ""}M${x[k]} ${y[k]}h0`));
-      dots.replaceChildren(...[...outlines].map(([name, d]) => svg("path", { class: name, d })));
+      dots.replaceChildren(...[...outlines].reverse().map(([name, d]) => svg("path", { class: name, d })));
     },
 
     /** Each of `weighted` is `[a, b, weight that a gives b, weight that b gives a]`, the widths of a link's two ends. */
@@ -74,7 +75,7 @@ export function graphDrawing() {
     },
 
     mark(k) {
-      ring.setAttribute("r", k >= 0 ? radius + 3.5 : 0);
+      ring.setAttribute("r", k >= 0 ? Math.max(radius, 3) + 3.5 : 0);
       ring.setAttribute("cx", x[k] ?? 0);
       ring.setAttribute("cy", y[k] ?? 0);
     },

@@ -2,15 +2,15 @@
 
 import { toneOf } from "../status.js";
 
-export const STEPS = 7;
+const STEPS = 7;
 const LEAST_DECADES = 0.6; // so that a fleet of equals is not painted from best to worst
 
 export const byStatus = (entries) => ({ classes: entries.map(({ status }) => toneOf(status)) });
 
 /** A logarithmic ramp over the healthy nodes. A node with a problem keeps its status's colour. */
-export function byError(entries, field) {
+export function byError(entries) {
   const errors = entries.map((entry) =>
-    entry[field] > 0 && toneOf(entry.status) !== "bad" ? Math.log10(entry[field]) : NaN,
+    entry.mse > 0 && toneOf(entry.status) !== "bad" ? Math.log10(entry.mse) : NaN,
   );
   const sorted = Float64Array.from(errors.filter(Number.isFinite)).sort();
   if (!sorted.length) return byStatus(entries);

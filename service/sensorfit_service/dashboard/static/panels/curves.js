@@ -24,10 +24,13 @@ const PREDICTION = {
   ],
 };
 const SEPARATION = {
-  title: "Interference",
-  unit: "joint ISI",
-  whyEmpty: "Needs the true mixing, from PUT /truth",
-  lines: [{ field: "isi", label: "ISI", colour: "line-0" }],
+  title: "Leak between sources",
+  unit: "0 is none",
+  whyEmpty: "Needs more samples",
+  lines: [
+    { field: "isi", label: "True ISI", colour: "line-0" },
+    { field: "crosstalk", label: "Estimated crosstalk", colour: "line-2" },
+  ],
 };
 
 function pointsOf(history) {
@@ -38,7 +41,7 @@ function pointsOf(history) {
 export function curvePanels(path, separates, signal) {
   const error = separates ? SEPARATION : PREDICTION;
   const msdChart = lineChart({ title: "MSD in dB", lines: MSD_LINES, format: decibels, leastSpan: 6, signal });
-  const errorChart = lineChart({ title: error.unit, lines: error.lines, format: figure, log: true, signal });
+  const errorChart = lineChart({ title: error.title, lines: error.lines, format: figure, log: true, signal });
   const theoryNote = html("p", { class: "detail", hidden: "" });
   const whyNot = html("button", { class: "plain", hidden: "", "aria-expanded": false, onclick: explain }, "No theory");
   let [past, live, level, recent] = [[], [], null, false];
@@ -88,7 +91,7 @@ export function curvePanels(path, separates, signal) {
       { class: "curves" },
       card(
         "msd",
-        separates ? "Mixing error" : "Weight error",
+        separates ? "Demixing error" : "Weight error",
         [unit("MSD, dB"), whyNot, span],
         theoryNote,
         msdChart.element,

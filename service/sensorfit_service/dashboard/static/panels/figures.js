@@ -19,6 +19,9 @@ function tile(label, ...more) {
   };
 }
 
+const leak = ({ isi, crosstalk }) =>
+  isi === null ? [figure(crosstalk), "estimated crosstalk"] : [figure(isi), "ISI, against the truth"];
+
 function errorNote({ mse, cooperation_gain_db: gain }) {
   if (mse === null) return "no predictions yet";
   if (!Number.isFinite(gain)) return "on samples not yet learnt";
@@ -27,7 +30,7 @@ function errorNote({ mse, cooperation_gain_db: gain }) {
 
 export function figuresPanel(separates) {
   const spark = trace();
-  const [msd, error, nodes, samples] = ["MSD", separates ? "ISI" : "MSE", "Nodes", "Samples"].map((label) =>
+  const [msd, error, nodes, samples] = ["MSD", separates ? "Leak" : "MSE", "Nodes", "Samples"].map((label) =>
     tile(label),
   );
   const ingest = tile("Ingest", html("dd", { class: "spark" }, spark.element));
@@ -37,8 +40,7 @@ export function figuresPanel(separates) {
     summary(summary) {
       const source = { truth: "against the truth", estimated: "estimated" }[summary.msd?.source];
       msd.set(decibels(summary.msd?.db), source ?? "not known yet");
-      if (separates)
-        error.set(figure(summary.isi), Number.isFinite(summary.isi) ? "0 is perfect" : "needs a true mixing");
+      if (separates) error.set(...leak(summary));
       else error.set(figure(summary.mse), errorNote(summary));
       samples.set(
         summary.samples < 1e7 ? count(summary.samples) : compact(summary.samples),

@@ -5,7 +5,6 @@ import { count, figure } from "../format.js";
 import { graphDrawing } from "../graph/drawing.js";
 import { gridLayout, linkLayout } from "../graph/layout.js";
 import { byError, byStatus } from "../graph/shades.js";
-import { statusText } from "../status.js";
 import { card, segmented } from "../widgets/controls.js";
 
 const REACH = 28;
@@ -13,7 +12,7 @@ const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], A
 
 const same = (a, b) => a.length === b.length && a.every((value, i) => value === b[i]);
 
-export function graphPanel(measure, choose, signal) {
+export function graphPanel(choose, signal) {
   const drawing = graphDrawing();
   let [names, entries, rows, pairs] = [[], [], new Map(), []];
   let [links, size, selected, colouring] = [null, null, null, "Error"];
@@ -28,8 +27,7 @@ export function graphPanel(measure, choose, signal) {
     const k = under(event);
     tip.hidden = k < 0 || event.pointerType === "touch";
     if (k < 0) return;
-    const { status, [measure.field]: error } = entries[k];
-    tip.replaceChildren(html("b", {}, names[k]), `${statusText(status)} · ${measure.label} ${figure(error)}`);
+    tip.replaceChildren(html("b", {}, names[k]), `${entries[k].status} · MSE ${figure(entries[k].mse)}`);
     const [x, y] = drawing.position(k);
     tip.style.left = `${Math.max(0, Math.min(x - tip.offsetWidth / 2, size[0] - tip.offsetWidth))}px`;
     tip.style.top = `${y - tip.offsetHeight - 14}px`;
@@ -66,7 +64,7 @@ export function graphPanel(measure, choose, signal) {
   );
 
   const [low, high] = [html("span"), html("span")];
-  const ramp = html("li", { class: "ramp" }, `${measure.label} `, low, html("i"), high);
+  const ramp = html("li", { class: "ramp" }, "MSE", low, html("i"), high);
   const key = (tone, text) => html("li", { class: "state", "data-tone": tone }, text);
   const keys = { good: key("good", "ok"), quiet: key("quiet", "waiting"), bad: key("bad", "needs attention") };
   const linkKey = html("li", { class: "link" }, "weight given");
@@ -85,7 +83,7 @@ export function graphPanel(measure, choose, signal) {
 
   function paint() {
     if (!size || !links) return;
-    const shades = colouring === "Error" ? byError(entries, measure.field) : byStatus(entries);
+    const shades = colouring === "Error" ? byError(entries) : byStatus(entries);
     const given = (a, b) => (Object.hasOwn(entries[a].links, names[b]) ? entries[a].links[names[b]] : 0);
     const weighted = entries[0]?.links ? pairs.map(([a, b]) => [a, b, given(a, b), given(b, a)]) : [];
     drawing.paintNodes(shades.classes);

@@ -1,12 +1,14 @@
 // A network's name and settings, and what has gone wrong with it.
 
 import { html, setText } from "../dom.js";
-import { columnNames, plural } from "../format.js";
+import { plural } from "../format.js";
+import { channelNames, featureNames, referenceNames } from "../spec.js";
 
 function settings(spec) {
   return [
-    spec.features && plural(columnNames(spec.features).length, "feature"),
-    spec.references && plural(columnNames(spec.references).length, "reference"),
+    spec.features && plural(featureNames(spec).length, "feature"),
+    spec.channels && plural(channelNames(spec, "").length, "channel"),
+    spec.channels && plural(referenceNames(spec).length, "reference"),
     spec.links && plural(spec.links.length, "link"),
     typeof spec.combination === "string" && `${spec.combination} combination`,
     spec.step_size && `step ${spec.step_size}`,

@@ -1,8 +1,9 @@
 // The chosen node: its status, and its weights (or its references' similarities) since it was chosen.
 
 import { html, setText } from "../dom.js";
-import { columnNames, count, figure } from "../format.js";
-import { statusText, toneOf } from "../status.js";
+import { count, figure } from "../format.js";
+import { featureNames, referenceNames } from "../spec.js";
+import { toneOf } from "../status.js";
 import { extended } from "../trail.js";
 import { lineChart } from "../widgets/chart.js";
 import { card, pager } from "../widgets/controls.js";
@@ -14,9 +15,11 @@ const FACTS = [
   ["msd", "MSD", figure],
   ["intercept", "Intercept", figure],
   ["rank", "Rank", count],
+  ["gaps", "Gaps", count],
+  ["spikes", "Spikes", count],
 ];
-const WEIGHTS = { field: "w", unit: "weights", names: (spec) => columnNames(spec.features, "x") };
-const SIMILARITIES = { field: "similarity", unit: "similarity", names: (spec) => columnNames(spec.references, "d") };
+const WEIGHTS = { field: "w", unit: "weights", names: featureNames };
+const SIMILARITIES = { field: "similarity", unit: "similarity", names: referenceNames };
 
 export function nodePanel(separates, signal) {
   const tracked = separates ? SIMILARITIES : WEIGHTS;
@@ -54,7 +57,7 @@ export function nodePanel(separates, signal) {
   function describe(node) {
     status.hidden = !node.status;
     status.dataset.tone = toneOf(node.status);
-    setText(status, statusText(node.status ?? ""));
+    setText(status, node.status ?? "");
     setText(detail, node.detail ?? "");
     for (const { field, format, value, element } of facts) {
       element.hidden = !(field in node) || spec?.[field] === false; // as in `intercept: false`
@@ -76,6 +79,9 @@ export function nodePanel(separates, signal) {
       setText(title, name);
       title.title = name;
       points = [];
+      status.hidden = true;
+      setText(detail, "");
+      for (const { value } of facts) setText(value, "–");
       draw();
     },
     node(node) {

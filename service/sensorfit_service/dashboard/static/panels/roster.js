@@ -1,20 +1,21 @@
 // The nodes as a list, with problems first, and a search over all of them.
 
 import { html, keyedList, setText } from "../dom.js";
-import { count, figure } from "../format.js";
-import { statusText, toneOf } from "../status.js";
+import { compact, count, figure } from "../format.js";
+import { toneOf } from "../status.js";
 import { card, segmented } from "../widgets/controls.js";
 
 const MOST_ROWS = 100;
 const STEPS = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" };
 
-export function rosterPanel(measure, choose) {
+export function rosterPanel(separates, choose) {
+  const [field, label, format] = separates ? ["samples", "Samples", compact] : ["mse", "MSE", figure];
   let [names, entries, selected, worstFirst, listed] = [[], [], null, false, true];
 
   function row(name) {
-    const [status, error] = [html("span", { class: "state" }), html("span", { class: "number" })];
+    const [status, number] = [html("span", { class: "state" }), html("span", { class: "number" })];
     const attributes = { role: "option", title: name, onclick: () => choose(name) };
-    return { element: html("button", attributes, html("bdi", {}, name), status, error), status, error };
+    return { element: html("button", attributes, html("bdi", {}, name), status, number), status, number };
   }
 
   function onkeydown(event) {
@@ -28,7 +29,7 @@ export function rosterPanel(measure, choose) {
   function matching() {
     const wanted = search.value.toLowerCase();
     const found = [...names.keys()].filter((k) => !wanted || names[k].toLowerCase().includes(wanted));
-    if (worstFirst) found.sort((a, b) => (entries[b][measure.field] ?? -1) - (entries[a][measure.field] ?? -1));
+    if (worstFirst) found.sort((a, b) => (entries[b].mse ?? -1) - (entries[a].mse ?? -1));
     const troubled = (k) => toneOf(entries[k].status) === "bad";
     return [...found.filter(troubled), ...found.filter((k) => !troubled(k))];
   }
@@ -39,12 +40,12 @@ export function rosterPanel(measure, choose) {
     const rows = arrange(shown.map((k) => names[k]));
     const tabStop = rows.has(selected) ? selected : names[shown[0]];
     for (const k of shown) {
-      const { element, status, error } = rows.get(names[k]);
+      const { element, status, number } = rows.get(names[k]);
       element.ariaSelected = names[k] === selected;
       element.tabIndex = names[k] === tabStop ? 0 : -1;
       status.dataset.tone = toneOf(entries[k].status);
-      setText(status, statusText(entries[k].status));
-      setText(error, figure(entries[k][measure.field]));
+      setText(status, entries[k].status);
+      setText(number, format(entries[k][field]));
     }
     if (!listed) setText(remark, "Type a node’s whole name, and press Enter.");
     else if (found.length > shown.length)
@@ -71,13 +72,13 @@ export function rosterPanel(measure, choose) {
     worstFirst = choice === "Worst first";
     draw();
   });
-  const columns = ["Node", "Status", measure.label].map((text) => html("span", {}, text));
+  const columns = ["Node", "Status", label].map((text) => html("span", {}, text));
 
   return {
     element: card(
       "roster",
       "Nodes",
-      [order],
+      separates ? [] : [order],
       html("form", { onsubmit }, search),
       html("div", { class: "columns" }, ...columns),
       list,

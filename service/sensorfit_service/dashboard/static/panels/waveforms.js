@@ -1,8 +1,9 @@
 // The chosen node's latest channels, the sources found in them, and the channels once cleaned.
 
 import { html, setText } from "../dom.js";
-import { columnNames, count } from "../format.js";
+import { count } from "../format.js";
 import { subscribe } from "../server.js";
+import { channelNames, referenceNames } from "../spec.js";
 import { card, pager } from "../widgets/controls.js";
 import { trace } from "../widgets/trace.js";
 
@@ -34,7 +35,6 @@ function group(title) {
 export function waveformPanel(path, signal) {
   const groups = Object.entries(GROUPS).map(([field, title]) => ({ field, ...group(title) }));
   const unit = html("bdi", { class: "unit" });
-  const empty = html("p", { class: "remark" }, "Waiting for samples");
   const pages = pager("Rows shown", ROWS, draw);
   const button = html("button", { onclick: togglePause }, "Pause");
   let [spec, selected, similarity, paused, due] = [null, null, [], false, false];
@@ -47,22 +47,17 @@ export function waveformPanel(path, signal) {
     setText(button, paused ? "Resume" : "Pause");
   }
 
-  function channelNames() {
-    const perNode = typeof spec.channels === "object" && !Array.isArray(spec.channels);
-    return columnNames(perNode ? (spec.channels[selected] ?? 0) : spec.channels, "x");
-  }
-
   function draw() {
     due = false;
     if (!spec) return;
-    const [channels, references] = [channelNames(), columnNames(spec.references, "d")];
+    const [channels, references] = [channelNames(spec, selected), referenceNames(spec)];
     const page = pages.page(channels.length);
     const column = (field, index) => samples.map((sample) => sample?.[field][index] ?? null);
-    empty.hidden = samples.some(Boolean);
+    setText(unit, samples.some(Boolean) ? `${selected}, last ${count(SAMPLES)} samples` : "waiting for samples");
     for (const { field, rows } of groups) {
       rows.forEach(({ element, label, note, line }, i) => {
         const index = page[i];
-        element.hidden = index === undefined;
+        element.hidden = index === undefined || (field === "sources" && index >= (spec.sources ?? Infinity));
         if (element.hidden) return;
         const values = column(field, index);
         let [low, high] = extent(values);
@@ -109,7 +104,6 @@ export function waveformPanel(path, signal) {
       "Signals",
       [unit, pages.element, button],
       html("div", { class: "groups" }, ...groups.map(({ element }) => element)),
-      empty,
     ),
     spec(latest) {
       spec = latest;
@@ -117,7 +111,6 @@ export function waveformPanel(path, signal) {
     },
     selected(name) {
       [selected, samples, similarity] = [name, [], []];
-      setText(unit, `${name}, last ${count(SAMPLES)} samples`);
       draw();
     },
     node(node) {

@@ -22,6 +22,7 @@ function options(lines, { log, leastSpan = 0 }, cursorMoved) {
   return {
     width: 0,
     height: 0,
+    pxAlign: false,
     padding: [8, 16, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false }, points: { size: 7 } },
