@@ -5,7 +5,7 @@ from typing import Any
 
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
-from sensorfit_kernels.linear import add_outer_lower, scale_into
+from sensorfit_kernels.linear import INNER, add_outer_lower, apply_lower, scale_into
 from sensorfit_kernels.pooled.refit import FAR, WORK_MATRICES, refit
 from sensorfit_kernels.pooled.tables import (
     CENTRE,
@@ -17,41 +17,43 @@ from sensorfit_kernels.pooled.tables import (
     STUCK_LABEL,
     WEIGHTS,
     WILD_LABELS,
+    Fleet,
+    Nodes,
 )
 from sensorfit_kernels.vectors import LANES, load, splat, store, total
 
 _WILD = 64.0  # a squared standardised error
 _DRIFT_CAP = 16.0
 _DRIFT_SLACK = 2.5
-_ALARM = 120.0
+_LEAST_ALARM, _ALARM = 20.0, 120.0
 _STUCK_FEATURE_SAMPLES = 200
 _MSE_SAMPLES = 50.0  # per node
 
 _TAKE, _IGNORE, _RESTART = range(3)
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(**INNER, forceinline=True)
 def project(z: Floats, gain: Floats, own: Floats, inverse: Floats, x: Floats) -> tuple[float, float]:
     """Fill z with [1, x − o, 0] and gain with P z. Returns the prediction and the leverage zᵀP z."""
     last = len(inverse)
     z[0], z[last] = 1.0, 0.0
     for i in range(len(x)):
         z[i + 1] = x[i] - own[ORIGIN, i + 1]
+    apply_lower(gain, inverse, z)
     value = leverage = splat(0.0)
     for j in range(0, last, LANES):
-        even = odd = splat(0.0)
-        for i in range(1, last, 2):
-            even += z[i - 1] * load(inverse, (i - 1, j))
-            odd += z[i] * load(inverse, (i, j))
-        if last % 2:
-            even += z[last - 1] * load(inverse, (last - 1, j))
-        store(gain, j, even + odd)
         value += load(z, j) * load(own, (WEIGHTS, j))
-        leverage += load(z, j) * (even + odd)
+        leverage += load(z, j) * load(gain, j)
     return own[ORIGIN, last] + total(value), max(total(leverage), 0.0)
 
 
-@kernel(_nrt=False)
+@kernel(**INNER, forceinline=True)
+def _add_drift(node: Any, square: float, inflation: float) -> None:
+    """Page's CUSUM. Autocorrelated errors are large for long by chance, so they count for less."""
+    node.drift = max(node.drift + min(square - _DRIFT_SLACK, (square - _DRIFT_SLACK) / inflation), 0.0)
+
+
+@kernel(**INNER)
 def _judge(
     node: Any, own: Floats, weight: float, fleet: Any, vectors: Floats, x: Floats, d: float, square: float
 ) -> int:
@@ -78,9 +80,9 @@ def _judge(
     if not repeated or (fault == FAR_FEATURE and node.run > _STUCK_FEATURE_SAMPLES):
         # After a spell of nonsense the noise is so large that nothing surprises, but the former fit is right again.
         recovered = node.noise > 100 * max(node.former_noise, former_error * former_error / 4)
-        node.drift += (_DRIFT_CAP if wild or recovered else min(square, _DRIFT_CAP)) - _DRIFT_SLACK
-        node.drift = max(node.drift, 0.0)
-    if node.drift > min(max(4 * weight, 20.0), _ALARM):
+        gross = wild or recovered
+        _add_drift(node, _DRIFT_CAP if gross else min(square, _DRIFT_CAP), 1.0 if gross else node.inflation)
+    if node.drift > min(max(4 * weight, _LEAST_ALARM), _ALARM):
         return _RESTART
     if wild:
         node.run_fault, node.suspect = STUCK_LABEL if repeated and fault == WILD_LABELS else fault, suspect
@@ -88,7 +90,7 @@ def _judge(
     return _TAKE
 
 
-@kernel(_nrt=False)
+@kernel(**INNER)
 def _keep_former(node: Any, own: Floats, features: int) -> None:
     node.former_noise = node.noise
     own[FORMER, 0] = own[ORIGIN, features + 1] + own[WEIGHTS, 0]
@@ -97,12 +99,12 @@ def _keep_former(node: Any, own: Floats, features: int) -> None:
         own[FORMER, 0] -= own[WEIGHTS, i] * own[ORIGIN, i]
 
 
-@kernel(_nrt=False)
+@kernel(**INNER)
 def _clear(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: float) -> None:
     """Forget the node's samples, and put its origin at this one."""
     scale_into(gram, gram, 0.0)
     node.pending = 0
-    node.squares = node.residual = node.freedom = node.lag = node.power = node.drift = 0.0
+    node.excess = node.squares = node.residual = node.freedom = node.lag = node.power = node.drift = 0.0
     for i in range(len(x)):
         own[ORIGIN, i + 1] = centred * x[i]
     own[ORIGIN, len(x) + 1] = centred * d
@@ -110,8 +112,8 @@ def _clear(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: f
 
 @kernel(_nrt=False)
 def learn(
-    nodes: Any,
-    fleet_tables: Any,
+    nodes: Nodes,
+    fleet_tables: Fleet,
     work: Floats,
     starts: Indices,
     senders: Indices,
@@ -144,7 +146,7 @@ def learn(
             if not gram[0, 0]:
                 for i in range(1, last + 1):
                     own[ORIGIN, i] = vectors[CENTRE, i]
-                refit(node, own, gram, inverse, fleet, vectors, fleet_tables.matrices, work)
+                refit(senders[row : row + 1], nodes, fleet_tables, work)
             if not node.former_noise:
                 _keep_former(node, own, last - 1)
             value, leverage = project(z, gain, own, inverse, sample)
@@ -153,14 +155,17 @@ def learn(
             error = label - value
             variance = node.noise + node.spread * leverage
             square = error * error / variance
-            distance = 0.0
-            for i in range(last - 1):
-                distance = max(distance, abs(sample[i] - vectors[CENTRE, i + 1]) * vectors[INVERSE_SCALE, i + 1])
+            distance = splat(0.0)
+            for j in range(0, last, LANES):
+                part = (load(z, j) + load(own, (ORIGIN, j)) - load(vectors, (CENTRE, j))) * load(
+                    vectors, (INVERSE_SCALE, j)
+                )
+                distance += part * part
 
             verdict = _TAKE
-            ordinary = square < _DRIFT_SLACK and distance < FAR and node.noise < 100 * node.former_noise
-            if ordinary and not node.grace:
-                node.drift = max(node.drift + square - _DRIFT_SLACK, 0.0)
+            calm = node.drift < _LEAST_ALARM and node.noise < 100 * node.former_noise and not node.grace
+            if calm and square < _DRIFT_CAP and total(distance) < FAR * FAR:
+                _add_drift(node, square, node.inflation)
             else:
                 verdict = _judge(node, own, gram[0, 0], fleet, vectors, sample, label, square)
             if verdict == _IGNORE:
@@ -185,24 +190,21 @@ def learn(
                 fleet.due = max(fleet.due - int(4 * fleet.memory), fleet.earliest)
                 project(z, gain, own, inverse, sample)
             z[last] = label - own[ORIGIN, last]
-            add_outer_lower(gram, z)
+            add_outer_lower(gram, z, 1.0)
             node.pending += 1
             if verdict == _RESTART or node.pending >= node.due or not (leverage < 1e9 and square < _WILD):
-                refit(node, own, gram, inverse, fleet, vectors, fleet_tables.matrices, work)
+                refit(senders[row : row + 1], nodes, fleet_tables, work)
                 continue
 
             surprise = error / math.sqrt(variance) if square < _DRIFT_CAP else 0.0
+            node.excess += min(square, _DRIFT_CAP)
             node.lag += surprise * node.surprise
             node.power += surprise * surprise
             node.surprise = surprise
-            root = 1 / math.sqrt(1 + leverage)
+            step = 1 / (1 + leverage)
             for j in range(0, last, LANES):
-                store(gain, j, root * load(gain, j))
-            for j in range(0, last, LANES):
-                part = load(gain, j)
-                store(own, (WEIGHTS, j), load(own, (WEIGHTS, j)) + (root * error) * part)
-                for i in range(last):
-                    store(inverse, (i, j), load(inverse, (i, j)) - gain[i] * part)
+                store(own, (WEIGHTS, j), load(own, (WEIGHTS, j)) + (step * error) * load(gain, j))
+            add_outer_lower(inverse, gain, -step)
         if fleet.seen > seen and fleet.seen >= fleet.due:
             return r + 1
     return -1

@@ -10,7 +10,7 @@ from sensorfit_kernels.pooled import reading
 from sensorfit_kernels.pooled.learn import learn
 from sensorfit_kernels.pooled.opening import OPENING_SAMPLES, as_rows, rebuild
 from sensorfit_kernels.pooled.prior import shared_directions
-from sensorfit_kernels.pooled.refit import WORK_MATRICES, refit_nodes
+from sensorfit_kernels.pooled.refit import WORK_MATRICES, refit
 from sensorfit_kernels.pooled.refresh import refresh
 from sensorfit_kernels.pooled.status import describe
 from sensorfit_kernels.pooled.tables import (
@@ -99,7 +99,7 @@ class Pooled(Regression):
         if len(self._opening) >= OPENING_SAMPLES:
             record["opening"], self._opening = False, self._opening[:0].copy()
         self._newcomer.vectors[0, ORIGIN] = self._fleet.vectors[CENTRE]
-        refit_nodes(_FIRST, self._newcomer, self._fleet, self._work)
+        refit(_FIRST, self._newcomer, self._fleet, self._work)
 
     def coefficients(self, node: Indices) -> Floats:
         result = np.empty((len(node), self.features + 1))

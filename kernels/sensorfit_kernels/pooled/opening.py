@@ -41,7 +41,7 @@ def _accumulate(rows: Floats, nodes: Nodes, centred: bool, z: Floats) -> None:
             if record.pending == 0:
                 origin[i] = centred * row[i]
             z[i] = row[i] - origin[i]
-        add_outer_lower(nodes.grams[k], z)
+        add_outer_lower(nodes.grams[k], z, 1.0)
         record.pending += 1
         record.ignored -= 1
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.linear import multiply_into, scale_into, sweep
+from sensorfit_kernels.linear import add_into, multiply_into, sweep
 from sensorfit_kernels.vectors import aligned_zeros, padded
 
 STEPS = 3
@@ -28,14 +28,20 @@ class Prior(NamedTuple):
 def _marginals(information: Floats, precision: Floats, a: Floats, b: Floats, out: Floats) -> None:
     """For each node's [Λ η], the precision of its own least squares ŵ about m: [J Jŵ] = Q (Λ + Q)⁻¹ [Λ η]."""
     for k in range(len(information)):
-        for i in range(len(a)):
-            for j in range(a.shape[1]):
-                a[i, j] = information[k, i, j] + precision[i, j]
+        add_into(a, information[k], precision, 1.0)
         for i in range(len(a)):
             sweep(a, i)
         multiply_into(b, a, information[k], -1.0)
-        multiply_into(a, precision, b, 1.0)
-        scale_into(out[k], a, 1.0)
+        multiply_into(out[k], precision, b, 1.0)
+
+
+@kernel(_nrt=False)
+def _sandwich(marginals: Floats, filling: Floats, a: Floats, b: Floats, out: Floats) -> None:
+    """Add Σₖ Jₖ F Jₖ to `out`."""
+    for k in range(len(marginals)):
+        multiply_into(a, marginals[k], filling, 1.0)
+        multiply_into(b, a, marginals[k], 1.0)
+        add_into(out, out, b, 1.0)
 
 
 def _eigen(a: Floats, condition: float = 1e-14) -> tuple[Floats, Floats]:
@@ -67,7 +73,7 @@ def fit_prior(information: Floats, start: Floats | None, informed: float, noise:
     count, size = information.shape[:2]
     rows = aligned_zeros(count * size, size + 1).reshape(count, size, padded(size + 1))
     rows[:, :, : size + 1] = information
-    marginals, (precision, a, b) = np.empty_like(rows), np.zeros((3, *rows.shape[1:]))
+    marginals, (square, a, b) = np.empty_like(rows), np.zeros((3, *rows.shape[1:]))
     vague = np.eye(size) / (4 * samples)
     information_root, resolution_root = _roots(information[:, :, :size].mean(axis=0) + vague)
     resolution = resolution_root @ resolution_root.T
@@ -75,21 +81,21 @@ def fit_prior(information: Floats, start: Floats | None, informed: float, noise:
     penalty = _THRESHOLD * (2 * np.sqrt(size / others) + size / others)
     estimate = resolution if start is None else start
 
-    def marginalise(covariance: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        precision[:, :size] = power(covariance, -1, _CONDITION)
-        _marginals(rows, precision, a, b, marginals)
-        precisions, pulls = marginals[:, :, :size], marginals[:, :, size]
-        doubt = power(precisions.sum(axis=0) + vague, -1)
-        mean = doubt @ pulls.sum(axis=0)
-        return precisions, pulls - precisions @ mean, mean, doubt
+    def marginalise(covariance: Floats) -> tuple[Floats, Floats, Floats]:
+        """Σₖ Jₖ, m and Cov(m)."""
+        square[:, :size] = power(covariance, -1, _CONDITION)
+        _marginals(rows, square, a, b, marginals)
+        sums = marginals.sum(axis=0)
+        doubt = power(sums[:, :size] + vague, -1)
+        return sums[:, :size], doubt @ sums[:, size], doubt
 
     for _ in range(STEPS if count > 1 else 0):
         estimate = estimate + _FLOOR * resolution
-        precisions, residuals, _, doubt = marginalise(estimate)
-        stacked = precisions.reshape(-1, size)
-        inner = (doubt + penalty * estimate) @ precisions
-        expected = (1 + penalty) * precisions.sum(axis=0) - stacked.T @ inner.reshape(-1, size)
-        root, inverse_root = _roots(expected + 1e-6 * precisions.sum(axis=0))
+        precision, mean, doubt = marginalise(estimate)
+        residuals = (marginals.reshape(count * size, -1)[:, : size + 1] @ np.append(-mean, 1)).reshape(count, size)
+        square[:, :size], sandwich = doubt + penalty * estimate, np.zeros_like(square)
+        _sandwich(marginals, square, a, b, sandwich)
+        root, inverse_root = _roots((1 + 1e-6 + penalty) * precision - sandwich[:, :size])
         whitened = residuals @ inverse_root
         step = inverse_root @ power(whitened.T @ whitened, 0.5) @ root.T
         estimate = step @ estimate @ step.T
@@ -98,7 +104,7 @@ def fit_prior(information: Floats, start: Floats | None, informed: float, noise:
     typical = max(float(ratios[min(max(count - 1, 1), size) // 2]), 0.0)
     allowance = (_FLOOR + _FEW * (1 + typical) / others) * resolution
     covariance = estimate + allowance + noise * np.exp(-3 * (informed - 1)) * np.eye(size)
-    _, _, mean, doubt = marginalise(covariance)
+    _, mean, doubt = marginalise(covariance)
     return Prior(mean, doubt, power(covariance, 1, _CONDITION), estimate, resolution)
 
 

@@ -5,7 +5,17 @@ from typing import Any
 
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.linear import drop, mirror, multiply_into, regress, scale_into, sweep
+from sensorfit_kernels.linear import (
+    INNER,
+    add_into,
+    apply_lower,
+    drop,
+    eliminate,
+    mirror,
+    multiply_into,
+    scale_into,
+    sweep,
+)
 from sensorfit_kernels.pooled.tables import (
     CENTRE,
     DOUBT,
@@ -20,7 +30,10 @@ from sensorfit_kernels.pooled.tables import (
     SCALE,
     STUCK_LABEL,
     WEIGHTS,
+    Fleet,
+    Nodes,
 )
+from sensorfit_kernels.vectors import LANES, load, store
 
 FAR = 30.0
 """Standard deviations from the fleet's centre beyond which a feature is not believed."""
@@ -35,22 +48,24 @@ _CORRELATION_PRIOR = 50.0
 _NOISY = 100.0
 
 
-@kernel(_nrt=False)
+@kernel(**INNER)
 def move_origin(a: Floats, shift: Floats) -> None:
     """Turn Σ z zᵀ into the same sum for z + shift, where z[0] is 1 and shift[0] is 0."""
-    for i in range(1, len(a)):
+    for i in range(len(a) - 1, -1, -1):
         moved = a[0, i] + shift[i] * a[0, 0]
-        for j in range(1, len(a)):
-            a[i, j] += shift[i] * a[0, j] + moved * shift[j]
-        a[i, 0] = moved
-    for i in range(1, len(a)):
-        a[0, i] = a[i, 0]
+        for j in range(0, a.shape[1], LANES):
+            store(a, (i, j), load(a, (i, j)) + shift[i] * load(a, (0, j)) + moved * load(shift, j))
 
 
-@kernel(_nrt=False)
+@kernel(**INNER)
 def _age(node: Any, gram: Floats, origin: Floats, fleet: Any, centred: bool, shift: Floats) -> None:
-    """Forget in proportion to the new samples, and move the origin to their mean, which keeps rounding small."""
-    kept = math.exp(-node.pending / fleet.memory)
+    """Forget in proportion to the new samples, and faster if their errors were larger than chance explains.
+
+    The origin moves to the samples' mean, which keeps rounding small.
+    """
+    expected = node.pending + 3 * math.sqrt(2 * node.pending) + 3
+    kept = math.exp(-node.pending / fleet.memory) * math.sqrt(min(expected / node.excess, 1.0))
+    node.excess = 0.0
     mirror(gram)
     scale_into(gram, gram, kept)
     node.squares = (node.squares + node.pending) * kept * kept
@@ -64,13 +79,13 @@ def _age(node: Any, gram: Floats, origin: Floats, fleet: Any, centred: bool, shi
         move_origin(gram, shift)
 
 
-@kernel(_nrt=False)
+@kernel(**INNER)
 def _examine(node: Any, gram: Floats, origin: Floats, fleet: Any, vectors: Floats) -> None:
     """The node's noise, from what its own least squares left, and whether anything is wrong with it."""
     last, weight = len(gram) - 1, max(gram[0, 0], 1e-9)
     own = (node.lag + _CORRELATION_PRIOR * fleet.correlation) / (node.power + _CORRELATION_PRIOR)
     correlation = min(max(own, fleet.correlation), 0.999)
-    inflation = (1 + correlation) / (1 - correlation)
+    node.inflation = inflation = (1 + correlation) / (1 - correlation)
     prior = _NOISE_PRIOR * inflation
     floor = 1e-11 * gram[last, last] / weight + (1e-14 * origin[last]) ** 2 + 1e-200
     node.noise = max((node.residual + prior * fleet.noise) / (node.freedom + prior), floor)
@@ -86,16 +101,14 @@ def _examine(node: Any, gram: Floats, origin: Floats, fleet: Any, vectors: Float
         node.fault = FAR_FEATURE
     elif node.residual > _NOISY * fleet.noise * (node.freedom + _NOISE_PRIOR):
         node.fault = NOISY
-    elif flat and weight > 8 * inflation and vectors[LIVE, last]:
+    elif flat and weight > 24 + 4 * inflation and vectors[LIVE, last]:
         node.fault = STUCK_LABEL
 
 
-@kernel(_nrt=False)
+@kernel(**INNER)
 def _solve(a: Floats, prior: Floats, gram: Floats, live: Floats) -> bool:
     """Sweep G + prior on the columns that take part. Returns whether it was positive definite."""
-    for i in range(len(a)):
-        for j in range(a.shape[1]):
-            a[i, j] = gram[i, j] + prior[i, j]
+    add_into(a, gram, prior, 1.0)
     for i in range(len(a) - 1):
         if not live[i]:
             drop(a, i)
@@ -106,17 +119,8 @@ def _solve(a: Floats, prior: Floats, gram: Floats, live: Floats) -> bool:
     return abs(a[-1, len(a) - 1]) < math.inf
 
 
-@kernel(_nrt=False)
-def refit(
-    node: Any,
-    own: Floats,
-    gram: Floats,
-    inverse: Floats,
-    fleet: Any,
-    vectors: Floats,
-    matrices: Floats,
-    work: Floats,
-) -> None:
+@kernel(inline="always")
+def _refit(node: Any, own: Floats, gram: Floats, inverse: Floats, tables: Fleet, work: Floats) -> None:
     """With s the node's `spread`, and v = w − m its departure from the fleet's mean:
 
         P = (G + sQ)⁻¹        v = P Xᵀ(d − Xm)        Cov(w) = s P + s² P Q Cov(m) Q P
@@ -124,15 +128,13 @@ def refit(
     The least sum of squares with that penalty, less the least without, is s χ². A node whose χ² or whose health
     says that it is not one of the fleet gets a wide prior instead.
     """
+    fleet, vectors, matrices = tables.records[0], tables.vectors, tables.matrices
     a, prior, departure = work[0], work[1], work[2]
     last, origin, w, live = len(gram) - 1, own[ORIGIN], own[WEIGHTS], vectors[LIVE]
-    shift = work[WORK_MATRICES, 0]
+    shift, fitted = work[WORK_MATRICES, 0], work[WORK_MATRICES, 2]
     if node.pending:
         _age(node, gram, origin, fleet, live[0] != 0, shift)
-        scale_into(departure, gram, 1.0)
-        if not live[0]:
-            drop(departure, 0)
-        rank = regress(a, departure)
+        rank = eliminate(a, gram, int(not live[0]))
         node.residual = max(a[last, last], 0.0)
         node.freedom = max(gram[0, 0] - rank * node.squares / gram[0, 0], 0.0)
     _examine(node, gram, origin, fleet, vectors)
@@ -144,10 +146,9 @@ def refit(
         w[0] -= w[i] * shift[i]
     shift[last] = 0.0
     scale_into(departure, gram, 1.0)
+    apply_lower(fitted, gram, w)
     for i in range(last):
-        for j in range(last):
-            departure[i, last] -= gram[i, j] * w[j]
-        departure[last, i] = departure[i, last]
+        departure[last, i] = departure[i, last] = gram[last, i] - fitted[i]
         departure[last, last] -= w[i] * (gram[last, i] + departure[last, i])
 
     strength = node.spread * vectors[INVERSE_SCALE, last] ** 2
@@ -173,31 +174,19 @@ def refit(
         move_origin(prior, shift)
         multiply_into(departure, a, prior, 1.0)
         multiply_into(prior, departure, a, 1.0)
-        for i in range(last):
-            for j in range(last):
-                a[i, j] -= prior[i, j]
-    mirror(a)
+        add_into(a, a, prior, -1.0)
     scale_into(inverse, a, -1.0)
     node.due = int(min(max(gram[0, 0], 1.0 if node.grace or node.apart else 4.0 * last), fleet.memory / 6)) + 1
 
 
 @kernel(_nrt=False)
-def refit_nodes(chosen: Indices, nodes: Any, fleet: Any, work: Floats) -> None:
+def refit(chosen: Indices, nodes: Nodes, fleet: Fleet, work: Floats) -> None:
     for k in chosen:
-        refit(
-            nodes.records[k],
-            nodes.vectors[k],
-            nodes.grams[k],
-            nodes.inverses[k],
-            fleet.records[0],
-            fleet.vectors,
-            fleet.matrices,
-            work,
-        )
+        _refit(nodes.records[k], nodes.vectors[k], nodes.grams[k], nodes.inverses[k], fleet, work)
 
 
 @kernel(_nrt=False)
-def gather(chosen: Indices, nodes: Any, fleet: Any, work: Floats, out: Floats) -> None:
+def gather(chosen: Indices, nodes: Nodes, fleet: Fleet, work: Floats, out: Floats) -> None:
     """Examine nodes again, and copy their Gram matrices into the fleet's standardised coordinates."""
     vectors, shift = fleet.vectors, work[WORK_MATRICES, 0]
     for place in range(len(chosen)):

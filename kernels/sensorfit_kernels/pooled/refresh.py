@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.pooled.prior import STEPS, fit_prior, power
-from sensorfit_kernels.pooled.refit import MANY, gather, refit_nodes
+from sensorfit_kernels.pooled.refit import MANY, gather, refit
 from sensorfit_kernels.pooled.tables import (
     CENTRE,
     DOUBT,
@@ -64,7 +64,7 @@ def _usual_noise(records: NDArray[Any], common: Floats) -> float:
 
 def _surveyed(active: Indices, size: int, seen: int) -> Indices:
     """Enough nodes to tell the prior well. Beyond that, a sample, which keeps a refresh cheap."""
-    enough = max(128, 200_000 // size**3)
+    enough = min(max(128, 200_000 // size**3), 512)
     return active if len(active) <= enough else np.sort(np.random.default_rng(seen).choice(active, enough, False))
 
 
@@ -72,7 +72,7 @@ def _schedule(record: Any, nodes: int, surveyed: int, size: int, held: float) ->
     """Refresh when the samples held have grown by a part, but not so often that it takes much of the time."""
     nanoseconds = 6e5 + (record["active"] + surveyed * (2 + STEPS)) * (0.6 * size**3 + 300) + 10 * nodes
     affordable = nanoseconds / (10 + 0.1 * size**2 + 2000 / record["active"])
-    wait = min(affordable, np.clip(nanoseconds / 4e6, 0.15, 2) * record["seen"])
+    wait = min(affordable, np.clip(nanoseconds / 2e6 - 0.2, 0.15, 4) * record["seen"])
     record["due"] = record["seen"] + max(int(0.15 * held), int(wait), 1)
     record["earliest"] = record["seen"] + int(wait / 8)
 
@@ -84,21 +84,21 @@ def refresh(nodes: Nodes, fleet: Fleet, work: Floats, *, afresh: bool) -> None:
     if not len(active):
         return
     surveyed = _surveyed(active, last, int(record["seen"]))
-    refit_nodes(surveyed, nodes, fleet, work)
+    refit(surveyed, nodes, fleet, work)
     misfit = nodes.records["misfit"][surveyed] * (not afresh)
     record["tolerance"] = max(1.0, 8 * float(np.sort(misfit)[len(misfit) // 2]))
     was_live = vectors[LIVE].copy()
     _set_coordinates(nodes, active, fleet)
 
-    grams = matrices(len(surveyed), last + 1, last - 1)
-    gather(surveyed, nodes, fleet, work, grams)
+    gathered = matrices(len(surveyed), last + 1, last - 1)
+    gather(surveyed, nodes, fleet, work, gathered)
     records = nodes.records[surveyed]
     near = records["fault"] != FAR_FEATURE
     members = (records["fault"] == HEALTHY) & (misfit <= record["tolerance"])
     members = members if 2 * members.sum() >= near.sum() else near
     live = np.flatnonzero(vectors[LIVE, :last])
     columns = np.append(live, last)
-    grams = grams[np.ix_(np.flatnonzero(members), columns, columns)]
+    grams = gathered[members].take(columns, axis=1).take(columns, axis=2)
     label_variance, records = vectors[SCALE, last] ** 2, records[members]
     if len(grams) and len(live) and np.abs(grams).max() < 1e100:
         records["residual"] /= label_variance
@@ -108,12 +108,12 @@ def refresh(nodes: Nodes, fleet: Fleet, work: Floats, *, afresh: bool) -> None:
         record["correlation"] = max(lag / power - (1 - (lag / power) ** 2) / np.sqrt(power), 0.0)
         weight = nodes.grams[surveyed[members], 0, 0]
         record["informed"] = np.sum(weight / (weight + 0.5 * last))
-        gather(surveyed, nodes, fleet, work, matrices(len(surveyed), last + 1, last - 1))
+        gather(surveyed, nodes, fleet, work, gathered)
         spread = np.maximum(nodes.records["spread"][surveyed[members]] / label_variance, 1e-12)
         warm = not afresh and (was_live == vectors[LIVE]).all()
         _set_prior(fleet, live, grams[:, :-1] / spread[:, None, None], noise, weight.sum(), warm)
     record["active"] = len(active)
-    refit_nodes(active, nodes, fleet, work)
+    refit(active, nodes, fleet, work)
     _schedule(record, len(nodes.records), len(surveyed), last, nodes.grams[:, 0, 0].sum())
 
 

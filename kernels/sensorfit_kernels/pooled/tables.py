@@ -31,6 +31,7 @@ NODE = np.dtype(
         ("residual", "f8"),  # the sum of squares that its own least squares leaves, and its degrees of freedom
         ("freedom", "f8"),
         ("noise", "f8"),  # σ²
+        ("inflation", "f8"),  # how many of its samples are worth one independent sample
         ("spread", "f8"),  # σ², times what autocorrelation and forgetting do to the variance of a mean
         ("misfit", "f8"),  # χ² of its data under the fleet's prior, over the most that chance gives
         ("reach", "f8"),  # how far its features lie from the fleet's, squared, in standard deviations
@@ -39,6 +40,7 @@ NODE = np.dtype(
         ("surprise", "f8"),  # the last standardised error, and Σ of its lagged product and of its square
         ("lag", "f8"),
         ("power", "f8"),
+        ("excess", "f8"),  # Σ of squared standardised errors since the last refit
         ("drift", "f8"),  # the CUSUM of squared standardised errors
         ("suspect", "f8"),  # the value for which the last sample was ignored
         ("former_noise", "f8"),

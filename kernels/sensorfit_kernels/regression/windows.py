@@ -109,7 +109,7 @@ def _read_slot(slot: Any, gram: Floats, a: Floats) -> None:
 @kernel
 def _read(window: Any, slots: Records, grams: Floats) -> bool:
     """Blend the panel's mean into the network's estimate. Returns whether the window has said enough."""
-    scratch = np.empty((grams.shape[1], grams.shape[1]))
+    scratch = np.zeros((grams.shape[1], (grams.shape[1] + 7) // 8 * 8))
     read = log_noise = count = 0.0
     for s in range(len(slots)):
         _read_slot(slots[s], grams[s], scratch)

@@ -3,13 +3,14 @@
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Strict, model_validator
+from pydantic import ConfigDict, Strict, model_validator
 
+from sensorfit.protocol.bodies import Body
 from sensorfit.protocol.specs.base import BaseSpec, ColumnCount, ColumnNames, Layout, Name, Number, column_names
 from sensorfit_kernels.estimator import Floats
 
 
-class TrueWeights(BaseModel):
+class TrueWeights(Body):
     model_config = ConfigDict(extra="forbid")
 
     w: list[Number]
