@@ -44,3 +44,12 @@ def name():
 def client(server):
     with Client(server.url) as connected:
         yield connected
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where every tool and recording should be present, as in CI, a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("SENSORFIT_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report

@@ -3,12 +3,14 @@
 import os
 
 from sensorfit.commands.app import app, run
+from sensorfit_service.commands.compile import compile_
 from sensorfit_service.commands.demo import demo
 from sensorfit_service.commands.fit import fit
 from sensorfit_service.commands.serve import serve
 from sensorfit_service.commands.token import token
 
 app.command()(serve)
+app.command("compile")(compile_)
 app.command()(demo)
 app.command()(fit)
 app.add_typer(token)

@@ -138,6 +138,9 @@ class Runner:
     async def _ingest(self) -> None:
         if not self.inbox.size:
             return
+        if self.failed:  # its snapshot cannot tell a resend from a gap
+            self.inbox.answer([self.failed] * len(self.inbox.group()))
+            return
         entry, record, answers = await asyncio.to_thread(self._admit, self.inbox.group())
         try:
             if entry:
