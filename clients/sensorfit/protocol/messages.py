@@ -89,6 +89,15 @@ _decode = msgspec.json.Decoder(_Either).decode
 _fields = [attrgetter(name) for name in Sample.__struct_fields__]
 _UNREAD = Sample("")
 
+MAX_UNREADABLE_SAMPLES = 100_000
+"""A message with more is refused whole: two bytes make one, and explaining it takes a hundred times that."""
+_MOST_MARKS = {
+    "lists and objects": ((b"[", b"{"), 2 * MAX_MESSAGE_SAMPLES + 8),
+    "fields": ((b'":',), 3 * MAX_MESSAGE_SAMPLES + 8),
+    "values": ((b",",), 10 * MAX_MESSAGE_SAMPLES),
+}
+"""Each of these becomes a Python object, so they are counted before anything is parsed."""
+
 
 def parse_json(payload: str | bytes) -> JsonMessage:
     try:
@@ -98,16 +107,23 @@ def parse_json(payload: str | bytes) -> JsonMessage:
     if message.samples is None and message.node:
         return JsonMessage(message.producer, message.seq, 1, (message,))
     stray = message.node or (message.x, message.d, message.tick, message.id) != (None, None, None, None)
-    if message.samples is None or stray or len(message.samples) > MAX_MESSAGE_SAMPLES:
+    if message.samples is None or stray:
         return _parse_faulty(payload)
+    _check_count(len(message.samples), message.seq)
     return JsonMessage(message.producer, message.seq, len(message.samples), message.samples)
+
+
+def _check_count(samples: int, seq: int | None) -> None:
+    if samples > MAX_MESSAGE_SAMPLES:
+        raise TooLarge(f"the message has more than {MAX_MESSAGE_SAMPLES:,} samples; split it", seq=seq)
 
 
 def load_json(payload: str | bytes) -> Any:
     """Any JSON, with the NaN and Infinity that many encoders write, so that they can be named where they stand."""
     text = payload.encode() if isinstance(payload, str) else payload
-    if text.count(b"[") + text.count(b"{") > 2 * MAX_MESSAGE_SAMPLES + 8:
-        raise TooLarge(f"the message holds more than {2 * MAX_MESSAGE_SAMPLES:,} lists and objects; split it")
+    for what, (marks, most) in _MOST_MARKS.items():
+        if sum(map(text.count, marks)) > most:
+            raise TooLarge(f"the message holds more than {most // 10**6} million {what}; split it")
     try:
         return pydantic_core.from_json(text)
     except ValueError as error:
@@ -126,8 +142,7 @@ def _parse_faulty(payload: str | bytes) -> JsonMessage:
         envelope = msgspec.convert(fields, _Envelope)
     except msgspec.ValidationError as error:
         raise BadMessage(_plainly(error), seq=seq) from None
-    if len(envelope.samples) > MAX_MESSAGE_SAMPLES:
-        raise TooLarge(f"the message has more than {MAX_MESSAGE_SAMPLES:,} samples; split it", seq=seq)
+    _check_count(len(envelope.samples), seq)
     samples, rejected = [], {}
     for index, sample in enumerate(envelope.samples):
         try:
@@ -136,6 +151,9 @@ def _parse_faulty(payload: str | bytes) -> JsonMessage:
             node = sample.get("node") if isinstance(sample, dict) else None
             samples.append(Sample(node) if isinstance(node, str) else _UNREAD)
             rejected[index] = _plainly(error)
+            if len(rejected) > MAX_UNREADABLE_SAMPLES:
+                cause = f"more than {MAX_UNREADABLE_SAMPLES:,} samples cannot be read, such as {index}"
+                raise BadMessage(f"{cause}: {rejected[index]}", seq=seq) from None
     return JsonMessage(envelope.producer, envelope.seq, len(samples), samples, rejected)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, Strict
 
+from sensorfit.protocol.bodies import Body
 from sensorfit.protocol.specs.base import Name, Number
 from sensorfit_kernels.theory import Form
 
@@ -11,7 +12,7 @@ InputVariance = Annotated[Number, Field(ge=1e-100)]
 NoiseVariance = Annotated[Number, Field(ge=0)]
 
 
-class TheoryQuestion(BaseModel):
+class TheoryQuestion(Body):
     """A variance is one number for all nodes, a list in the order of the nodes, or an object by name."""
 
     model_config = ConfigDict(

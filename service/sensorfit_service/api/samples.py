@@ -15,7 +15,7 @@ from sensorfit_service.engine.admission import Answer
 from sensorfit_service.runner import Runner
 
 MAX_UNSENT_ACKS = 4096
-"""A gateway that does not read its acks is not read from either."""
+"""A gateway that does not read its acks is not read from either. Each rejection in an ack counts as another."""
 
 router = APIRouter(prefix=PREFIX, tags=["samples"])
 
@@ -53,6 +53,10 @@ async def stream_samples(name: NetworkName, websocket: WebSocket) -> None:
     await converse(websocket, gateway.listen(), gateway.acknowledge())
 
 
+def _rejections(answer: Answer) -> int:
+    return len(answer.rejected) if isinstance(answer, Ack) else 0
+
+
 class _Gateway:
     """Messages are read while earlier ones are being stored, so that they can be committed as a group."""
 
@@ -85,11 +89,12 @@ class _Gateway:
             for answer in answers:
                 reply = answer if isinstance(answer, Ack) else Refusal.of(answer)
                 await send({"type": "websocket.send", "text": _encode(reply).decode()})
-            self._unsent -= len(answers)
+            self._unsent -= len(answers) + sum(map(_rejections, answers))
             self._sent.set()
 
     def _reply(self, answer: Answer) -> None:
         self._answers.append(answer)
+        self._unsent += _rejections(answer)
         self._answered.set()
 
     async def _sent_down_to(self, unsent: int) -> None:

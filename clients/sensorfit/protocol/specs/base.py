@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Strict
+from pydantic import AfterValidator, ConfigDict, Field, Strict
 
+from sensorfit.protocol.bodies import Body
 from sensorfit.protocol.limits import MAX_FEATURES, MAX_NAME_LENGTH, MAX_NODES
 from sensorfit_kernels.estimator import LARGEST_VALUE, Estimator, Floats
 
@@ -21,7 +22,7 @@ def distinct(names: list[str]) -> list[str]:
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00]+$")]
 Number = Annotated[float, Strict(), Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
-NodeNames = Annotated[list[Name], Field(max_length=MAX_NODES, fail_fast=True), AfterValidator(distinct)]
+NodeNames = Annotated[list[Name], Field(max_length=MAX_NODES), AfterValidator(distinct)]
 ColumnNames = Annotated[list[Name], Field(min_length=1, max_length=MAX_FEATURES), AfterValidator(distinct)]
 ColumnCount = Annotated[int, Strict(), Field(ge=1, le=MAX_FEATURES)]
 
@@ -54,7 +55,7 @@ class Layout:
         return cls(x, d, labelled, node_x, -high, high)
 
 
-class BaseSpec(BaseModel):
+class BaseSpec(Body):
     """A kind of network adds its fields, and says how they become an estimator."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)

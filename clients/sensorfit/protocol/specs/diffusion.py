@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Strict, Tag, model_validator
 
+from sensorfit.protocol.bodies import Body
 from sensorfit.protocol.limits import MAX_FEATURES, MAX_LINKS
 from sensorfit.protocol.specs.base import Name, Number
 from sensorfit.protocol.specs.regression import RegressionSpec
@@ -30,19 +31,19 @@ def _one_of(forms: str) -> Discriminator:
     return Discriminator(_form, custom_error_type="form", custom_error_message=f"give {forms}")
 
 
-class Basis(BaseModel):
+class Basis(Body):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     basis: Annotated[list[Annotated[list[Number], Field(max_length=MAX_FEATURES)]], Field(max_length=MAX_FEATURES)]
     """Θ: a row for each feature and a column for each shared direction. It needs full rank, and no more."""
 
 
-class Matrix(BaseModel):
+class Matrix(Body):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     matrix: Annotated[
-        list[Annotated[list[Number], Field(max_length=MAX_MATRIX_NODES, fail_fast=True)]],
-        Field(max_length=MAX_MATRIX_NODES, fail_fast=True),
+        list[Annotated[list[Number], Field(max_length=MAX_MATRIX_NODES)]],
+        Field(max_length=MAX_MATRIX_NODES),
     ]
     """A row and a column for each of `nodes`. Entry [l][k] is the weight that node k gives to node l."""
 
@@ -74,7 +75,7 @@ class DiffusionSpec(RegressionSpec):
         _one_of('a list of features, "all" or {"basis": matrix}'),
     ]
     """What the nodes' weights have in common: some features, "all", or the span of a basis. Never the intercept."""
-    links: Annotated[list[tuple[Name, Name]], Field(max_length=MAX_LINKS, fail_fast=True)] | None = None
+    links: Annotated[list[tuple[Name, Name]], Field(max_length=MAX_LINKS)] | None = None
     """Undirected pairs of neighbours. Without them, everyone hears everyone, at a cost that grows with nodes only."""
     step_size: Annotated[
         Annotated[Literal["auto"], Tag("word")] | Annotated[Step, Tag("number")] | Annotated[dict[Name, Step], Tag("object")],
