@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from sensorfit.commands.connection import DEFAULT_URL, Token, Url
-from sensorfit.protocol.errors import BadRequest
+from sensorfit.protocol.errors import BadRequest, Conflict, Forbidden
 
 if TYPE_CHECKING:
     from sensorfit.simulators.gateways import Schedule
@@ -76,7 +76,14 @@ async def _feed(url: str, token: str | None, name: str, scene: "Scene", schedule
     from sensorfit.simulators.gateways import play
 
     async with AsyncClient(url, token) as client:
-        network = await client.create(name, scene.spec)
+        try:
+            network = await client.create(name, scene.spec)
+        except Conflict:
+            raise Conflict(f"network {name!r} exists with another spec; choose a new name with --network") from None
+        except Forbidden:  # a token that may only write can still feed a network that exists
+            if name not in [line["network"] for line in await client.networks()]:
+                raise
+            network = await client.network(name)
         until = f"for {schedule.rounds:,} rounds" if schedule.rounds else "until Ctrl-C"
         typer.echo(f"Feeding {len(scene.spec['nodes']):,} nodes to network {name!r} {until}.", err=True)
         console = Console(stderr=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from sensorfit.experiments.monte_carlo import Variant, batches, build, summed_msd, variants
 from sensorfit.experiments.scenario import Case, GivenMatrix, Scenario
+from sensorfit_kernels import Diffusion
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.theory import NotCovered, Setting, Theory, TooLarge, decibels
 
@@ -50,17 +51,18 @@ def run(
         advanced(work / (len(scenario.cases) * scenario.runs * scenario.rounds))
 
     compared, results = variants(scenario), []
-    predictions = [[_predict(scenario, case, variant) for variant in compared] for case in scenario.cases]
     totals = {case.name: np.zeros((len(compared), scenario.rounds)) for case in scenario.cases}
     work = [batch for case in scenario.cases for batch in batches(scenario, case)]
-    with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
-        try:
-            for batch, sums in zip(
-                work, pool.map(lambda batch: summed_msd(scenario, batch, report), work), strict=True
-            ):
-                totals[batch.case.name] += sums
-        finally:
-            stopped.set()
+    Diffusion.warm_up()  # here, where Ctrl-C can reach the compiler
+    pool = ThreadPoolExecutor(threads or os.cpu_count())
+    try:
+        simulated = pool.map(lambda batch: summed_msd(scenario, batch, report), work)
+        predictions = [[_predict(scenario, case, variant) for variant in compared] for case in scenario.cases]
+        for batch, sums in zip(work, simulated, strict=True):
+            totals[batch.case.name] += sums
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
     for case, predicted in zip(scenario.cases, predictions, strict=True):
         for variant, total, theory in zip(compared, totals[case.name], predicted, strict=True):
             name = _combination_name(scenario, variant)

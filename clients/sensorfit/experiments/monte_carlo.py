@@ -11,6 +11,7 @@ from sensorfit.simulators.fleet import Fleet
 from sensorfit.simulators.stream import FleetStream, side_by_side
 from sensorfit_kernels import Diffusion
 from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.regression.dense import dense_parts
 
 _BATCH_NODES = 1200
 _BLOCK_ROUNDS = 10
@@ -71,18 +72,21 @@ def summed_msd(scenario: Scenario, batch: Batch, advanced: Callable[[int], None]
     fleet, compared = scenario.fleet(batch.case), variants(scenario)
     stream = FleetStream(fleet, batch.case.conditions, seed=(scenario.seed, 2, batch.first_run), copies=batch.runs)
     models = [build(fleet, variant, batch.runs) for variant in compared]
+    everyone = np.arange(batch.runs * fleet.nodes)
     sums = np.empty((len(models), scenario.rounds))
     for first in range(0, scenario.rounds, _BLOCK_ROUNDS):
         d, x, truth = stream.take(min(_BLOCK_ROUNDS, scenario.rounds - first))
         if batch.case.link_loss:
             live = {"links": stream.live_links()}
             for model, variant in zip(models, compared, strict=True):
-                model.reconfigure(np.arange(model.nodes), options(fleet, variant, batch.runs) | live)
-        errors = np.empty_like(x)
+                model.reconfigure(everyone, options(fleet, variant, batch.runs) | live)
+        truth = np.pad(truth, ((0, 0), (0, 0), (0, 1)))  # `coefficients` end with an intercept, which is 0 here
+        errors = np.empty_like(truth)
+        rounds = [part.part(index, index + 1) for part in dense_parts(d, x) for index in range(len(part.tick))]
         for model, row in zip(models, sums, strict=True):
-            for index in range(len(d)):
-                model.update(d[index], x[index])
-                errors[index] = model.weights
+            for error, one_round in zip(errors, rounds, strict=True):
+                model.advance(one_round)
+                error[:] = model.coefficients(everyone)
             errors -= truth
             row[first : first + len(d)] = np.einsum("rkf,rkf->r", errors, errors)
         advanced(batch.runs * len(d))

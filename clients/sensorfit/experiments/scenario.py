@@ -92,7 +92,7 @@ class Case(_Part):
 
 class Scenario(_Part):
     title: Label = "Experiment"
-    runs: Annotated[int, Field(ge=1, le=10**6)] = 100
+    runs: Annotated[int, Field(ge=1, le=100_000)] = 100
     rounds: Annotated[int, Field(ge=1, le=10**6)] = 1000
     seed: Annotated[int, Field(ge=0)] = 0
     step_sizes: Annotated[list[StepSize], Field(min_length=1, max_length=10)] = [0.01]

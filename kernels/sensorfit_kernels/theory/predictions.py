@@ -14,6 +14,9 @@ from sensorfit_kernels.theory.setting import Form, NotCovered, Setting
 from sensorfit_kernels.theory.stability import edge_of_stability
 from sensorfit_kernels.theory.steady_state import doubled_powers, settled_mean, settled_msd
 
+_SETTLED = 1e-5
+"""A curve is flat once all its rounds, at the present pace, would change it by less than this share."""
+
 
 class Theory:
     """The performance of Algorithm 1 of Chen, Richard, Hero and Sayed (2014), with a fixed step and combination.
@@ -69,10 +72,13 @@ class Theory:
             for index in range(rounds):
                 covariance = recursion.advance(covariance, recursion.noise + recursion.feedback(blocks))
                 mean = recursion.transition @ mean + recursion.pull
-                blocks = recursion.blocks(covariance) + recursion.mean_blocks(mean)
+                before, blocks = blocks, recursion.blocks(covariance) + recursion.mean_blocks(mean)
                 curve[index] = recursion.msd(blocks)
                 if not curve[index] < np.inf:
                     curve[index] = np.inf
+                    break
+                if index % 16 == 15 and recursion.msd(np.abs(blocks - before)) * rounds < _SETTLED * curve[index]:
+                    curve[index:] = curve[index]
                     break
         return curve
 

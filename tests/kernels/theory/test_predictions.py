@@ -35,7 +35,7 @@ def test_every_answer_matches_the_kronecker_form(seed, form):
     for step_size in (0.02 * edge, 0.9 * edge):
         twin = Kronecker(setting, step_size, form)
         assert theory.steady_state(step_size) == pytest.approx(twin.steady_state(), rel=1e-4)
-        np.testing.assert_allclose(theory.curve(step_size, 30), twin.curve(30), rtol=1e-9)
+        np.testing.assert_allclose(theory.curve(step_size, 30), twin.curve(30), rtol=1e-5)
         bias = twin.bias().reshape(setting.nodes, -1)[:, : setting.features]
         np.testing.assert_allclose(theory.bias(step_size), bias, atol=1e-7)
     assert [theory.steady_state(factor * edge) for factor in (1.02, 1.5, 1e3, 1e90)] == [np.inf] * 4
