@@ -88,7 +88,7 @@ def main(rows: int = 5_000_000) -> None:
             runs[f"sensorfit fit --kind {kind}, 1,000 rows"] = quickest([*fit, str(small)], 2)  # this also compiles
             runs[f"sensorfit fit --kind {kind}"] = quickest([*fit, str(large)])
         table(
-            f"{rows:,} rows ({large.stat().st_size / 1e6:.0f} MB); pandas's call alone takes {float(peer.output):.2f} s",
+            f"{rows:,} rows ({large.stat().st_size / 1e6:.0f} MB); pandas's call alone: {float(peer.output):.2f} s",
             ["Process", "Seconds", "CPU seconds", "Peak MB", "Time ÷ pandas's"],
             ([name, *run[:3], run.seconds / peer.seconds] for name, run in runs.items()),
         )

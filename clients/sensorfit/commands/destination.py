@@ -1,6 +1,7 @@
 """The network that `send` streams to: found or created, and checked against the files."""
 
 import sqlite3
+from contextlib import suppress
 from typing import Any
 
 import platformdirs
@@ -8,7 +9,7 @@ import platformdirs
 from sensorfit.blocking import Client, Network
 from sensorfit.commands.file_inputs import in_order_of, new_spec
 from sensorfit.commands.report import tell
-from sensorfit.protocol.errors import Conflict, NotFound
+from sensorfit.protocol.errors import BadSpec, Conflict, Forbidden, NotFound
 from sensorfit.protocol.specs import parse_spec
 from sensorfit.tables.ledger import Ledger
 from sensorfit.tables.recording import Recording
@@ -36,16 +37,26 @@ def prepare_network(
     client: Client, name: str, existing: Network | None, given: dict[str, Any], recording: Recording
 ) -> tuple[Network, Recording]:
     """The network, with every node of the files, and the recording with its columns in the network's order."""
-    if existing is None:
+    network = existing or _create(client, name, given, recording)
+    recording = in_order_of(network.spec, recording)
+    if new := set(recording.nodes) - network.estimates(fields=[])["nodes"].keys():
         try:
-            existing = client.create(name, new_spec(given, recording))
-        except Conflict:  # another sender was quicker
-            if (existing := existing_network(client, name, given)) is None:
+            network.update(add_nodes=[node for node in recording.nodes if node in new])
+        except Forbidden:
+            if network.spec.nodes is not None:  # otherwise they join with their first samples
                 raise
-    recording = in_order_of(existing.spec, recording)
-    if existing.spec.nodes is not None and (new := set(recording.nodes) - set(existing.spec.nodes)):
-        existing.update(add_nodes=[node for node in recording.nodes if node in new])
-    return existing, recording
+    return network, recording
+
+
+def _create(client: Client, name: str, given: dict[str, Any], recording: Recording) -> Network:
+    try:
+        network = client.create(name, new_spec(given, recording))
+    except Conflict:  # another sender was quicker
+        return existing_network(client, name, given) or client.create(name, new_spec(given, recording))
+    if "nodes" not in given:
+        with suppress(BadSpec):  # some specs need their nodes declared
+            network.update(nodes=None)  # the files' nodes stay, and others may join
+    return network
 
 
 def open_ledger(network: str) -> Ledger:

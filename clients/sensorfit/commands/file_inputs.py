@@ -3,17 +3,19 @@
 import json
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sensorfit.commands.file_options import FileOptions
 from sensorfit.protocol.errors import BadRequest
 from sensorfit.protocol.samples import listed
-from sensorfit.protocol.specs import BaseSpec
 from sensorfit.tables.account import Progress, counted
 from sensorfit.tables.columns import candidates
 from sensorfit.tables.recording import Recording, read_recording
 from sensorfit.tables.reference import Intervals, join_reference
 from sensorfit.tables.selection import Selection
+
+if TYPE_CHECKING:
+    from sensorfit.protocol.specs import BaseSpec
 
 
 def given_fields(options: FileOptions) -> dict[str, Any]:
@@ -82,7 +84,8 @@ def read_inputs(
         dates=options.reference_dates or options.dates,
         time_format=options.reference_time_format or (None if options.reference_time else options.time_format),
         timezone=options.reference_timezone or options.timezone,
-        node_optional=True,
+        node=None if options.reference_node == "none" else options.reference_node or options.node,
+        node_optional=not options.reference_node,
         prefix="--reference-",
     )
     reference = read_recording([options.reference], theirs, resources, progress)
@@ -96,8 +99,9 @@ def new_spec(given: dict[str, Any], recording: Recording) -> dict[str, Any]:
     kind, widest = given.get("kind", "diffusion"), max(recording.x.values(), key=len)
     spec: dict[str, Any] = {"kind": kind, "nodes": recording.nodes}
     if kind == "iva":
-        alike = len(set(recording.x.values())) == 1
-        spec["channels"] = list(widest) if alike else {node: list(recording.x[node]) for node in recording.nodes}
+        spec["channels"] = list(widest)
+        spec["node_channels"] = {node: list(names) for node, names in recording.x.items() if names != widest}
+        spec["sample_rate"] = recording.sample_rate
         spec["references"] = list(recording.d) or 0
     else:
         spec["features"] = list(widest)
@@ -106,7 +110,7 @@ def new_spec(given: dict[str, Any], recording: Recording) -> dict[str, Any]:
     return spec | given
 
 
-def in_order_of(spec: BaseSpec, recording: Recording) -> Recording:
+def in_order_of(spec: "BaseSpec", recording: Recording) -> Recording:
     """Match the files' columns to a network's: by name if all names match, and else in the order given."""
     layout = spec.layout()
     if len(recording.d) not in (0, len(layout.d)):

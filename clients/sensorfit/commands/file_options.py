@@ -56,12 +56,16 @@ class FileOptions:
 
     reference: Annotated[Path | None, _option("FILE", "Take --d from this file, joined by time.")] = None
     reference_time: Annotated[list[str] | None, _option("COL", "The reference's time (default: as --time).")] = None
+    reference_node: Annotated[
+        str | None,
+        _option("COL", "The sensor that each of its rows is for, or none (default: as --node, if it has that)."),
+    ] = None
     reference_stamp: Annotated[
         Stamp, _option(None, "Which point of an interval the reference's time marks (default: start).")
     ] = "start"
     reference_interval: Annotated[
         float | None,
-        _option("SECONDS", "What one reading of the reference covers (default: its usual step).", min=0.001, max=1e9),
+        _option("SECONDS", "The length to average over (default: the reference's usual step).", min=0.001, max=1e9),
     ] = None
     reference_dates: Annotated[DateOrder | None, _option(None, "The reference's date order (default: as --dates).")] = (
         None

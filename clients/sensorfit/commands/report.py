@@ -56,7 +56,7 @@ def print_estimates(estimates: dict[str, Any], features: Sequence[str], options:
 
 def _table(nodes: dict[str, dict[str, Any]], features: Sequence[str]) -> Iterator[str]:
     first = next(iter(nodes.values()))
-    fields = [name for name in ("intercept", "sources", "similarity", "samples", "status") if name in first]
+    fields = [name for name in ("intercept", "rank", "similarity", "samples", "status") if name in first]
     rows = [["node", *(features if "w" in first else ()), *fields]]
     for name, node in list(nodes.items())[:_MOST_NODES]:
         rows.append([name, *map(_shown, [*node.get("w", ()), *map(node.get, fields)])])
@@ -64,6 +64,9 @@ def _table(nodes: dict[str, dict[str, Any]], features: Sequence[str]) -> Iterato
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *numbers, status in rows:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), status])
+    for name, node in list(nodes.items())[:_MOST_NODES]:
+        if node.get("detail"):
+            yield printable(f"{name}: {node['detail']}")
     if len(nodes) > _MOST_NODES:
         yield f"and {counted(len(nodes) - _MOST_NODES, 'more node')}; --csv or --json gives all"
 

@@ -53,7 +53,7 @@ class Account:
         ]
 
     def lines(self) -> list[str]:
-        unlabelled = [f"{self.unlabelled:,} without a target: predicted, not learnt from"] if self.unlabelled else []
+        unlabelled = [f"{self.unlabelled:,} kept without a value for --d"] if self.unlabelled else []
         heading = f"{self.label}: {counted(self.rows, 'row')}" + (f" ({self.form})" if self.form else "")
         return [heading, *(f"  {line}" for line in [*self.reasons(), *unlabelled])]
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,13 @@ import pyarrow.csv
 
 from sensorfit.tables.layout import Layout, filled_width, split_line
 from sensorfit.tables.selection import Decimal
+
+_PADDING = re.compile(r"[ \t]{2,}|\t")
+_TOTAL = re.compile(
+    r"\W*(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average|avg|median|min|minimum|max|maximum|std|stdev|count)"
+    r':?"?[ \t,;|]',
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -31,37 +39,68 @@ def read_cells(
 ) -> Cells:
     """Try the quickest reading first: numbers as they are, then all as text, then line by line."""
     as_text = dict.fromkeys([*numbers, *words], pa.string())
-    if _is_regular(text, layout.separator):
+    quoted = '"' in text
+    if layout.separator == " " and not quoted:
+        text = _PADDING.sub(" ", text).replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+    # Arrow takes a quote for one only at the very start of a cell.
+    if not quoted or (layout.separator != " " and f'{layout.separator} "' not in text):
         data = pa.py_buffer(text.encode())
-        for types in ({**as_text, **{i: pa.float64() for i in numbers if i not in words}}, as_text):
-            try:
-                table = pyarrow.csv.read_csv(
-                    data,
-                    pyarrow.csv.ReadOptions(
-                        use_threads=False, block_size=data.size + 1, column_names=list(map(str, range(layout.width)))
-                    ),
-                    pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
-                    pyarrow.csv.ConvertOptions(
-                        check_utf8=False,
-                        column_types={str(i): kind for i, kind in types.items()},
-                        include_columns=list(map(str, types)),
-                        null_values=missing,
-                        decimal_point="." if decimal == "point" else ",",
-                    ),
-                )
-            except pa.ArrowInvalid:
-                continue
-            if '"' not in text or table.num_rows >= text.count("\n") or _quotes_close(text, layout.separator):
-                return Cells({i: table[str(i)].combine_chunks() for i in types}, table.num_rows, [])
-            break
+        typed = as_text | {i: pa.float64() for i in numbers if i not in words}
+        cells = _by_arrow(data, layout, typed, decimal, missing) or _by_arrow(data, layout, as_text, decimal, missing)
+        if cells and (not quoted or cells.rows >= text.count("\n") or _quotes_close(text, layout.separator)):
+            return cells
     return _line_by_line(text, layout, list(as_text))
 
 
-def _is_regular(text: str, separator: str) -> bool:
-    """Whether Arrow cuts the lines where a person would: it knows neither padding nor a space before a quote."""
-    if separator == " " and any(padding in text for padding in ("  ", "\t", "\n ", " \n")):
-        return False
-    return separator == " " or '"' not in text or f'{separator} "' not in text
+def _by_arrow(
+    data: pa.Buffer, layout: Layout, types: dict[int, pa.DataType], decimal: Decimal, missing: Sequence[str]
+) -> Cells | None:
+    """None if a number is not plain, or if a row that is still of use has another length than the rest."""
+    misshapen = []
+
+    def odd_row(line: pyarrow.csv.InvalidRow) -> str:
+        if any(row := split_line(line.text, layout.separator)):
+            if _fits(row, layout):
+                return "error"
+            misshapen.append(line.text)
+        return "skip"
+
+    names = list(map(str, range(layout.width)))
+    try:
+        table = pyarrow.csv.read_csv(
+            data,
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=data.size + 1, column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=odd_row),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types={str(i): kind for i, kind in types.items()},
+                include_columns=list(map(str, types)),
+                null_values=missing,
+                decimal_point="." if decimal == "point" else ",",
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return Cells({i: _whole(table[str(i)]) for i in types}, table.num_rows, misshapen)
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which always copies
+
+
+def _fits(row: list[str], layout: Layout) -> bool:
+    return len(row) >= layout.least_width and filled_width(row) <= layout.width
+
+
+def without_totals(text: str) -> tuple[str, list[str]]:
+    """Take a spreadsheet's rows of totals off the end. A label that earlier rows have too is a name."""
+    totals = []
+    while True:
+        before, _, line = text.rstrip(" \t\n,;|").rpartition("\n")
+        if not (label := _TOTAL.match(line)) or f"\n{label[0]}" in f"\n{before}":
+            return text, totals
+        text = before
+        totals.append(line)
 
 
 def _quotes_close(text: str, separator: str) -> bool:
@@ -80,7 +119,7 @@ def _line_by_line(text: str, layout: Layout, wanted: list[int]) -> Cells:
     for line, row in _rows(text, layout.separator):
         if not any(row):
             continue
-        if len(row) < layout.least_width or filled_width(row) > layout.width:
+        if not _fits(row, layout):
             misshapen.append(line)
             continue
         rows += 1

@@ -22,13 +22,14 @@ _WRITTEN = (
     rf"^{_WEEKDAY}(?P<first>{_PART})(?:st|nd|rd|th)?(?P<mark>[-/. ])\.? *(?P<second_part>{_PART})(?:st|nd|rd|th)?"
     r"[-/., ]+(?P<third>\d{1,4})\.?"
     r"(?:(?:[t_, ]+|[-:]| at )(?P<hour>\d\d?)"
-    rf"(?:[-:.h ]?(?P<minute>\d\d?)(?:[-:. ]?(?P<second>\d\d?){_FRACTION})?)? *(?P<half>[ap]\.?m\.?)?)? *{_ZONE}$"
+    rf"(?:[:.h ]?(?P<minute>\d\d?)(?:[:. ]?(?P<second>\d\d?){_FRACTION})?)? *(?P<half>[ap]\.?m\.?)?)? *{_ZONE}$"
 )
 # Spellings that are first rewritten into the one above.
 _REWRITES = [
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)[t_ -]?(\d\d|$)", r"\1-\2-\3 \4"),  # 20240131T1200
     (r"^[a-z]{3} ([a-z]{3} +\d+) ([\d:.]+(?: utc| gmt| [+-]\d+)?) (\d{4})$", r"\1 \3 \2"),  # Wed Jan 31 12:00:00 2024
     (r"^(\d\d?:[\d:.]+(?: ?[ap]m)?),? +(\S+[-/.]\S+[-/.]\d+)$", r"\2 \1"),  # 12:00 31/01/2024
+    (r"(\d[t_ ]\d\d)-(\d\d)-?(\d\d)?$", r"\1:\2\3"),  # 2024-01-31_12-00-00
     (r"([-/.]\d+ )(\d)(\d\d)$", r"\1\2:\3"),  # 2024-01-31 930
     (r"^(\d\d?)([a-z]{3})(\d{4})", r"\1 \2 \3"),  # 31JAN2024
 ]

@@ -53,6 +53,15 @@ class Recording:
     def widths(self) -> Indices:
         return np.array([len(self.x[node]) for node in self.nodes])
 
+    @cached_property
+    def sample_rate(self) -> float | None:
+        """Samples a second at a node, as the files state it or as their first times show, leaving out gaps."""
+        if not self.timed:
+            return self.ticks_per_second
+        rows = next(self.windows())
+        steps = np.diff(rows["tick"][rows["node"] == rows["node"][0]])
+        return float(1000 / steps[steps <= 2 * np.median(steps[steps > 0])].mean()) if steps.any() else None
+
     def windows(self) -> Iterator[Rows]:
         """The rows in time order, with `node` into `nodes`. The rows of one tick are never split."""
         for rows in self.spool.windows():
@@ -115,14 +124,14 @@ def read_recording(
             for part in file.parts():
                 rows, names = part.rows, [own_name] if part.names is None else part.names
                 node_column |= part.names is not None
-                number = np.zeros(len(names), np.int64)
-                for i in np.flatnonzero(np.bincount(rows["node"], minlength=1)).tolist():
+                node, number = rows["node"].copy(), np.zeros(len(names), np.int64)
+                for i in np.flatnonzero(np.bincount(node, minlength=1)).tolist():
                     number[i] = numbers.setdefault(names[i], len(numbers))
                     if columns.setdefault(names[i], file.x) != file.x:
                         raise FileError(f"node {names[i]!r} has other channels in another file; list them with --x")
                 if len(numbers) > MAX_NODES:
                     raise FileError(f"there are more than {MAX_NODES:,} nodes; is --node the right column?")
-                rows["node"] = number[rows["node"]]
+                rows["node"] = number[node]
                 if selection.node and not selection.time:
                     counts = np.pad(counts, (0, len(numbers) - len(counts)))
                     rows["tick"] = running_totals(rows["node"], np.ones(len(rows), np.int64), counts) - 1

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from io import BufferedRandom
 from itertools import pairwise
+from tempfile import gettempdir
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sensorfit.tables.selection import FileError
 from sensorfit_kernels.estimator import Indices
 
 Rows = NDArray[Any]
@@ -59,8 +61,14 @@ class Spool:
     def append(self, rows: Rows) -> None:
         if len(rows):
             rows = np.ascontiguousarray(in_time_order(rows))
-            offset = self._file.seek(self.rows * self._row_bytes)
-            self._file.write(rows.view(np.uint8).data)
+            try:
+                offset = self._file.seek(self.rows * self._row_bytes)
+                self._file.write(rows.view(np.uint8).data)
+                self._file.flush()
+            except OSError as error:
+                raise FileError(
+                    f"the rows cannot be kept in {gettempdir()} ({error.strerror}); set TMPDIR to a larger folder"
+                ) from error
             self._runs.append(_Run(offset, len(rows), rows["tick"][::_STRIDE].copy(), int(rows["tick"][-1])))
             self.rows += len(rows)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sensorfit.protocol.limits import MAX_NAME_LENGTH
 from sensorfit.tables.account import Account
 from sensorfit.tables.arrays import as_numpy
-from sensorfit.tables.cells import read_cells
+from sensorfit.tables.cells import read_cells, without_totals
 from sensorfit.tables.columns import candidates
 from sensorfit.tables.layout import SEPARATORS, Layout, find_layout
 from sensorfit.tables.numbers import MISSING_WORDS, bare_id, is_number, to_floats
@@ -88,8 +88,10 @@ class Table:
         decimal: Decimal = "comma" if "comma" in self._decimals and self._layout.separator != "," else "point"
         # Where columns differ, 1.234 must not be read as plain in one that groups thousands with points.
         words += [i for i, own in zip(self._values, self._decimals, strict=True) if own not in (None, decimal)]
-        cells = read_cells(block.text, self._layout, words, self._values, decimal, self._missing_words)
-        account = Account(rows=cells.rows + len(cells.misshapen))
+        lines, totals = (block.text, []) if self.clock else without_totals(block.text)  # totals have no time
+        cells = read_cells(lines, self._layout, words, self._values, decimal, self._missing_words)
+        account = Account(rows=cells.rows + len(cells.misshapen) + len(totals))
+        account.skip("a row of totals", len(totals), next(iter(totals), None))
         account.skip("too few or too many cells", len(cells.misshapen), next(iter(cells.misshapen), None))
         rows = empty_rows(cells.rows, len(self.x), len(self.d))
         kept = np.ones(cells.rows, bool)

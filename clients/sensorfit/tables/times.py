@@ -17,8 +17,8 @@ from sensorfit.tables.arrays import as_numpy
 from sensorfit.tables.dates import DAY_MS, take_apart
 from sensorfit.tables.layout import Layout
 from sensorfit.tables.numbers import MISSING_WORDS, is_number, to_floats
-from sensorfit.tables.selection import DateOrder, FileError, Selection
-from sensorfit_kernels.estimator import NO_TICK, Indices
+from sensorfit.tables.selection import DateOrder, Decimal, FileError, Selection
+from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
 
 _UNITS_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "days": float(DAY_MS)}
 _SPREADSHEET_1970 = 25_569
@@ -43,6 +43,7 @@ class Clock:
     columns: list[int]
     format: str | None
     """A unit if times are numbers, a `strptime` pattern, or None for any usual spelling."""
+    decimal: Decimal | None
     order: DateOrder | None
     """None while no date has needed one."""
     timezone: str | None
@@ -62,12 +63,13 @@ class Clock:
         stated = re.search(r"(?<![a-z])(?:utc|gmt)(?: ?([+-])(\d\d?):?(\d\d)?)?(?![a-z])", " ".join(names).lower())
         timezone = f"{stated[1] or '+'}{int(stated[2] or 0):02}:{stated[3] or '00'}" if stated else selection.timezone
         timezone = "UTC" if timezone and timezone.lower() in ("utc", "z") else timezone
-        form = selection.time_format or (_unit(cells) if len(columns) == 1 else None)
+        decimal = selection.decimal or layout.decimal(selection.time[0])
+        form = selection.time_format or (_unit(cells, decimal) if len(columns) == 1 else None)
         if form and form not in _UNITS_MS and "%" not in form:
             raise FileError(f"--time-format takes {', '.join(_UNITS_MS)} or a pattern such as '%d/%m/%Y %H:%M'")
         if form is None and order is None and not all(re.match(_ISO_DATE, cell) for cell in cells):
             order = _date_order(blocks(columns), selection.prefix)
-        clock = cls(columns, form, order, timezone, zoned=True)
+        clock = cls(columns, form, decimal, order, timezone, zoned=True)
         if not cells:
             return clock
         ticks, zoned = clock._parse(_text_array(cells))
@@ -82,8 +84,12 @@ class Clock:
     def describe(self) -> str:
         if self.format in _UNITS_MS:
             return "times in spreadsheet days" if self.format == "days" else f"times in {self.format}"
-        zone = "times" if self.zoned and not self.timezone else f"times in {self.timezone or 'no stated zone'}"
-        return f"{zone}, {_ORDER_NAMES[self.order]}" if self.order else zone
+        zone = (
+            "times with their zone"
+            if self.zoned and not self.timezone
+            else f"times in {self.timezone or 'no stated zone'}"
+        )
+        return f"{zone}, {_ORDER_NAMES[self.order]}" if self.order in ("dmy", "mdy") else zone
 
     def ticks(self, cells: pa.Array) -> Indices:
         """NO_TICK where a cell is no time."""
@@ -129,12 +135,12 @@ def _by_name(columns: list[int], names: list[str]) -> list[int] | None:
     return [column for _, column in sorted(zip(ranks, columns, strict=True))]
 
 
-def _unit(cells: list[str]) -> str | None:
+def _unit(cells: list[str], decimal: Decimal | None) -> str | None:
     """The unit of times that are plain numbers, from their size."""
     numbers = [cell for cell in cells if is_number(cell)]
     if 2 * len(numbers) <= len(cells) or all(map(partial(re.fullmatch, _COMPACT_DATE), numbers)):
         return None
-    values = np.abs(to_floats(_text_array(numbers), "time", None)[0])
+    values = np.abs(_floats(_text_array(numbers), decimal))
     if values.min() > 20_000 and values.max() < 80_000:
         return "days"
     size = np.median(values)
@@ -166,11 +172,15 @@ def _date_order(blocks: Iterable[pa.Array], prefix: str) -> DateOrder | None:
     raise FileError(f"dates such as {example!r} can be read in more than one way; add {advice}")
 
 
-def _numbers(cells: pa.Array, clock: Clock) -> tuple[Indices, NDArray[np.bool_] | bool]:
+def _floats(cells: pa.Array, decimal: Decimal | None) -> Floats:
     try:
-        values = as_numpy(cells.cast(pa.float64()), np.float64, np.nan)
+        return as_numpy(cells.cast(pa.float64()), np.float64, np.nan)
     except pa.ArrowInvalid:
-        values = to_floats(cells, "time", None)[0]
+        return to_floats(cells, "time", decimal)[0]
+
+
+def _numbers(cells: pa.Array, clock: Clock) -> tuple[Indices, NDArray[np.bool_] | bool]:
+    values = _floats(cells, clock.decimal)
     with np.errstate(over="ignore"):
         if clock.format == "days":  # a spreadsheet's fraction of a day is seldom finer than a second
             ticks = np.rint((values - _SPREADSHEET_1970) * 86_400) * 1000

@@ -106,6 +106,13 @@ def test_an_existing_network_keeps_its_spec_and_gains_the_new_nodes(send, fleet,
         run(*send, fleet, *COLUMNS[:-2])
 
 
+def test_a_network_that_send_made_takes_other_nodes_too(send, fleet, client, name):
+    run(*send, fleet, *COLUMNS)
+    with client.network(name).stream() as stream:
+        stream.send("d", d=11, x=[20, 50])
+    assert stream.accepted == 1
+
+
 def test_a_file_that_is_refused_sends_nothing(send, fleet, client, name):
     with pytest.raises(SensorfitError, match="--missing -999"):
         run(*send, write(fleet, [*LINES, "2025-01-01T00:00,a,-999,20,50\n"]), *COLUMNS)

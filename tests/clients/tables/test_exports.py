@@ -8,7 +8,8 @@ from tests.clients.tables.reading import read, utc
 # x, d, time, what a refusal asks for, the first tick, lines above the rows, the separator, the cells of x and d
 EXPORTS = {
     "beijing_prsa.csv": ("temp", "pm2.5", "year|month|day|hour", {}, utc(2013, 3, 1), 1, ",", 11, 5),
-    "campbell_toa5.dat": ("PA_CF1_1_1_Avg", "DNTP_iDL_BOX1_0_1", "timestamp", {"missing": "-999"}, utc(2022, 6, 29, 17, 14), 4, ",", 18, 2),
+    "campbell_toa5.dat": ("PA_CF1_1_1_Avg", "DNTP_iDL_BOX1_0_1", "timestamp", {"missing": "-999"},
+                          utc(2022, 6, 29, 17, 14), 4, ",", 18, 2),
     "epa_sensor_export.csv": ("rh", "pm2.5", "time", {"dates": "mdy"}, utc(2019, 8, 1, 7, 11), 7, ",", 5, 3),
     "hobo_rh.csv": ("temp", "rh", "date time", {}, utc(2016, 6, 21, 16, 50, 13), 2, ",", 2, 3),
     "maca_reference_station.csv": ("NO2", "O3", "Dia|Mes|Anio|Hora|Minuto", {}, utc(2018, 1, 3, 14, 15), 2, ",", 6, 9),

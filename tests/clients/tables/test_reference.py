@@ -45,6 +45,26 @@ def test_a_reading_can_be_shorter_than_the_step(tmp_path):
     assert joined(tmp_path, reference_interval=1800).x[::2] == [[10], [70], [190]]
 
 
+def test_a_longer_interval_averages_the_reference_too(tmp_path):
+    rows = joined(tmp_path, reference_interval=7200)
+    assert (rows.x[::2], rows.d[::2]) == ([[50], [170]], [[2], [4.5]])
+
+
+def test_daily_sensor_rows_are_not_paired_with_one_hour_unasked(tmp_path):
+    daily = "time,node,pm\n2024-01-31,a,7\n2024-02-01,a,8\n"
+    with pytest.raises(FileError, match="--reference-interval 86400"):
+        joined(tmp_path, sensors=daily)
+    assert joined(tmp_path, sensors=daily, reference_interval=86400).d == [[8.5 / 3]]
+
+
+def test_the_references_node_column_can_be_named_or_ignored(tmp_path):
+    station = "node,beside,date,hour,pm25\nmast,b,2024-01-31,1,7\nmast,b,2024-01-31,2,8\n"
+    with pytest.raises(FileError, match="--reference-node none"):
+        joined(tmp_path, station)
+    assert joined(tmp_path, station, reference_node="none").node == ["a", "b"] * 2
+    assert joined(tmp_path, station, reference_node="beside").node == ["b"] * 2
+
+
 def test_a_reference_that_names_nodes_serves_only_those(tmp_path):
     rows = joined(tmp_path, "node,date,hour,pm25\nb,2024-01-31,1,7\nb,2024-01-31,2,8\nc,2024-01-31,0,9\n")
     assert (rows.node, rows.x, rows.d) == (["b", "b"], [[1080], [1140]], [[7], [8]])

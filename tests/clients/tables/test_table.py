@@ -105,6 +105,11 @@ def test_each_column_keeps_its_own_decimal_mark(tmp_path):
     assert rows.x == [[1.234, 1234], [0.5, 2.5]]
 
 
+def test_totals_are_not_taken_for_rows_where_no_time_gives_them_away(tmp_path):
+    rows = read(saved(tmp_path, "site,x\nMax,1\nb,2\nMax,3\n\nTotal,6\nAverage:,2\n,\n"), x="x")
+    assert (rows.x, rows.account.skipped) == ([[1], [2], [3]], {"a row of totals": 2})
+
+
 def test_a_numbered_node_keeps_its_name_through_a_spreadsheet(tmp_path):
     path = saved(tmp_path, 'n,x\n15996,1\n15996.0,1\n"15,996",1\n007,1\n1.10,1\n10.100.100.100,1\n')
     assert set(read(path, node="n", x="x").node) == {"15996", "007", "1.10", "10.100.100.100"}

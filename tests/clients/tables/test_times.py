@@ -22,6 +22,7 @@ def ticks(folder, *times, header="time", **options):
         ("2024-01-31T18:35:00+05:30", NOON),
         ("2024-01-31 08:05:00 -0500", NOON),
         ("2024-01-31 08:05-05", NOON),
+        ("2024/01/31 08:05-05:00", NOON),
         ("2024-01-31T13:05:00.123456789", NOON + 123),
         ("2024-01-31 13:05:00,5", NOON + 500),
         ("2024/01/31T13:05:00z", NOON),
@@ -107,6 +108,10 @@ def test_any_other_spelling_takes_a_pattern(tmp_path):
         ticks(tmp_path, "2024;031;1305", header="year;doy;hhmm")
     assert ticks(tmp_path, "2024;031;1305", header="year;doy;hhmm", time_format="%Y %j %H%M") == [NOON]
     assert ticks(tmp_path, 45000, time_format="ms") == [45000]
+
+
+def test_seconds_take_the_files_decimal_mark(tmp_path):
+    assert read(saved(tmp_path, "t;x\n1,004;0,5\n"), x="x", time="t").tick == [1004]
 
 
 def test_a_time_of_day_needs_its_date(tmp_path):

@@ -31,7 +31,7 @@ def test_the_true_weights_are_found(fleet, kind):
     assert found["samples"] == len(fleet_lines())
     for name, offset in OFFSETS.items():
         assert found["nodes"][name]["w"] == pytest.approx(SLOPES, abs=0.02)
-        assert found["nodes"][name]["intercept"] == pytest.approx(offset, abs=0.8)
+        assert found["nodes"][name]["intercept"] == pytest.approx(offset, abs=0.4)
 
 
 @KINDS

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from scipy import signal
+from scipy.io import wavfile
+
+from sensorfit import SensorfitError
+from sensorfit.tables import spool
+from tests.files import estimates, run
+
+RANDOM = np.random.default_rng(0)
+SOURCES = RANDOM.laplace(size=(8000, 3))
+MIXING = np.eye(3) + RANDOM.uniform(-0.5, 0.5, (3, 3))
+CHANNELS = SOURCES @ MIXING.T
+REFERENCE = SOURCES[:, 1] + RANDOM.normal(size=8000)
+IVA = ["--kind", "iva"]
+
+
+def correlations(found, true):
+    return np.corrcoef(found.T, true.T)[: found.shape[1], found.shape[1] :]
+
+
+@pytest.fixture
+def leads(tmp_path):
+    np.savez(tmp_path / "leads.npz", x=CHANNELS + 10, d=REFERENCE, fs=250)
+    return tmp_path / "leads.npz"
+
+
+def test_a_wav_file_is_separated_into_a_wav_file(tmp_path):
+    wavfile.write(tmp_path / "room.wav", 8000, (CHANNELS * 1000).astype(np.int16))
+    result = run("fit", tmp_path / "room.wav", *IVA, "--signals", tmp_path / "out.wav")
+    rate, found = wavfile.read(tmp_path / "out.wav")
+    assert (rate, np.abs(found).max()) == (8000, 1)
+    assert np.abs(correlations(found, SOURCES)).max(axis=0).min() > 0.99
+    assert result.stdout.split()[:2] == ["node", "rank"]
+
+
+def test_the_referenced_source_comes_first_and_is_cleaned_out(leads, tmp_path):
+    run("fit", leads, *IVA, "--d", "d", "--signals", tmp_path / "out.csv", "--cleaned", tmp_path / "out.npz")
+    found = np.genfromtxt(tmp_path / "out.csv", delimiter=",", names=True)
+    assert found.dtype.names == ("index", "node", "source_0", "source_1", "source_2")
+    assert np.corrcoef(found["source_0"], SOURCES[:, 1])[0, 1] > 0.99
+    with np.load(tmp_path / "out.npz") as saved:
+        rest = CHANNELS + 10 - np.outer(SOURCES[:, 1], MIXING[:, 1])
+        assert np.sqrt(np.mean((saved["cleaned"] - rest) ** 2)) < 0.1
+        assert saved["fs"] == 250
+
+
+def test_the_high_pass_runs_once_through_the_whole_file(leads, tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "WINDOW_BYTES", 20_000)
+    node = estimates("fit", leads, *IVA, "--set", "high_pass=1", "--signals", tmp_path / "out.npz")["nodes"]["leads"]
+    filtered = signal.lfilter(*signal.butter(2, 1, "highpass", fs=250), CHANNELS - CHANNELS[0], axis=0)
+    with np.load(tmp_path / "out.npz") as saved:
+        np.testing.assert_allclose(
+            saved["sources"], (filtered - node["mean"]) @ np.transpose(node["demixing"]), atol=1e-8
+        )
+
+
+def test_a_table_with_times_gives_its_own_sample_rate(leads, tmp_path):
+    table = np.column_stack([np.arange(8000) / 250, CHANNELS + 10])
+    np.savetxt(tmp_path / "leads.csv", table, delimiter=",", header="t,a,b,c")
+    arguments = [*IVA, "--set", "high_pass=1"]
+    assert estimates("fit", tmp_path / "leads.csv", "--time", "t", *arguments) == estimates("fit", leads, *arguments)
+
+
+def test_nodes_may_differ_in_channels_and_send_gives_the_same(leads, tmp_path, server, name, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    np.savez(tmp_path / "two.npz", x=SOURCES[:, :2] @ MIXING[:2, :2].T)
+    arguments = [leads, tmp_path / "two.npz", *IVA, "--set", "max_wait=600"]
+    fitted = estimates("fit", *arguments, "--signals", tmp_path / "out.npz")
+    with np.load(tmp_path / "out.npz") as saved:
+        assert saved["nodes"].tolist() == ["leads", "two"]
+        assert (saved["sources_0"].shape, saved["sources_1"].shape) == ((8000, 3), (8000, 2))
+        assert np.abs(correlations(saved["sources_1"], SOURCES[:, :2])).max(axis=0).min() > 0.99
+    assert estimates("send", *arguments, "--url", server.url, "--network", name) == fitted
+    with pytest.raises(SensorfitError, match="one node"):
+        run("fit", *arguments, "--signals", tmp_path / "out.wav")
