@@ -1,0 +1,185 @@
+"""What happens to each sample on arrival: its tick is checked, it is filtered, separated, and put into a block."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorfit_kernels.compiled import kernel
+from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
+from sensorfit_kernels.iva.matrices import LEAF, Singles, dot
+
+BLOCK = 256
+"""Rounds that are learnt from at a time."""
+
+STUCK_AFTER = 32
+"""A sample that has been repeated this often is a stuck sensor's, and teaches nothing."""
+
+FILTER_STATE = 5
+
+
+class Attendance(NamedTuple):
+    """When each node was heard. Every field is (nodes,)."""
+
+    ticks: Indices  # samples that had a tick
+    last_tick: Indices
+    spacing: Floats  # the usual difference of ticks
+    gaps: Indices
+    gap_at: Indices  # `ticks` at the last gap
+    jump: Indices  # the difference of ticks there
+    adrift: Indices  # 1 from a gap until the node shares a round with most others
+    last_round: Indices
+    missed: Indices  # rounds without this node since it last shared one with most others
+
+    @classmethod
+    def zeros(cls, nodes: int) -> Self:
+        return cls._make(np.zeros(nodes, np.float64 if name == "spacing" else np.int64) for name in cls._fields)
+
+
+class Blocks(NamedTuple):
+    """Filtered samples, in slots of one block each. A round that a node missed is not usable."""
+
+    x: Floats  # (nodes, slots, BLOCK, channels)
+    d: Floats  # (nodes, slots, references, BLOCK)
+    usable: Singles  # (nodes, slots, BLOCK), 0 or 1
+    trusted: NDArray[np.bool_]  # (nodes, slots), False for a block that is set aside as a whole
+
+    @classmethod
+    def zeros(cls, nodes: int, slots: int, channels: int, references: int) -> Self:
+        return cls(
+            np.zeros((nodes, slots, BLOCK, channels)),
+            np.zeros((nodes, slots, references, BLOCK)),
+            np.zeros((nodes, slots, BLOCK), np.float32),
+            np.zeros((nodes, slots), np.bool_),
+        )
+
+
+@kernel(**LEAF)
+def attend(seen: Attendance, clock: int, starts: Indices, node: Indices, tick: Indices) -> int:
+    """Note gaps and absences, and return the new `clock`, which counts rounds.
+
+    A round that holds only nodes whose ticks have jumped is not counted: the others are not to blame for missing it.
+    """
+    ticks, last_tick, spacing, gaps, gap_at, jump, adrift, last_round, missed = seen
+    for r in range(len(tick)):
+        together = 2 * (starts[r + 1] - starts[r]) > len(ticks)
+        counted = together
+        for row in range(starts[r], starts[r + 1]):
+            k = node[row]
+            if tick[r] != NO_TICK:
+                step = tick[r] - last_tick[k]
+                if ticks[k] > 0 and step != spacing[k]:
+                    if step < 0 or step > 1.9 * spacing[k] > 0:
+                        gaps[k] += 1
+                        gap_at[k], jump[k], adrift[k] = ticks[k], step, 1
+                    if spacing[k] == 0:
+                        spacing[k] = max(step, 0)
+                    elif step > 0:
+                        spacing[k] += (min(step, 2 * spacing[k]) - spacing[k]) / 32
+                ticks[k] += 1
+                last_tick[k] = tick[r]
+            counted |= adrift[k] == 0
+        for row in range(starts[r], starts[r + 1]):
+            k = node[row]
+            missed[k] = 0 if together else missed[k] + clock - last_round[k]
+            adrift[k] *= not together
+            last_round[k] = clock + counted
+        clock += counted
+    return clock
+
+
+@kernel(**LEAF)
+def share_references(starts: Indices, d: Floats) -> None:
+    """Within each round, the first value that was sent for a reference serves the nodes that sent none."""
+    for r in range(len(starts) - 1):
+        for m in range(d.shape[1]):
+            sent = math.nan
+            for row in range(starts[r + 1] - 1, starts[r] - 1, -1):
+                sent = sent if math.isnan(d[row, m]) else d[row, m]
+            for row in range(starts[r], starts[r + 1]):
+                d[row, m] = sent if math.isnan(d[row, m]) else d[row, m]
+
+
+@kernel
+def high_pass(cutoff: float, state: Floats, node: Indices, values: Floats) -> Floats:
+    """A second-order Butterworth high-pass on each column of each node, with `cutoff` in cycles per sample.
+
+        yₜ = b (Δxₜ − Δxₜ₋₁) − a₁ yₜ₋₁ − a₂ yₜ₋₂
+
+    It starts as if the first value had always been there, so an offset causes no transient. NaN passes through.
+    `state` is (nodes, columns, FILTER_STATE): whether it has started, xₜ₋₁, Δxₜ₋₁, yₜ₋₁ and yₜ₋₂.
+    """
+    warped = math.tan(math.pi * cutoff)
+    b = 1 / (1 + math.sqrt(2.0) * warped + warped * warped)
+    a1, a2 = 2 * b * (warped * warped - 1), b * (1 - math.sqrt(2.0) * warped + warped * warped)
+    filtered = np.empty(values.shape)
+    for row in range(len(node)):
+        past = state[node[row]]
+        for c in range(values.shape[1]):
+            value = filtered[row, c] = values[row, c]
+            if not math.isnan(value):
+                change = past[c, 0] * (value - past[c, 1])
+                y = b * (change - past[c, 2]) - a1 * past[c, 3] - a2 * past[c, 4]
+                if abs(y) + abs(past[c, 3]) < 1e-200:  # would go on ringing in slow subnormal numbers
+                    y = past[c, 3] = 0.0
+                past[c, 0], past[c, 1], past[c, 2], past[c, 3], past[c, 4] = 1.0, value, change, y, past[c, 3]
+                filtered[row, c] = y
+    return filtered
+
+
+@kernel(**LEAF)
+def gather(
+    blocks: Blocks,
+    slot: int,
+    filled: int,
+    tally: Floats,
+    starts: Indices,
+    node: Indices,
+    raw: Floats,
+    x: Floats,
+    d: Floats,
+) -> None:
+    """Append the rounds of `starts` to the block in `slot`, which has `filled` rounds and room for these.
+
+    Samples that are all zero or stuck, as judged before the filter, are not usable. `tally` is (nodes, 3): how many
+    samples the node has sent, a checksum of the last one, and how often that has been repeated.
+    """
+    block_x, block_d, usable, _ = blocks
+    if filled == 0:
+        for k in range(len(tally)):
+            for place in range(BLOCK):
+                usable[k, slot, place] = 0
+    for r in range(len(starts) - 1):
+        t = np.uint64(filled + r)
+        for row in range(np.uint64(starts[r]), np.uint64(starts[r + 1])):
+            k = np.uint64(node[row])
+            checksum = 0.0
+            for c in range(x.shape[1]):
+                block_x[k, slot, t, c] = x[row, c]
+                checksum += (c + math.pi) * raw[row, c]
+            for m in range(d.shape[1]):
+                block_d[k, slot, m, t] = d[row, m]
+            repeats = tally[k, 2] + 1 if checksum == tally[k, 1] else 0.0
+            tally[k, 0], tally[k, 1], tally[k, 2] = tally[k, 0] + 1, checksum, repeats
+            usable[k, slot, t] = checksum != 0 and repeats < STUCK_AFTER
+
+
+@kernel
+def separate(
+    mean: Floats, demixing: Floats, removed: Floats, node: Indices, x: Floats, sources: Floats, cleaned: Floats
+) -> None:
+    """y = demixing (x − mean), and cleaned = x − removedᵀ y.
+
+    `removed` is (nodes, sources, channels): the mixing column of each source that is removed, and zero for the others.
+    """
+    centred = np.empty(x.shape[1])
+    for row in range(len(node)):
+        k = node[row]
+        for c in range(len(centred)):
+            centred[c] = x[row, c] - mean[k, c]
+            cleaned[row, c] = x[row, c]
+        for n in range(sources.shape[1]):
+            y = sources[row, n] = dot(demixing[k, n], centred)
+            for c in range(len(centred)):
+                cleaned[row, c] -= removed[k, n, c] * y

@@ -1,0 +1,279 @@
+"""The estimator: independent vector analysis of a stream, with outputs as it goes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import astuple
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Arrays, Estimates, Estimator, Floats, Indices, Rounds
+from sensorfit_kernels.iva.intake import (
+    BLOCK,
+    FILTER_STATE,
+    Attendance,
+    attend,
+    gather,
+    high_pass,
+    separate,
+    share_references,
+)
+from sensorfit_kernels.iva.learner import Learner, Progress
+from sensorfit_kernels.iva.options import Options
+from sensorfit_kernels.iva.quality import joint_isi, squared_deviation
+from sensorfit_kernels.iva.status import attendance_status, learning_status
+
+_BY_PAIR_OF_NODES = ("sums.products", "envelopes")
+
+
+class _Matrices(NamedTuple):
+    """The demixing after `steps` steps, and what follows from it. Each is (nodes, sources, channels)."""
+
+    steps: int
+    demixing: Floats
+    patterns: Floats  # the columns of the mixing
+    removed: Floats  # those of the sources that are removed, and zero for the others
+
+
+class Iva(Estimator):
+    """Separates each node's channels into independent sources, which come out in the same order on every node.
+
+    Reference m's source comes out in row m, with the reference's sign. `Options` describes the options.
+
+    >>> model = Iva(nodes=4, channels=8, references=2)
+    >>> model.update(d, x)  # d: (rounds, 2), x: (rounds, 4, 8)
+    >>> sources = model.demixing[0] @ (x[-1, 0] - model.mean[0])
+    """
+
+    def __init__(self, nodes: int, channels: int, references: int = 0, **options: Any) -> None:
+        self.rounds = self.samples = self._clock = 0
+        self._configure(nodes, {"channels": channels, "references": references, **options})
+
+    def _configure(self, nodes: int, given: Mapping[str, Any]) -> None:
+        self._options = options = Options(nodes, **given)
+        self._given = given
+        self._learner = Learner(options)
+        self._seen = Attendance.zeros(nodes)
+        self._tally = np.zeros((nodes, 3))
+        self._x_filter = np.zeros((nodes, options.channels, FILTER_STATE))
+        self._d_filter = np.zeros((nodes, options.references, FILTER_STATE))
+        self._cached: _Matrices | None = None
+
+    @classmethod
+    def warm_up(cls) -> None:
+        x = np.random.default_rng(0).laplace(size=(BLOCK, 2, 2))
+        cls(2, 2, 1, high_pass=1, sample_rate=100).update(x[:, 0, :1], x, outputs=True)
+
+    def update(self, d: ArrayLike | None, x: ArrayLike, outputs: bool = False) -> Arrays:
+        """Learn from x, (rounds, nodes, channels). A node whose channels are all NaN has no sample in that round.
+
+        `d` is (rounds, references), (rounds, nodes, references) or None, with NaN for a value that is missing. With
+        `outputs`, returns the live `sources` and `cleaned` channels, each (rounds, nodes, …).
+        """
+        nodes, channels, references = self._options.nodes, self._options.channels, self._options.references
+        x = np.require(x, np.float64, "CW")
+        if x.ndim != 3 or x.shape[1:] != (nodes, channels):
+            raise ValueError(f"x has shape {x.shape}, expected (rounds, {nodes}, {channels})")
+        d = np.full((len(x), references), np.nan) if d is None else np.asarray(d, np.float64)
+        if d.shape not in ((len(x), references), (len(x), nodes, references)):
+            raise ValueError(f"d has shape {d.shape}, expected ({len(x)}, {references}), or that for each node")
+        d = (
+            np.repeat(d, nodes, axis=0)
+            if d.ndim == 2
+            else np.require(d, None, "CW").reshape(len(x) * nodes, references)
+        )
+        rounds, present = _sparse(d, x)
+        results = self.advance(rounds, outputs)
+        for name, rows in results.items():
+            results[name] = np.full((len(x), nodes, rows.shape[1]), np.nan)
+            results[name][present] = rows
+        return results
+
+    def advance(self, rounds: Rounds, outputs: bool = False) -> Arrays:
+        starts, node, raw, d, tick = rounds
+        options, learner, progress = self._options, self._learner, self._learner.progress
+        self._clock = attend(self._seen, self._clock, starts, node, tick)
+        x = raw
+        if options.references and options.nodes > 1:
+            d = d.copy()
+            share_references(starts, d)
+        if options.cutoff:
+            x, d = (
+                high_pass(options.cutoff, self._x_filter, node, x),
+                high_pass(options.cutoff, self._d_filter, node, d),
+            )
+        if options.frozen:
+            return self._separate(node, x) if outputs else {}
+
+        parts, first = [], 0
+        while first < len(tick):
+            stop = min(first + BLOCK - progress.filled, len(tick))
+            if outputs:
+                rows = slice(starts[first], starts[stop])
+                parts.append(self._separate(node[rows], x[rows]))
+            gather(
+                learner.blocks, progress.slot, progress.filled, self._tally, starts[first : stop + 1], node, raw, x, d
+            )
+            progress.filled += stop - first
+            if progress.filled == BLOCK:
+                learner.close_block()
+            first = stop
+        self.rounds += len(tick)
+        self.samples += len(node)
+        if len(parts) > 1:
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return parts[0] if parts else self._separate(node, x) if outputs else {}
+
+    def predict(self, node: Indices, x: Floats) -> Arrays:
+        """With a high-pass, each node's samples are filtered as if they came next in its stream."""
+        known = node >= 0
+        results = {"sources": np.zeros((len(x), self._options.sources)), "cleaned": x.copy()}
+        for name, rows in self._filter_and_separate(self._x_filter.copy(), node[known], x[known]).items():
+            results[name][known] = rows
+        return results
+
+    def separator(self) -> Callable[[Indices, Floats], Arrays]:
+        """Like `predict`, for a recording given piece by piece: its high-pass starts afresh, and runs across calls."""
+        return partial(self._filter_and_separate, np.zeros_like(self._x_filter))
+
+    def _filter_and_separate(self, filter_state: Floats, node: Indices, x: Floats) -> Arrays:
+        cutoff = self._options.cutoff
+        return self._separate(node, high_pass(cutoff, filter_state, node, x) if cutoff else x)
+
+    def _separate(self, node: Indices, x: Floats) -> Arrays:
+        matrices = self._matrices()
+        sources, cleaned = np.empty((len(x), self._options.sources)), np.empty(x.shape)
+        separate(self._learner.basis.mean, matrices.demixing, matrices.removed, node, x, sources, cleaned)
+        return {"sources": sources, "cleaned": cleaned}
+
+    def _matrices(self) -> _Matrices:
+        learner, options = self._learner, self._options
+        if self._cached is None or self._cached.steps != learner.progress.steps:
+            w, basis = learner.w, learner.basis
+            patterns = np.linalg.pinv(w).swapaxes(1, 2) @ basis.colouring * w.any(axis=2, keepdims=True)
+            chosen = np.zeros(w.shape[:2])
+            if options.remove is None:
+                chosen[:, : len(options.thresholds)] = learner.targets.significant
+            else:
+                chosen[:, options.remove] = 1
+            demixing = w @ basis.whitening[:, : options.sources]
+            self._cached = _Matrices(learner.progress.steps, demixing, patterns, patterns * chosen[:, :, None])
+        return self._cached
+
+    @property
+    def demixing(self) -> Floats:
+        """(nodes, sources, channels). It takes x − `mean` to sources of unit variance. Rows past the rank are zero."""
+        return self._matrices().demixing.copy()
+
+    @property
+    def mixing(self) -> Floats:
+        """(nodes, channels, sources): the pattern that each source leaves on the channels."""
+        return self._matrices().patterns.swapaxes(1, 2).copy()
+
+    @property
+    def mean(self) -> Floats:
+        """(nodes, channels), after the high-pass."""
+        return self._learner.basis.mean.copy()
+
+    @property
+    def similarity(self) -> Floats:
+        """(nodes, references): of row m to reference m."""
+        vectors = self._learner.targets.vectors[:, :, 0]
+        return np.asarray(np.sum(self._learner.w[:, : vectors.shape[1]] * vectors, axis=2))
+
+    def estimates(self, node: Indices) -> Estimates:
+        learner, matrices, similarity = self._learner, self._matrices(), self.similarity
+        widths = [(k, self._options.node_channels[k]) for k in node]
+        statuses = [
+            attendance_status(self._seen, self._clock, k)
+            or learning_status(learner, self._tally[k, 2], similarity[k], k)
+            for k in node
+        ]
+        network = {"latency_samples": 0, "block_rounds": BLOCK, "restarts": learner.progress.restarts}
+        nodes = {
+            "demixing": [matrices.demixing[k, :, :width].copy() for k, width in widths],
+            "mixing": [matrices.patterns[k, :, :width].T.copy() for k, width in widths],
+            "mean": [learner.basis.mean[k, :width].copy() for k, width in widths],
+            "similarity": similarity[node],
+            "multiplier": learner.multipliers[node],
+            "rank": learner.basis.rank[node],
+            "samples": self._tally[node, 0].astype(np.int64),
+            "gaps": self._seen.gaps[node],
+            "spikes": learner.watch.spikes[node].astype(np.int64),
+            "status": [word for word, _ in statuses],
+            "detail": [sentence for _, sentence in statuses],
+        }
+        return Estimates(network, nodes)
+
+    def measures(self, truth: Floats | None) -> dict[str, float]:
+        """`crosstalk` needs no truth: it estimates the RMS leak of one source into another from the size of the steps."""
+        jitter, demixing = self._learner.jitter, self._matrices().demixing
+        figures = dict.fromkeys(("msd", "mse", "isi", "crosstalk"), np.nan)
+        if jitter.any():
+            figures["crosstalk"] = float(np.sqrt(jitter.sum() / np.count_nonzero(jitter)))
+        if truth is not None:
+            mixing = truth.reshape(len(truth), self._options.channels, self._options.channels)
+            known = ~np.isnan(mixing[:, 0, 0])
+            if demixing[known].any():
+                figures["msd"] = squared_deviation(demixing[known], mixing[known])
+                figures["isi"] = joint_isi(demixing[known], mixing[known])
+        elif jitter.any():
+            figures["msd"] = float(np.sum(jitter @ np.square(demixing)) / len(jitter))
+        return figures
+
+    def add_nodes(self, count: int) -> None:
+        given = dict(self._given, node_channels=self._options.node_channels + [self._options.channels] * count)
+        self.reconfigure(np.append(np.arange(self._options.nodes), np.full(count, -1)), given)
+
+    def reconfigure(self, rows: Indices, options: Mapping[str, Any]) -> None:
+        old, new = self._options, Options(len(rows), **options)
+        shape = (new.channels, new.sources, new.references, len(new.thresholds))
+        if shape != (old.channels, old.sources, old.references, len(old.thresholds)):
+            raise ValueError("the numbers of channels, sources and references cannot change; create another network")
+        arrays, progress, kept = self._arrays(), self._learner.progress, np.flatnonzero(rows >= 0)
+        self._configure(len(rows), options)
+        self._learner.progress = progress
+        for name, array in self._arrays().items():
+            if name in _BY_PAIR_OF_NODES:
+                array[np.ix_(kept, kept)] = arrays[name][np.ix_(rows[kept], rows[kept])]
+            else:
+                array[kept] = arrays[name][rows[kept]]
+        self._seen.last_round[rows < 0] = self._clock
+
+    def _arrays(self) -> Arrays:
+        """Every array of the state. The first axis of each is the node."""
+        arrays = {"tally": self._tally, "x_filter": self._x_filter, "d_filter": self._d_filter}
+        for name, part in {"seen": self._seen, **self._learner.parts()}.items():
+            arrays |= {f"{name}.{k}": v for k, v in part._asdict().items()} if isinstance(part, tuple) else {name: part}
+        return arrays
+
+    def state(self) -> Arrays:
+        counters = (self.rounds, self.samples, self._clock, *astuple(self._learner.progress))
+        slots = max(2, self._learner.progress.slot + 1)
+        arrays = {name: a[:, :slots] if name.startswith("blocks.") else a for name, a in self._arrays().items()}
+        return {**arrays, "counters": np.array(counters, np.int64)}
+
+    def load(self, state: Arrays) -> None:
+        for name, array in self._arrays().items():
+            array[tuple(map(slice, state[name].shape))] = state[name]  # only the slots in use are saved
+        self.rounds, self.samples, self._clock, *progress = state["counters"].tolist()
+        self._learner.progress = Progress(*progress)
+        self._cached = None
+
+
+def _sparse(d: Floats, x: Floats) -> tuple[Rounds, Any]:
+    """Dense x as `Rounds`, and which (round, node) each of its rows is. `d` already has a row for each."""
+    rounds, nodes, channels = x.shape
+    node, rows = np.tile(np.arange(nodes), rounds), x.reshape(rounds * nodes, channels)
+    present = np.ones((rounds, nodes), np.bool_)
+    starts = np.arange(rounds + 1) * nodes
+    if not -LARGEST_VALUE <= x.min(initial=0) <= x.max(initial=0) <= LARGEST_VALUE:
+        present = ~np.isnan(x).all(axis=2)
+        node, rows, d = node[present.ravel()], x[present], d[present.ravel()]
+        starts = np.unique(np.append(0, np.cumsum(present.sum(axis=1))))
+        if not (np.abs(rows) <= LARGEST_VALUE).all():
+            raise ValueError(f"x must be finite and within ±{LARGEST_VALUE:g}, or NaN in every channel of a sample")
+    if (np.abs(d) > LARGEST_VALUE).any():
+        raise ValueError(f"d must be finite and within ±{LARGEST_VALUE:g}, or NaN where it is missing")
+    return Rounds(starts, node, rows, d, np.full(len(starts) - 1, NO_TICK)), present
