@@ -25,6 +25,7 @@ from sensorfit_kernels.pooled.tables import (
     matrices,
 )
 from sensorfit_kernels.regression.model import Regression
+from sensorfit_kernels.regression.probe import Figure
 from sensorfit_kernels.vectors import aligned_zeros
 
 DEFAULT_MEMORY = 1000
@@ -38,6 +39,11 @@ def _checked(memory: float) -> float:
     if not LEAST_MEMORY <= memory <= 1e15:
         raise ValueError(f"memory is {memory}, but must be from {LEAST_MEMORY} to 1e15 samples")
     return memory
+
+
+def _unexpected(probed: Figure, expected: Floats) -> float:
+    """The MSD that the probe finds beyond the posterior's, as after a small change in the truth."""
+    return max(probed.value - float(expected.mean()), 0.0) if probed.value > 3 * probed.error and len(expected) else 0.0
 
 
 class Pooled(Regression):
@@ -120,11 +126,17 @@ class Pooled(Regression):
             reading.posterior_msd(self._rows(node), self._nodes, self._newcomer, result)
         return result
 
+    def sharing(self, node: Indices) -> tuple[Floats, Floats]:
+        """As if all were borrowed, so that the probe errs low: it is only here to notice what the posterior misses."""
+        return np.eye(self.features), np.ones(len(node))
+
     def estimated_msd(self, node: Indices) -> Floats:
-        return self._expected_msd(node)
+        expected, (probed, share) = self._expected_msd(np.arange(self.nodes)), self._probe.node_msd(self)
+        return expected[node] + _unexpected(probed, expected) * share[node]
 
     def _estimated_network_msd(self) -> float:
-        return float(self._expected_msd(np.arange(self.nodes)).mean()) if self.nodes else np.nan
+        expected = self._expected_msd(np.arange(self.nodes))
+        return float(expected.mean()) + _unexpected(self._probe.network_msd(self), expected) if self.nodes else np.nan
 
     @property
     def mse(self) -> float:

@@ -104,7 +104,7 @@ class Regression(Estimator):
             results.append(self._learn(rounds if stop - first == count else rounds.part(first, stop), outputs))
             self.rounds += learnt_rounds
             self.samples += learnt_samples
-            self._probe.renew(self.coefficients)
+            self._probe.review(self)
             if stop == count:
                 break
             first = stop
@@ -126,12 +126,17 @@ class Regression(Estimator):
             raise ValueError(f"x has shape {inputs.shape}, expected {(len(rows), self.features)}: (samples, features)")
         return rows, inputs
 
+    def sharing(self, node: Indices) -> tuple[Floats, Floats]:
+        """For the MSD probe: Θ, and how much of that part of w these nodes learn from others' samples, 0 to 1."""
+        return np.zeros((self.features, 0)), np.zeros(len(node))
+
     def estimated_msd(self, node: Indices) -> Floats:
         """Each of these nodes' ‖w − w*‖², estimated without the truth; NaN until it can be given."""
-        return self._probe.node_msd(node)
+        network, share = self._probe.node_msd(self)
+        return network.value * share[node]
 
     def _estimated_network_msd(self) -> float:
-        return self._probe.network_msd()
+        return self._probe.network_msd(self).value
 
     def measures(self, truth: Floats | None) -> dict[str, float]:
         if truth is None:

@@ -1,126 +1,222 @@
 """The MSD without the truth.
 
-A window freezes a copy w̄ of the weights of a small panel of nodes, and regresses their later residuals d − xᵀw̄ on x.
-What that finds, less what noise alone would give, is ‖w* − w̄‖², bias and transients included. A window closes once
-its estimate is precise or the residuals jump, and the panel then moves on to other nodes. All of that follows sample
-counts, so it does not depend on how the stream is cut. The probe rests whenever it has spent its share of the work.
+For a small panel of nodes, the probe keeps an ordinary least-squares fit ŵ over a window of samples. It is unbiased,
+with a known covariance C, so for any weights w (Stein's lemma, as Efron uses it for covariance penalties)
+
+    E ‖w − w*‖² = E ‖w − ŵ‖² − tr C + 2 tr Cov(w, ŵ)
+
+with bias and transients included. The last term is there because w has learnt from the same samples: it is C in the
+directions that a node learns alone, and less in those where it listens to others.
+
+A window closes when it is precise, or when its latest samples show that the truth has moved, and the panel then
+passes to other nodes. All of that follows sample counts, so it does not depend on how the stream is cut. Once the
+probe has spent its share of the work, it takes only some rounds.
 """
 
-from collections.abc import Callable
+import math
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import erfcx
 
 from sensorfit_kernels.estimator import Arrays, Floats, Indices, Rounds
-from sensorfit_kernels.regression.windows import ALLOWANCE, SLOT, WINDOW, watch
+from sensorfit_kernels.regression.windows import ALLOWANCE, WINDOW, Panel, compare, watch
+from sensorfit_kernels.vectors import aligned_zeros, padded
 
-_RENEWAL_COST = 3e5  # in multiplications: the Python around one window
+_LONGEST = 16_000  # samples per node in a window
+_PRECISE = 0.15  # tr C over the MSD, at which a window has said enough
+_DRIFT = 0.3  # how much the MSD is taken to change, relatively, from one window to the next
+_WIDEST_LIVE = 40  # features, beyond which solving at each read would cost too much
 
 
-def _positive_mean(value: float, error: float) -> float:
-    """The mean of a normal estimate, given that what it estimates is not negative."""
-    return max(value + error * (2 / np.pi) ** 0.5 / float(erfcx(-value / error / 2**0.5)), 0.0)
+class Probed(Protocol):
+    def coefficients(self, node: Indices) -> Floats: ...
+
+    def sharing(self, node: Indices) -> tuple[Floats, Floats]: ...
+
+
+class Figure(NamedTuple):
+    value: float
+    error: float
+
+
+class Reading(NamedTuple):
+    """Of the slots that could be read."""
+
+    node: Indices
+    values: Floats
+    errors: Floats
+    mean: Figure
+    variance: float  # tr C
+    count: float
+
+
+def _blend(before: Figure, now: Figure) -> Figure:
+    """Weigh two figures by their precision, unless they disagree."""
+    doubt = math.hypot(before.error, _DRIFT * before.value)
+    apart = math.hypot(doubt, now.error)
+    if not abs(now.value - before.value) < 2.5 * apart:
+        return now
+    return Figure(before.value + (doubt / apart) ** 2 * (now.value - before.value), doubt / apart * now.error)
 
 
 class Probe:
     def __init__(self, nodes: int, features: int, intercept: bool) -> None:
-        width = features + 2
-        panel = min(max(4096 // width**2, 2), 64)
+        self._width = width = features + 2
+        slots = min(max(2600 // width**2, 2), 32)
         self._intercept = bool(intercept)
-        self._window = np.zeros(1, WINDOW)
-        self._window[["credit", "level", "value", "value_error"]] = ALLOWANCE, np.nan, np.nan, 1.0
-        self._slots = np.zeros(panel, SLOT)
-        self._slots["node"] = -1
-        self._frozen = np.zeros((panel, features + 1))
-        self._origins = np.zeros((panel, features))
-        self._grams = np.zeros((panel, width, width))
-        self._slot_of = np.full(nodes, -1, np.int8)
-        self._heard = np.zeros(nodes, np.bool_)
+        older, recent = aligned_zeros(2 * slots * width, width).reshape(2, slots, width, -1)
+        self._panel = Panel(
+            *(np.zeros(1, WINDOW), np.full(slots, -1), aligned_zeros(slots, width), older, recent),
+            *(np.full(nodes, -1, np.int8), np.zeros(nodes, np.bool_)),
+        )
+        self._window = self._panel.window[0]
+        self._window["credit"] = ALLOWANCE
+        self._z = aligned_zeros(1, width)[0]
         self._share = np.ones(nodes)  # each node's MSD over the network's
 
     def watch(self, rounds: Rounds, first: int) -> tuple[int, int, int]:
-        """Look at rounds from `first`, ahead of the estimator, which must learn up to the stop before `renew`.
+        """Look at rounds from `first`, ahead of the estimator, which must learn up to the stop before `review`.
 
         Returns the stop, and how many rounds and samples before it have a label.
         """
-        return watch(
-            *(self._window, self._slots, self._frozen, self._origins, self._grams, self._slot_of, self._heard),
-            *(self._intercept, rounds.starts, rounds.node, rounds.x, rounds.d.reshape(-1), first),
-        )
+        labels = rounds.d.reshape(-1)
+        return watch(self._panel, self._intercept, self._z, rounds.starts, rounds.node, rounds.x, labels, first)
 
-    def renew(self, coefficients: Callable[[Indices], Floats]) -> None:
-        """Open the next window, if the last has closed."""
-        window, slots = self._window[0], self._slots
-        if not window["closed"]:
+    def _read(self, model: Probed) -> tuple[Reading | None, Reading | None]:
+        """The whole window, and its samples since the last review. Those give a figure that errs low."""
+        panel, window = self._panel, self._window
+        if not window["taken"] or panel.node.max() < 0:
+            return None, None
+        node = np.where(panel.node < 0, panel.node.max(), panel.node)
+        w, (basis, borrowed) = model.coefficients(node), model.sharing(node)
+        shared = np.zeros((basis.shape[1], padded(self._width)))
+        shared[:, 1 : self._width - 1] = basis.T
+        work, whole, recent = np.zeros((3, *panel.recent.shape[1:])), *np.zeros((2, len(node), 6))
+        compare(panel, True, self._intercept, w, shared, work, whole)
+        compare(panel, False, self._intercept, w, shared[:0], work, recent)
+        return self._reading(whole, borrowed, window["taken"] / window["offered"]), self._reading(recent, borrowed, 0.0)
+
+    def _reading(self, table: Floats, borrowed: Floats, coverage: float) -> Reading | None:
+        read = table[:, 3] > 0
+        if not read.any():
+            return None
+        distance, variance, own, noise, errors, count = table[read].T
+        response = coverage * (variance - borrowed[read] * (variance - own))
+        values = distance - variance + 2 * response
+        # Equal weights keep the mean unbiased. Only a slot far noisier than the rest, as after a wild sample, gets less.
+        weight = np.minimum(3 * np.sort(noise)[(len(noise) - 1) // 2] / noise, 1) ** 2
+        weight /= weight.sum()
+        value, error, mean_response = float(weight @ values), math.hypot(*(weight * errors)), float(weight @ response)
+        # No estimator beats least squares on all of its samples, so only a believable excess over that counts.
+        life = 1 - self._window["opened"] / self._window["seen"]
+        floor = life * mean_response
+        if coverage:
+            excess = max(value - floor, 0.0)
+            value = floor + excess * (excess / math.hypot(excess, 0.7 * error)) ** 2
+        # In a window that is short beside the estimator's memory, w has not yet responded in full.
+        error = math.hypot(error, (1 - life) * mean_response)
+        return Reading(self._panel.node[read], values, errors, Figure(value, error), weight @ variance, count.mean())
+
+    def _assess(self, model: Probed) -> tuple[Figure | None, Reading | None, bool]:
+        """The network's MSD, the reading behind it, and whether the truth has moved within the window."""
+        whole, recent = self._read(model)
+        before = Figure(*self._window["before"].tolist())
+        if whole is None:
+            return before if before.error else None, None, False
+        figure = _blend(before, whole.mean) if before.error else whole.mean
+        if recent is not None and recent.mean.value > figure.value + 4 * recent.mean.error:
+            return recent.mean, recent, True
+        return figure, whole, False
+
+    def review(self, model: Probed) -> None:
+        """If `watch` stopped for it: close the window or go on, and fill the panel."""
+        panel, window = self._panel, self._window
+        if not window["stopped"]:
             return
-        self._update_shares()
-        heard = np.arange(len(self._heard)) if window["all_heard"] else np.flatnonzero(self._heard)
-        turn = np.searchsorted(heard, window["cursor"]) + np.arange(min(len(slots), len(heard)))
-        chosen = heard.take(turn, mode="wrap")
-        # While there is room for all, a node that sends too seldom to be read keeps its window.
-        kept = (slots["node"] >= 0) & (slots["count"] < self._grams.shape[1] + 2) & (len(self._heard) <= len(slots))
-        self._slot_of[slots["node"][~kept & (slots["node"] >= 0)]] = -1
-        fresh = chosen[self._slot_of[chosen] < 0]
-        free = np.flatnonzero(~kept)[: len(fresh)]
-        slots[~kept] = (-1, 0, 0, 0, 0, np.inf)
-        slots["node"][free], self._slot_of[fresh] = fresh, free
-        self._frozen[free] = coefficients(fresh)
-        self._grams[free] = 0
-        self._heard[:] = False
-        window["level"], window["level_error"] = window["value"], window["value_error"]
-        window["opened"] = window["seen"]
-        window["due"] = window["seen"] + (self._grams.shape[1] + 2) * len(heard)
-        window["cursor"] = chosen[-1] + 1 if len(chosen) else 0
-        window["credit"] = max(window["credit"] - _RENEWAL_COST, -ALLOWANCE)
-        window["closed"] = window["resting"] = window["all_heard"] = 0
-        window["surprise"] = 1
+        figure, reading, moved = self._assess(model)
+        heard = np.arange(len(panel.slot)) if window["all_heard"] else np.flatnonzero(panel.heard)
+        used = np.count_nonzero(panel.node >= 0)
+        if figure and reading:
+            window["reviewed"] = figure
+        if figure and reading and (moved or reading.variance < _PRECISE * figure.value or reading.count > _LONGEST):
+            self._share[reading.node] = self._shares(figure, reading)
+            self._close()
+        elif len(heard) > used and window["seen"] - window["opened"] > 200 * len(heard) * (window["offered"] / (used or 1) + 1):
+            self._close()  # the panel has fallen silent
+        else:
+            panel.older[:] += panel.recent
+        panel.recent[:] = 0
+        waiting, free = heard[panel.slot[heard] < 0], np.flatnonzero(panel.node < 0)
+        free = free[: len(waiting)]
+        if len(free):
+            chosen = waiting[(np.arange(len(free)) * len(waiting) // len(free) + window["turn"]) % len(waiting)]
+            panel.node[free], panel.slot[chosen] = chosen, free
+        self._schedule(len(heard))
 
-    def _update_shares(self) -> None:
+    def _close(self) -> None:
+        panel, window = self._panel, self._window
+        panel.slot[panel.node[panel.node >= 0]] = panel.node[:] = -1
+        panel.older[:] = panel.origins[:] = panel.heard[:] = 0
+        window["before"] = window["reviewed"]
+        window["opened"], window["turn"] = window["seen"], window["turn"] + 1
+        window["all_heard"] = window["offered"] = window["taken"] = 0
+
+    def _schedule(self, senders: int) -> None:
+        panel, window = self._panel, self._window
+        seen, used = int(window["seen"]), np.count_nonzero(panel.node >= 0)
+        rounds = np.clip((seen - window["opened"]) // (2 * senders), max(48, 3 * self._width), max(400, 3 * self._width))
+        wait = max(rounds * senders, min(senders**2 // 2, 500_000))
+        # While there is room, nodes that turn up get into the panel soon.
+        window["due"] = seen + (min(wait, seen // 2) if used < min(len(panel.node), len(panel.slot)) or seen < 8 else wait)
+        window["credit"] -= 1e5 + used * self._width**3 + len(panel.slot)
+        window["stopped"] = False
+
+    def _shares(self, network: Figure, reading: Reading) -> Floats:
         """One node's window is noisy, so it moves that node's share only as far as it is believable."""
-        read = self._slots[(self._slots["node"] >= 0) & (self._slots["noise"] < np.inf)]
-        network = self.network_msd()
-        if len(read) and network > 0:
-            before = self._share[read["node"]] * network
-            doubt = np.maximum(0.5 * before, np.abs(read["value"] - before) - 2 * read["error"])
-            after = before + (doubt / np.hypot(doubt, read["error"])) ** 2 * (read["value"] - before)
-            self._share[read["node"]] = np.clip(after, 0.1 * before, len(self._share) * network) / network
+        level = max(network.value, 1e-150)
+        before = self._share[reading.node] * level
+        doubt = np.maximum(0.5 * before, np.abs(reading.values - before) - 2 * reading.errors)
+        after = before + (doubt / np.hypot(doubt, reading.errors)) ** 2 * (reading.values - before)
+        return np.asarray(np.clip(after / level, 0.01, len(self._share)))
 
-    def network_msd(self) -> float:
-        window = self._window[0]
-        return _positive_mean(float(window["value"]), float(window["value_error"]))
+    def _current(self, model: Probed) -> tuple[Figure, Reading | None]:
+        figure, reading = Figure(*self._window["reviewed"].tolist()), None
+        if self._width - 2 <= _WIDEST_LIVE:
+            assessed, reading, _ = self._assess(model)
+            figure = assessed or figure
+        return figure if figure.error else Figure(math.nan, math.nan), reading
 
-    def node_msd(self, node: Indices) -> Floats:
-        if not len(node):
-            return np.zeros(0)
-        return self._share[node] * (self.network_msd() / float(self._share.mean()))
+    def network_msd(self, model: Probed) -> Figure:
+        """NaN until there is a reading."""
+        return self._current(model)[0]
+
+    def node_msd(self, model: Probed) -> tuple[Figure, Floats]:
+        """The network's MSD, and every node's over it. A node that was never in the panel is taken to be usual."""
+        figure, reading = self._current(model)
+        share = self._share.copy()
+        if reading is not None:
+            share[reading.node] = self._shares(figure, reading)
+        return figure, share / (share.mean() if len(share) else 1)
 
     def add_nodes(self, count: int) -> None:
-        self._slot_of = np.append(self._slot_of, np.full(count, -1, np.int8))
-        self._heard = np.append(self._heard, np.zeros(count, np.bool_))
+        slot, heard = np.append(self._panel.slot, np.full(count, -1, np.int8)), np.pad(self._panel.heard, (0, count))
+        self._panel = self._panel._replace(slot=slot, heard=heard)
         self._share = np.append(self._share, np.ones(count))
+        self._window["due"] = min(self._window["due"], 2 * self._window["seen"])
 
     def move(self, rows: Indices) -> None:
         """New row i continues old row `rows[i]`, or starts afresh where that is -1."""
-        self.add_nodes(1)  # what row -1 finds
-        self._slot_of, self._heard, self._share = self._slot_of[rows], self._heard[rows], self._share[rows]
-        probed = np.flatnonzero(self._slot_of >= 0)
-        self._slots["node"] = -1
-        self._slots["node"][self._slot_of[probed]] = probed
-        self._slots["count"][self._slots["node"] < 0] = 0
+        old, kept = self._panel, rows >= 0
+        slot, heard, share = np.full(len(rows), -1, np.int8), np.zeros(len(rows), np.bool_), np.ones(len(rows))
+        slot[kept], heard[kept], share[kept] = old.slot[rows[kept]], old.heard[rows[kept]], self._share[rows[kept]]
+        self._panel, self._share = old._replace(slot=slot, heard=heard), share
+        old.node[:] = -1
+        old.node[slot[slot >= 0]] = np.flatnonzero(slot >= 0)
+        old.origins[old.node < 0] = old.older[old.node < 0] = old.recent[old.node < 0] = 0
 
     def state(self) -> Arrays:
-        return {
-            "window": self._window.view(np.int64),
-            "slots": self._slots.view(np.int64),
-            "frozen": self._frozen,
-            "origins": self._origins,
-            "grams": self._grams,
-            "slot_of": self._slot_of,
-            "heard": self._heard,
-            "share": self._share,
-        }
+        return {**self._panel._asdict(), "window": self._panel.window.view(np.int64), "share": self._share}
 
     def load(self, state: Arrays) -> None:
-        self._window, self._slots = state["window"].view(WINDOW), state["slots"].view(SLOT)
-        self._frozen, self._origins, self._grams = state["frozen"], state["origins"], state["grams"]
-        self._slot_of, self._heard, self._share = state["slot_of"], state["heard"], state["share"]
+        for name, array in self.state().items():
+            array[...] = state[name]
