@@ -9,11 +9,11 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from sensorfit.protocol.decoding import Payload
-from sensorfit.protocol.errors import NetworkFailed, Overloaded, SensorfitError, Unavailable
+from sensorfit.protocol.errors import BadMessage, NetworkFailed, Overloaded, SensorfitError, Unavailable
 from sensorfit.protocol.messages import Ack
 from sensorfit_service.budget import Budget
 from sensorfit_service.engine.admission import Answer
@@ -22,18 +22,14 @@ from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.reports import render_outputs
 from sensorfit_service.fanout import Fanout
 from sensorfit_service.inbox import Inbox, Reply
-from sensorfit_service.instruments import COMMIT_SECONDS, STORE_FAILURES, count_group
+from sensorfit_service.instruments import count_group
+from sensorfit_service.journal import Journal
 from sensorfit_service.recovery import failure, last_snapshot
-from sensorfit_service.store import Fenced, Log
+from sensorfit_service.store import Log
 
 T = TypeVar("T")
 
 MAX_REQUESTS = 4096
-LOG_BYTES = 32 * 2**20
-REPLAY_SECONDS = 1.0
-"""A snapshot replaces the log when that is this large, or would take this long to replay."""
-LOG_PER_SNAPSHOT = 8
-"""A large network waits until its log is this many times its snapshot, so that those stay a small part of its work."""
 RETRY_SECONDS = 0.5
 
 logger = logging.getLogger("sensorfit")
@@ -48,11 +44,11 @@ class Runner:
         self.fanout = Fanout()
         self.accepted = self.rejected = 0
         """Samples since this runner started."""
-        self._log, self._budget = log, budget
+        self._journal, self._budget = Journal(engine.name, log), budget
         self._requests: deque[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = deque()
         self._wake = asyncio.Event()
         self._closing: SensorfitError | None = None
-        self._log_bytes, self._replay_seconds, self._snapshot_bytes, self._snapshot_seconds = 0, 0.0, 0, 0.0
+        self._deleted = False
         self._claim_memory()
         engine.time_waits(time.monotonic())
         self.task = asyncio.create_task(self._run(), name=f"network {engine.name}")
@@ -72,10 +68,12 @@ class Runner:
         """Log and apply the entry that `plan` makes of the engine."""
 
         async def work() -> None:
-            if entry := await asyncio.to_thread(plan, self.engine):
+            if not self.failed and (entry := await asyncio.to_thread(plan, self.engine)):
                 record = await asyncio.to_thread(encode_entry, entry)
-                await self._append(record)
+                await self._journal.append(record)
                 await self._apply(entry, record)
+            if self.failed:
+                raise self.failed.with_traceback(None)
 
         await self._request(work)
 
@@ -83,8 +81,8 @@ class Runner:
         """Take nothing more and finish what was taken, then leave a snapshot or delete the network."""
 
         async def erase() -> None:
-            await self._log.delete()
-            self._stop(reason)
+            await self._journal.log.delete()
+            self._closing, self._deleted = reason, True
 
         if delete:
             await self._request(erase)
@@ -104,26 +102,25 @@ class Runner:
 
     async def _run(self) -> None:
         try:
-            while self.inbox.size or self._requests or not self._closing:
+            while not self._stopped and (self.inbox.size or self._requests or not self._closing):
                 if not self.inbox.size and not self._requests:
                     await self._sleep()
                 now = time.monotonic()  # a wait does not run out on a sample that is already in the inbox
                 await self._ingest()
                 await self._force(now)
                 await self._serve_requests()
-                large = self._log_bytes > max(LOG_BYTES, LOG_PER_SNAPSHOT * self._snapshot_bytes)
-                if large or self._replay_seconds > max(REPLAY_SECONDS, LOG_PER_SNAPSHOT * self._snapshot_seconds):
+                if self._journal.long:
                     await self._compact()
             await self._compact()
-        except Fenced as error:
-            logger.warning("network %r: %s", self.engine.name, error)
-            self._stop(error)
         except Exception as error:
             logger.exception("network %r stopped", self.engine.name)
-            self._stop(Unavailable(f"network {self.engine.name!r} stopped ({error}); try again"))
+            self._closing = Unavailable(f"network {self.engine.name!r} stopped ({error}); try again")
         finally:
-            self._budget.release(self.engine.name)
-            self.fanout.close(self._closing or Unavailable("the server is stopping"))
+            self._end(self._journal.fenced or self._closing or Unavailable("the server is stopping"))
+
+    @property
+    def _stopped(self) -> bool:
+        return self._deleted or self._journal.fenced is not None
 
     async def _sleep(self) -> None:
         self._wake.clear()
@@ -136,25 +133,36 @@ class Runner:
             timer.cancel()
 
     async def _ingest(self) -> None:
-        if not self.inbox.size:
-            return
+        """Admit, log, ack and apply groups of messages, for as long as nothing else needs the engine."""
+        applying: asyncio.Task[None] | None = None
+        while self.inbox.size:
+            entry, record = await self._store_group()
+            if applying:
+                await applying
+            if not entry or self.failed:
+                return
+            others_wait = self._requests or self._journal.long or self.engine.due(time.monotonic())
+            if others_wait or not self.inbox.size:
+                return await self._apply(entry, record)
+            admissible = asyncio.Event()
+            applying = asyncio.create_task(self._apply(entry, record, admissible))
+            await admissible.wait()  # the next group is admitted and logged while the kernel runs on this one
+
+    async def _store_group(self) -> tuple[Entry | None, bytes]:
+        """Answer the oldest messages, and give the entry that was logged for them."""
         if self.failed:  # its snapshot cannot tell a resend from a gap
             self.inbox.answer([self.failed] * len(self.inbox.group()))
-            return
+            return None, b""
         entry, record, answers = await asyncio.to_thread(self._admit, self.inbox.group())
         try:
             if entry:
-                await self._append(record)
-        except SensorfitError as error:
+                await self._journal.append(record)
+        except Unavailable as error:
             entry = None
-            answers = [type(error)(str(error), seq=a.seq) if isinstance(a, Ack) else a for a in answers]
+            answers = [Unavailable(str(error), seq=a.seq) if isinstance(a, Ack) else a for a in answers]
         self._count(answers)
         self.inbox.answer(answers)
-        if isinstance(self._closing, Fenced):
-            self._stop(self._closing)
-        elif entry:
-            with suppress(NetworkFailed):
-                await self._apply(entry, record)
+        return entry, record
 
     def _count(self, answers: list[Answer]) -> None:
         acks = [answer for answer in answers if isinstance(answer, Ack)]
@@ -165,22 +173,27 @@ class Runner:
         count_group(accepted, rejected, len(new), len(acks) - len(new), len(answers) - len(acks))
 
     def _admit(self, payloads: list[Payload]) -> tuple[Entry | None, bytes, list[Answer]]:
-        entry, answers = self.engine.admit(payloads, self._most_nodes)
+        try:
+            entry, answers = self.engine.admit(payloads, self._most_nodes)
+        except Exception as error:  # admitting changes nothing, so only the message at fault need suffer
+            if len(payloads) > 1:
+                return self._admit(payloads[: len(payloads) // 2])
+            logger.exception("network %r could not admit a message", self.engine.name)
+            return None, b"", [BadMessage(f"the message could not be admitted: {error!r}")]
         return entry, encode_entry(entry) if entry else b"", answers
 
     async def _force(self, now: float) -> None:
-        if not self.failed and not self._closing and (forced := self.engine.due(now)):
+        if not self.failed and not self._closing and not self._stopped and (forced := self.engine.due(now)):
             try:
-                await self._append(record := encode_entry(forced))
+                await self._journal.append(record := encode_entry(forced))
+            except Unavailable:
+                await asyncio.sleep(0 if self._stopped else RETRY_SECONDS)
+            else:
                 await self._apply(forced, record)
-            except SensorfitError:
-                await asyncio.sleep(RETRY_SECONDS)
 
     async def _serve_requests(self) -> None:
         for _ in range(len(self._requests)):
-            if isinstance(self._closing, Fenced):
-                self._stop(self._closing)
-            if not self._requests:
+            if self._stopped:
                 return
             work, done = self._requests.popleft()
             try:
@@ -192,50 +205,30 @@ class Runner:
                 if not done.cancelled():
                     done.set_result(result)
 
-    async def _append(self, record: bytes) -> None:
-        if self.failed:
-            raise self.failed.with_traceback(None)
-        try:
-            with COMMIT_SECONDS.time():
-                await self._log.append(record)
-        except Unavailable as error:
-            STORE_FAILURES.inc()
-            logger.warning("network %r: %s", self.engine.name, error)
-            if isinstance(error, Fenced):
-                self._closing, self._log_bytes = error, 0
-            raise
-        self._log_bytes += len(record)
+    async def _apply(self, entry: Entry, record: bytes, admissible: asyncio.Event | None = None) -> None:
+        loop, nodes, wants_outputs = asyncio.get_running_loop(), len(self.engine.nodes), self.fanout.wants_outputs
 
-    async def _apply(self, entry: Entry, record: bytes) -> None:
-        def advance(wants_outputs: bool) -> list[tuple[int, str]]:
+        def advance() -> list[tuple[int, str]]:
             started = time.thread_time()
-            results = self.engine.apply(entry, time.monotonic(), wants_outputs)
-            self._replay_seconds += time.thread_time() - started + 2e-4  # and reading an entry back
+            recorded = partial(loop.call_soon_threadsafe, admissible.set) if admissible else None
+            results = self.engine.apply(entry, time.monotonic(), wants_outputs, recorded)
+            self._journal.replay_seconds += time.thread_time() - started
             return [message for outputs in results for message in render_outputs(self.engine.nodes, *outputs)]
 
-        nodes = len(self.engine.nodes)
         try:
-            messages = await asyncio.to_thread(advance, self.fanout.wants_outputs)
+            self.fanout.publish(await asyncio.to_thread(advance))
         except Exception as error:
-            self.failed, self._log_bytes = failure(self.engine.name, record, error), 0
-            self.engine = await last_snapshot(self.engine.name, self._log)
-            raise self.failed from None
+            self.failed = failure(self.engine.name, record, error)
+            self.engine = await last_snapshot(self.engine.name, self._journal.log)
+        finally:
+            if admissible:
+                admissible.set()
         if isinstance(entry, Changed) or len(self.engine.nodes) != nodes:
             self._claim_memory()
-        self.fanout.publish(messages)
 
     async def _compact(self) -> None:
-        if self._log_bytes:
-            started = time.monotonic()
-            snapshot = await asyncio.to_thread(self.engine.snapshot)
-            try:
-                await self._log.compact(snapshot)
-            except Fenced:
-                raise
-            except Unavailable as error:
-                logger.warning("network %r keeps its log: %s", self.engine.name, error)
-            self._snapshot_bytes, self._snapshot_seconds = len(snapshot), time.monotonic() - started
-        self._log_bytes, self._replay_seconds = 0, 0.0
+        if not self._deleted and not self.failed:  # a failed network keeps its log
+            await self._journal.compact(self.engine.snapshot)
 
     def _claim_memory(self) -> None:
         self._budget.claim(self.engine.name, self.engine.spec, len(self.engine.nodes))
@@ -243,11 +236,13 @@ class Runner:
     def _most_nodes(self) -> int:
         return self._budget.most_nodes(self.engine.name, self.engine.spec)
 
-    def _stop(self, reason: SensorfitError) -> None:
-        """End without another write, and give everyone who waits the reason."""
-        self._closing, self._log_bytes = reason, 0
+    def _end(self, reason: SensorfitError) -> None:
+        """Give the reason to everyone who still waits."""
+        self._closing = reason
         while self.inbox.size:
             self.inbox.answer([reason] * len(self.inbox.group()))
-        while self._requests:
-            if not (done := self._requests.popleft()[1]).cancelled():
+        for _, done in self._requests:
+            if not done.cancelled():
                 done.set_exception(reason)
+        self._budget.release(self.engine.name)
+        self.fanout.close(reason)

@@ -28,7 +28,7 @@ def patched(code):
 
 
 # A snapshot and a truncation follow every few entries, so that kills land in them.
-RESTLESS = patched("from sensorfit_service import runner\nrunner.LOG_BYTES, runner.LOG_PER_SNAPSHOT = 6000, 0")
+RESTLESS = patched("from sensorfit_service import journal\njournal.LOG_BYTES, journal.LOG_PER_SNAPSHOT = 6000, 0")
 POISONED = """
 import os
 from sensorfit_service.engine.network import Engine

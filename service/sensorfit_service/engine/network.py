@@ -83,11 +83,17 @@ class Engine:
     def flushing(self) -> Forced | None:
         return Forced(self.queues.arrivals, wait_ran_out=False) if self.queues.waiting else None
 
-    def apply(self, entry: Entry, now: float, outputs: bool = False) -> list[Outputs]:
-        """Advance by one entry. `now` only times the waits, and `outputs` only asks for them: neither is state."""
+    def apply(self, entry: Entry, now: float, outputs: bool = False, recorded: Callable[[], object] | None = None) -> list[Outputs]:
+        """Advance by one entry. `now` only times the waits, and `outputs` only asks for them: neither is state.
+
+        `recorded` is called once admission knows of these samples. From then on, another thread may `admit`.
+        """
         results: list[Outputs] = []
         match entry:
             case Admitted():
+                self.admission.record(entry)
+                if recorded:
+                    recorded()
                 results = self._take(entry, outputs)
             case Forced():
                 results = self._advance(self.queues.force(entry.arrivals, entry.wait_ran_out), outputs)
@@ -129,9 +135,8 @@ class Engine:
         return render_estimates(head, self.measures(), self.estimator, self.admission.roster, nodes, fields)
 
     def _take(self, entry: Admitted, outputs: bool) -> list[Outputs]:
-        if entry.node.max(initial=-1) >= len(self.nodes) + len(entry.joined):  # kernels do not check their indices
+        if entry.node.max(initial=-1) >= len(self.nodes):  # kernels do not check their indices
             raise ValueError("it has samples of a node that a skipped entry added")
-        self.admission.record(entry)
         if entry.joined:
             self.estimator.add_nodes(len(entry.joined))
             self.queues.add_nodes(len(entry.joined))

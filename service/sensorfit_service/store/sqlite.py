@@ -24,7 +24,8 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;  -- in WAL mode, anything less may lose a commit to a power cut
 PRAGMA fullfsync = ON;  -- on macOS a plain fsync stops at the drive's cache
 PRAGMA secure_delete = OFF;  -- some builds would overwrite every truncated entry
-PRAGMA journal_size_limit = 67108864;
+PRAGMA wal_autocheckpoint = 2048;  -- 64 MiB: logs reuse their pages in that time, and only the last use is copied
+PRAGMA journal_size_limit = 83886080;
 """
 _SCHEMA = f"""
 PRAGMA page_size = 32768;
