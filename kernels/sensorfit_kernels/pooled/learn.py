@@ -14,6 +14,7 @@ from sensorfit_kernels.pooled.tables import (
     INVERSE_SCALE,
     LIVE,
     ORIGIN,
+    SCORE,
     STUCK_LABEL,
     WEIGHTS,
     WILD_LABELS,
@@ -104,9 +105,10 @@ def _clear(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: f
     """Forget the node's samples, and put its origin at this one."""
     scale_into(gram, gram, 0.0)
     node.pending = 0
-    node.excess = node.squares = node.residual = node.freedom = node.lag = node.power = node.drift = 0.0
+    node.score_count = node.squares = node.residual = node.freedom = node.lag = node.power = node.drift = 0.0
+    own[SCORE, 0] = 0.0
     for i in range(len(x)):
-        own[ORIGIN, i + 1] = centred * x[i]
+        own[ORIGIN, i + 1], own[SCORE, i + 1] = centred * x[i], 0.0
     own[ORIGIN, len(x) + 1] = centred * d
 
 
@@ -196,14 +198,14 @@ def learn(
                 refit(senders[row : row + 1], nodes, fleet_tables, work)
                 continue
 
-            surprise = error / math.sqrt(variance) if square < _DRIFT_CAP else 0.0
-            node.excess += min(square, _DRIFT_CAP)
+            surprise = math.copysign(math.sqrt(min(square, _DRIFT_CAP)), error)
             node.lag += surprise * node.surprise
             node.power += surprise * surprise
             node.surprise = surprise
             step = 1 / (1 + leverage)
             for j in range(0, last, LANES):
                 store(own, (WEIGHTS, j), load(own, (WEIGHTS, j)) + (step * error) * load(gain, j))
+                store(own, (SCORE, j), load(own, (SCORE, j)) + surprise * load(z, j))
             add_outer_lower(inverse, gain, -step)
         if fleet.seen > seen and fleet.seen >= fleet.due:
             return r + 1

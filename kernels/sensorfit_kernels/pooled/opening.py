@@ -51,5 +51,5 @@ def rebuild(rows: Floats, nodes: Nodes, centred: bool) -> None:
     fresh = np.zeros(len(node), nodes.records.dtype)
     fresh[["mse", "scored"]] = nodes.records[["mse", "scored"]][node]
     fresh["samples"] = fresh["ignored"] = samples
-    nodes.records[node], nodes.grams[node] = fresh, 0
+    nodes.records[node], nodes.grams[node], nodes.vectors[node] = fresh, 0, 0
     _accumulate(_believable(rows), nodes, centred, aligned_zeros(1, rows.shape[1])[0])

@@ -100,10 +100,12 @@ def fit_prior(information: Floats, start: Floats | None, informed: float, noise:
         step = inverse_root @ power(whitened.T @ whitened, 0.5) @ root.T
         estimate = step @ estimate @ step.T
 
-    ratios = np.linalg.eigvalsh(information_root.T @ estimate @ information_root)[::-1]
-    typical = max(float(ratios[min(max(count - 1, 1), size) // 2]), 0.0)
-    allowance = (_FLOOR + _FEW * (1 + typical) / others) * resolution
-    covariance = estimate + allowance + noise * np.exp(-3 * (informed - 1)) * np.eye(size)
+    # Variance that is clearly there gets back what the penalty took, and all get some for the nodes not yet seen.
+    ratios, directions = _eigen(information_root.T @ estimate @ information_root)
+    typical = ratios[-1 - min(max(count - 1, 1), size) // 2]
+    ratios = ratios + penalty / (1 + (0.5 * penalty / ratios) ** 2) + _FLOOR + _FEW * (1 + typical) / others
+    directions = resolution_root @ directions
+    covariance = (directions * ratios) @ directions.T + noise * np.exp(-3 * (informed - 1)) * np.eye(size)
     _, mean, doubt = marginalise(covariance)
     return Prior(mean, doubt, power(covariance, 1, _CONDITION), estimate, resolution)
 

@@ -28,6 +28,7 @@ from sensorfit_kernels.pooled.tables import (
     ORIGIN,
     PRECISION,
     SCALE,
+    SCORE,
     STUCK_LABEL,
     WEIGHTS,
     Fleet,
@@ -58,25 +59,43 @@ def move_origin(a: Floats, shift: Floats) -> None:
 
 
 @kernel(**INNER)
-def _age(node: Any, gram: Floats, origin: Floats, fleet: Any, centred: bool, shift: Floats) -> None:
-    """Forget in proportion to the new samples, and faster if their errors were larger than chance explains.
+def _movement(node: Any, gram: Floats, score: Floats, first: int, work: Floats) -> float:
+    """The score test that w has moved: how much of the latest errors x explains, over the most that chance gives."""
+    last, scored = len(gram) - 1, work[0]
+    scale_into(scored, gram, 1.0)
+    for i in range(last):
+        scored[i, last] = score[i]
+    scored[last, last] = 0.0
+    rank = eliminate(work[1], scored, first)
+    return -work[1, last, last] * gram[0, 0] / node.score_count / (2 * rank + 20)
+
+
+@kernel(**INNER)
+def _age(node: Any, own: Floats, gram: Floats, fleet: Any, centred: bool, work: Floats) -> None:
+    """Forget in proportion to the new samples, and faster if they show that the node has changed.
 
     The origin moves to the samples' mean, which keeps rounding small.
     """
-    expected = node.pending + 3 * math.sqrt(2 * node.pending) + 3
-    kept = math.exp(-node.pending / fleet.memory) * math.sqrt(min(expected / node.excess, 1.0))
-    node.excess = 0.0
+    origin, score, shift = own[ORIGIN], own[SCORE], work[WORK_MATRICES, 0]
     mirror(gram)
+    kept, score_kept = math.exp(-node.pending / fleet.memory), math.exp(-3 * node.pending / gram[0, 0])
+    node.score_count += node.pending
+    if gram[0, 0] > 2 * len(gram) and score[0]:
+        movement = _movement(node, gram, score, int(not centred), work) / node.inflation**fleet.gamma
+        if movement > 1:
+            kept, score_kept = kept * max(0.5 / movement, len(gram) / gram[0, 0]), 0.0
     scale_into(gram, gram, kept)
     node.squares = (node.squares + node.pending) * kept * kept
     node.lag *= kept
     node.power *= kept
+    node.score_count *= score_kept * score_kept
     node.pending = 0
-    if centred:
-        for i in range(1, len(gram)):
-            moved = origin[i] + gram[i, 0] / gram[0, 0]
-            shift[i], origin[i] = origin[i] - moved, moved
-        move_origin(gram, shift)
+    for i in range(1, len(gram)):
+        moved = origin[i] + centred * gram[i, 0] / gram[0, 0]
+        shift[i], origin[i] = origin[i] - moved, moved
+        score[i] = score_kept * (score[i] + shift[i] * score[0]) if i < len(gram) - 1 else 0.0
+    score[0] *= score_kept
+    move_origin(gram, shift)
 
 
 @kernel(**INNER)
@@ -133,7 +152,7 @@ def _refit(node: Any, own: Floats, gram: Floats, inverse: Floats, tables: Fleet,
     last, origin, w, live = len(gram) - 1, own[ORIGIN], own[WEIGHTS], vectors[LIVE]
     shift, fitted = work[WORK_MATRICES, 0], work[WORK_MATRICES, 2]
     if node.pending:
-        _age(node, gram, origin, fleet, live[0] != 0, shift)
+        _age(node, own, gram, fleet, live[0] != 0, work)
         rank = eliminate(a, gram, int(not live[0]))
         node.residual = max(a[last, last], 0.0)
         node.freedom = max(gram[0, 0] - rank * node.squares / gram[0, 0], 0.0)

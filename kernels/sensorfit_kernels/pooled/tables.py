@@ -40,7 +40,7 @@ NODE = np.dtype(
         ("surprise", "f8"),  # the last standardised error, and Σ of its lagged product and of its square
         ("lag", "f8"),
         ("power", "f8"),
-        ("excess", "f8"),  # Σ of squared standardised errors since the last refit
+        ("score_count", "f8"),  # Σ weight² of the samples in its SCORE
         ("drift", "f8"),  # the CUSUM of squared standardised errors
         ("suspect", "f8"),  # the value for which the last sample was ignored
         ("former_noise", "f8"),
@@ -52,6 +52,7 @@ FLEET = np.dtype(
         ("due", "i8"),  # `seen` at the next refresh
         ("earliest", "i8"),  # how far news can bring that forward
         ("opening", "i8"),  # whether the first samples are still kept
+        ("gamma", "f8"),
         ("memory", "f8"),
         ("mse", "f8"),
         ("scored", "f8"),  # the samples that `mse` averages
@@ -63,8 +64,8 @@ FLEET = np.dtype(
     ]
 )
 
-ORIGIN, WEIGHTS, FORMER = range(3)
-"""A node's vectors. FORMER holds the coefficients of d on [1, x] from before its last restart."""
+ORIGIN, WEIGHTS, SCORE, FORMER = range(4)
+"""A node's vectors. SCORE is Σ z · standardised error, of late. FORMER holds the coefficients of d on [1, x] from before its last restart."""
 
 CENTRE, MEAN, SCALE, LIVE, INVERSE_SCALE = range(5)
 """The fleet's vectors. MEAN is the prior's, about CENTRE. A column is LIVE (1) if it has varied."""
@@ -75,14 +76,14 @@ PRECISION, DOUBT, ESTIMATE, RESOLUTION = range(4)
 
 class Nodes(NamedTuple):
     records: NDArray[Any]
-    vectors: Floats  # (nodes, 3, padded)
+    vectors: Floats  # (nodes, 4, padded)
     grams: Floats  # (nodes, features + 2, padded): Σ weight · z zᵀ, in the lower triangle
     inverses: Floats  # (nodes, features + 1, padded): the posterior covariance over `spread`
 
     @classmethod
     def empty(cls, count: int, features: int) -> "Nodes":
         return cls(
-            np.zeros(count, NODE), *(matrices(count, rows, features) for rows in (3, features + 2, features + 1))
+            np.zeros(count, NODE), *(matrices(count, rows, features) for rows in (4, features + 2, features + 1))
         )
 
 
@@ -94,7 +95,7 @@ class Fleet(NamedTuple):
     @classmethod
     def empty(cls, features: int, intercept: bool, memory: float) -> "Fleet":
         fleet = cls(np.zeros(1, FLEET), aligned_zeros(5, features + 2), matrices(4, features + 2, features))
-        fleet.records[["opening", "memory", "noise", "tolerance"]] = True, memory, 1.0, 1.0
+        fleet.records[["opening", "memory", "noise", "tolerance", "gamma"]] = True, memory, 1.0, 1.0, 1.5
         fleet.vectors[[SCALE, INVERSE_SCALE], : features + 2] = 1
         fleet.vectors[LIVE, 0] = intercept
         fleet.matrices[PRECISION, 0, 0] = 1

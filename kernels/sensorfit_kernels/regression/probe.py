@@ -19,7 +19,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sensorfit_kernels.estimator import Arrays, Floats, Indices, Rounds
-from sensorfit_kernels.regression.windows import ALLOWANCE, WINDOW, Panel, compare, watch
+from sensorfit_kernels.regression.windows import ALLOWANCE, SURPRISED, WINDOW, Panel, compare, watch
 from sensorfit_kernels.vectors import aligned_zeros, padded
 
 _LONGEST = 16_000  # samples per node in a window
@@ -66,7 +66,8 @@ class Probe:
         self._intercept = bool(intercept)
         older, recent = aligned_zeros(2 * slots * width, width).reshape(2, slots, width, -1)
         self._panel = Panel(
-            *(np.zeros(1, WINDOW), np.full(slots, -1), aligned_zeros(slots, width), older, recent),
+            *(np.zeros(1, WINDOW), np.full(slots, -1), aligned_zeros(slots, width)),
+            *(np.zeros((slots, features + 1)), np.zeros((slots, 2)), older, recent),
             *(np.full(nodes, -1, np.int8), np.zeros(nodes, np.bool_)),
         )
         self._window = self._panel.window[0]
@@ -138,7 +139,9 @@ class Probe:
         used = np.count_nonzero(panel.node >= 0)
         if figure and reading:
             window["reviewed"] = figure
-        if figure and reading and (moved or reading.variance < _PRECISE * figure.value or reading.count > _LONGEST):
+        if window["surprise"] > SURPRISED:
+            self._close()
+        elif figure and reading and (moved or reading.variance < _PRECISE * figure.value or reading.count > _LONGEST):
             self._share[reading.node] = self._shares(figure, reading)
             self._close()
         elif len(heard) > used and window["seen"] - window["opened"] > 200 * len(heard) * (window["offered"] / (used or 1) + 1):
@@ -151,15 +154,16 @@ class Probe:
         if len(free):
             chosen = waiting[(np.arange(len(free)) * len(waiting) // len(free) + window["turn"]) % len(waiting)]
             panel.node[free], panel.slot[chosen] = chosen, free
+        panel.frozen[panel.node >= 0] = model.coefficients(panel.node[panel.node >= 0])
         self._schedule(len(heard))
 
     def _close(self) -> None:
         panel, window = self._panel, self._window
         panel.slot[panel.node[panel.node >= 0]] = panel.node[:] = -1
-        panel.older[:] = panel.origins[:] = panel.heard[:] = 0
+        panel.older[:] = panel.origins[:] = panel.usual[:] = panel.heard[:] = 0
         window["before"] = window["reviewed"]
         window["opened"], window["turn"] = window["seen"], window["turn"] + 1
-        window["all_heard"] = window["offered"] = window["taken"] = 0
+        window["all_heard"] = window["offered"] = window["taken"] = window["surprise"] = 0
 
     def _schedule(self, senders: int) -> None:
         panel, window = self._panel, self._window
@@ -212,7 +216,8 @@ class Probe:
         self._panel, self._share = old._replace(slot=slot, heard=heard), share
         old.node[:] = -1
         old.node[slot[slot >= 0]] = np.flatnonzero(slot >= 0)
-        old.origins[old.node < 0] = old.older[old.node < 0] = old.recent[old.node < 0] = 0
+        for table in (old.origins, old.usual, old.older, old.recent):
+            table[old.node < 0] = 0
 
     def state(self) -> Arrays:
         return {**self._panel._asdict(), "window": self._panel.window.view(np.int64), "share": self._share}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import kernel
+from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.linear import INNER, add_into, add_outer_lower, apply_lower, drop, is_independent, mirror, sweep
 
@@ -21,12 +21,17 @@ WINDOW = np.dtype(
         ("credit", "f8"),  # nanoseconds, roughly, that the probe may still spend
         ("offered", "f8"),  # the panel's samples in this window, and those that the credit allowed
         ("taken", "f8"),
+        ("surprise", "f8"),  # the running mean of the panel's squared residuals, each over its usual size
         ("before", "f8", 2),  # the network's MSD when the window opened, and its standard error
         ("reviewed", "f8", 2),  # the same at the last review
     ]
 )
 
 ALLOWANCE = 2e7
+SURPRISED = 2.0
+_SURPRISE_CAP = 9.0
+_SURPRISE_SAMPLES = 48
+_SETTLED = 32
 _CREDIT_PER_ROUND = 40.0
 _CREDIT_PER_SAMPLE = 0.3
 _SPARE_SAMPLES = 3  # beyond one for each unknown, before a slot can be read
@@ -41,6 +46,8 @@ class Panel(NamedTuple):
     window: NDArray[Any]
     node: Indices  # (slots,), -1 where free
     origins: Floats
+    frozen: Floats  # [w, intercept] at the last review
+    usual: Floats  # how many residuals from those there have been, and their running mean square
     older: Floats  # from the window's opening to the last review
     recent: Floats  # since then
     slot: NDArray[np.int8]  # (nodes,), -1 outside the panel
@@ -60,13 +67,28 @@ def _take(panel: Panel, slot: int, intercept: bool, z: Floats, x: Floats, d: flo
     add_outer_lower(panel.recent[slot], z, 1.0)
 
 
+@kernel(**INNER, fastmath=REORDER)
+def _surprise(frozen: Floats, usual: Floats, x: Floats, d: float) -> float:
+    residual = d - frozen[len(x)]
+    for i in range(len(x)):
+        residual -= frozen[i] * x[i]
+    square = min(residual * residual, 1e300)
+    if usual[0] < _SETTLED or not usual[1]:
+        usual[0] += 1
+        usual[1] += (square - usual[1]) / usual[0]
+        return 1.0
+    surprise = min(square / usual[1], _SURPRISE_CAP)
+    usual[1] *= 1 + (surprise - 1) / (4 * _SETTLED)
+    return surprise
+
+
 @kernel(_nrt=False)
 def watch(
     panel: Panel, intercept: bool, z: Floats, starts: Indices, node: Indices, x: Floats, d: Floats, first: int
 ) -> tuple[int, int, int]:
     """Take rounds from `first` until a review is due. Returns the stop, and the rounds and samples before it."""
     window, seen, rounds = panel.window[0], panel.window[0].seen, 0
-    cost = 10 + 0.2 * panel.recent.shape[1] ** 2
+    cost = 15 + 0.2 * panel.recent.shape[1] ** 2
     for r in range(first, len(starts) - 1):
         start = starts[r]
         labels = d[start : starts[r + 1]]
@@ -93,11 +115,13 @@ def watch(
                 offered += 1
                 if affordable:
                     _take(panel, slot, intercept, z, x[row], d[row])
+                    surprise = _surprise(panel.frozen[slot], panel.usual[slot], x[row], d[row])
+                    window.surprise += (surprise - window.surprise) / _SURPRISE_SAMPLES
         window.offered += offered
         if affordable:
             window.taken += offered
             window.credit -= offered * cost
-            if window.seen >= window.due:
+            if window.seen >= window.due or window.surprise > SURPRISED:
                 window.stopped = True
                 return r + 1, rounds, window.seen - seen
     return len(starts) - 1, rounds, window.seen - seen
