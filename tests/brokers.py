@@ -12,6 +12,10 @@ from pathlib import Path
 import httpx
 import pytest
 
+from sensorfit_service.settings import Nats
+from sensorfit_service.store.jetstream import JetStreamStore, Listing
+from sensorfit_service.store.jetstream.broker import Broker
+from sensorfit_service.store.jetstream.register import Register
 from tests.servers import Server, wait_for
 
 NATS_SERVER = shutil.which("nats-server", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
@@ -33,7 +37,20 @@ def syncs_every_write():
     return tuple(map(int, version.rpartition("v")[2].split(".")[:2])) >= (2, 10)
 
 
-class Broker:
+async def connected(urls):
+    broker = Broker(Nats(urls), "test")
+    await broker.connect()
+    return broker
+
+
+async def jetstream_store(urls, owner="test"):
+    broker = await connected(urls)
+    catalogue = Register(broker, "networks", Listing)
+    await catalogue.open()
+    return JetStreamStore(broker, catalogue, owner)
+
+
+class NatsServer:
     def __init__(self, folder, held):
         self.name, self.folder = folder.name, folder
         self.port, self.route_port, self.monitor_port = (_reserve_port(held) for _ in range(3))
@@ -76,7 +93,7 @@ class Brokers:
 
     def __init__(self, folder, count=3, settings=""):
         self._held = ExitStack()
-        self.all = [Broker(Path(folder) / f"broker-{index}", self._held) for index in range(count)]
+        self.all = [NatsServer(Path(folder) / f"broker-{index}", self._held) for index in range(count)]
         self.urls = ",".join(broker.url for broker in self.all)
         for broker in self.all:
             broker.configure(self.all, settings)

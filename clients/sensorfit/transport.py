@@ -4,9 +4,9 @@ import asyncio
 import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 import msgspec
@@ -24,9 +24,14 @@ from sensorfit.protocol.errors import (
     Unavailable,
 )
 
+T = TypeVar("T")
+
 TIMEOUT_SECONDS = 300
 """Long, because the first network of a kind on a new server waits for the compiler."""
 CONNECT_SECONDS = 5
+CHECK_SECONDS = 1
+HUNG_SECONDS = 3
+"""Of several servers, one is given up when a reply or a pong is late and `/healthz` is then silent for this long."""
 
 _CLOSES = {1009: TooLarge, 4401: Unauthorized, 4403: Forbidden, 4404: NotFound}
 
@@ -82,7 +87,8 @@ class Transport:
         for attempts_left in reversed(range(len(self._urls))):
             try:
                 with self._address() as url:
-                    response = await self._http.request(method, url + path, content=content, params=query)
+                    request = self._http.request(method, url + path, content=content, params=query)
+                    response = await self._unless_hung(url, request)
                     if not response.is_success:
                         raise _refusal(response.status_code, response.content)
                     break
@@ -104,7 +110,38 @@ class Transport:
                 close_timeout=1,
                 write_limit=2**20,
             ) as socket:
-                yield socket
+                watch = asyncio.create_task(self._watch(url, socket))
+                try:
+                    yield socket
+                finally:
+                    watch.cancel()
+
+    async def _watch(self, url: str, socket: ClientConnection) -> None:
+        async def echo() -> None:
+            await (await socket.ping())  # behind a backlog this takes long, so lateness alone proves nothing
+
+        try:
+            while len(self._urls) > 1:
+                await asyncio.sleep(2 * CHECK_SECONDS)
+                await self._unless_hung(url, echo())
+        except (ConnectionClosed, httpx.RequestError):
+            socket.transport.abort()
+
+    async def _unless_hung(self, url: str, work: Coroutine[Any, Any, T]) -> T:
+        """A paused server keeps its connections open, and would hold the client although another could answer."""
+        if len(self._urls) == 1:
+            return await work
+        task = asyncio.create_task(work)
+        try:
+            while not (await asyncio.wait([task], timeout=CHECK_SECONDS))[0]:
+                try:
+                    await self._http.get(f"{url}/healthz", timeout=httpx.Timeout(HUNG_SECONDS, pool=None))
+                except httpx.RequestError:
+                    if not task.done():
+                        raise
+            return task.result()
+        finally:
+            task.cancel()
 
     @contextmanager
     def _address(self) -> Iterator[str]:
@@ -114,7 +151,9 @@ class Transport:
             yield self._urls[index]
         except (SensorfitError, WebSocketException, httpx.RequestError, OSError, EOFError) as cause:
             error = _translate(cause, self._urls[index])
-            if isinstance(error, Unavailable):
+            # A server that closes a socket because the network has moved is alive, and the next may be the cause.
+            moved = isinstance(cause, ConnectionClosed) and cause.rcvd and cause.rcvd.code == 4000 + Unavailable.status
+            if isinstance(error, Unavailable) and not moved:
                 self._current = (index + 1) % len(self._urls)
             raise error from None
 

@@ -1,6 +1,7 @@
 """The networks that one server of a cluster runs, and the tasks that keep it a member."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from sensorfit_service.cluster.ownership import Ownership
 from sensorfit_service.cluster.pipes import Broken, Pipe, Speaker, Switchboard
 from sensorfit_service.cluster.routing import Routing
 from sensorfit_service.cluster.tokens import ClusterTokens
+from sensorfit_service.engine.reports import to_json
 from sensorfit_service.networks import Networks, blank_summary
 from sensorfit_service.runner import Runner
 from sensorfit_service.settings import Nats
@@ -82,7 +84,7 @@ class ClusterNetworks(Networks):
         async def ask(server: str) -> None:
             async def hear(pipe: Pipe) -> None:
                 await pipe.send(None)
-                lines[server] = {line["network"]: line for line in await pipe.receive()}
+                lines[server] = {line["network"]: line for line in json.loads(await pipe.receive())}
 
             if server == self._membership.server:
                 lines[server] = {line["network"]: line for line in await self._own_summaries()}
@@ -116,7 +118,7 @@ class ClusterNetworks(Networks):
     async def _speaker_for(self, about: str) -> Speaker | None:
         async def tell_summaries(pipe: Pipe) -> None:
             await pipe.receive()
-            await pipe.send(await self._own_summaries())
+            await pipe.send(to_json(await self._own_summaries()))
 
         return tell_summaries if about == _SUMMARIES else await self._routing.speaker_for(about)
 

@@ -65,6 +65,7 @@ class Broker:
         self._listeners: dict[str, Listener] = {}
         self._lost_at, self._trouble = 0.0, "no answer"
         self._wanted = False
+        self._first_attempt: asyncio.Timeout | None = None
         self._renewing: asyncio.Task[None] | None = None
 
     @property
@@ -77,13 +78,15 @@ class Broker:
         return not self._client.is_connected and time.monotonic() - self._lost_at > OFFLINE_SECONDS
 
     async def connect(self) -> None:
+        """Wait for a broker that is still starting, but not for one that turns these credentials down."""
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(CONNECT_SECONDS) as self._first_attempt:
                 await self._connect()
-        except TimeoutError:
-            raise StoreError(f"cannot connect to NATS ({self._trouble}); check --nats and its options") from None
         except (nats.errors.Error, OSError) as error:
-            raise StoreError(f"cannot connect to NATS ({error}); check --nats and its options") from None
+            cause = self._trouble if isinstance(error, TimeoutError) else error
+            raise StoreError(f"cannot connect to NATS ({cause}); check --nats and its options") from None
+        finally:
+            self._first_attempt = None
         self._wanted = True
 
     async def close(self) -> None:
@@ -152,13 +155,13 @@ class Broker:
                 raise asyncio.CancelledError
 
     async def _connect(self) -> None:
-        credentials = self._settings.credentials
-        if credentials:
-            credentials.stat()  # the library would take a missing file for a broker that is down
+        for file in (self._settings.credentials, self._settings.ca, self._settings.cert, self._settings.key):
+            if file:
+                file.stat()  # the libraries would not name it
         await self._client.connect(
             [url.strip() for url in self._settings.urls.split(",")],
             name=f"sensorfit {self._purpose}",
-            user_credentials=credentials,
+            user_credentials=self._settings.credentials,
             tls=_tls_context(self._settings),
             max_reconnect_attempts=-1,
             reconnect_time_wait=0.25,  # type: ignore[arg-type]
@@ -172,7 +175,10 @@ class Broker:
 
     async def _on_error(self, error: Exception) -> None:
         trouble = str(error) or type(error).__name__
-        if self._wanted and self._client.is_connected and trouble != self._trouble:
+        refused = isinstance(error, ssl.SSLCertVerificationError) or "authorization violation" in trouble.lower()
+        if refused and self._first_attempt and not self._first_attempt.expired():
+            self._first_attempt.reschedule(0)
+        if self._wanted and (refused or self._client.is_connected) and trouble != self._trouble:
             logger.warning("NATS connection for %s: %s", self._purpose, trouble)
         self._trouble = trouble
 

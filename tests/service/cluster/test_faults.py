@@ -1,0 +1,151 @@
+"""Three brokers and two servers lose one process after another while gateways stream."""
+
+import json
+import signal
+from contextlib import suppress
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from sensorfit import Client
+from sensorfit.protocol.frames import encode_frame
+from tests.brokers import Brokers, Cluster, needs_nats
+from tests.checker import Checker, message
+from tests.servers import wait_for
+from tests.service.cluster.patience import SPEC, ask, patiently
+
+pytestmark = needs_nats
+
+
+class Rig:
+    def __init__(self, brokers, cluster, checker, stream):
+        self.brokers, self.cluster, self.checker, self.stream = brokers, cluster, checker, stream
+        self.sent = 0
+
+    def goes_on(self):
+        """The checker's gateways and our own client all get new messages acked, and nothing acked is missing."""
+        self.sent += 1
+        send(self.stream, self.sent)
+        self.stream.wait()
+        self.checker.wait_for_progress()
+
+    def spreads(self):
+        names = {server.name for server in self.cluster.servers}
+        wait_for(lambda: set(self.cluster.servers[0].owners().values()) == names, what="the networks to spread")
+        self.goes_on()
+        self.checker.check_stored()
+
+
+def send(stream, seq):
+    for node in range(3):
+        stream.send_samples(message(node, seq))
+
+
+def runs(server, network):
+    return server.owners().get(network) == server.name
+
+
+def kill_the_owner(rig):
+    owner, other = rig.cluster.owner_and_other("client")
+    owner.kill()
+    rig.goes_on()
+    wait_for(lambda: runs(other, "client"))
+    owner.start()
+
+
+def pause_the_owner(rig):
+    def knock():
+        owner, other = rig.cluster.owner_and_other("idle")
+        return owner, other, connect(f"{owner.ws}/v1/networks/idle/samples", ping_interval=None).__enter__()
+
+    owner, other, socket = patiently(knock)
+    with socket:
+        owner.pause()
+        with suppress(ConnectionClosed):
+            socket.send(encode_frame(message(0, 1), "late", 1))
+        wait_for(lambda: runs(other, "idle"), what="the lease to run out")
+        ask(other, "POST", "idle/samples", content=encode_frame(message(1, 1), "new", 1))
+        rig.goes_on()
+        owner.resume()
+        assert ask(owner, "GET", "idle/producers/new").json()["seq"] == 1, "the old owner served a stale read"
+        with suppress(ConnectionClosed):
+            assert json.loads(socket.recv())["error"]["retryable"], "the old owner acked"
+    assert ask(other, "GET", "idle/producers/late").json()["seq"] == 0
+
+
+def kill_the_leading_broker(rig):
+    leader = rig.brokers.leader_of("diffusion")
+    leader.kill()
+    rig.goes_on()
+    assert ask(rig.cluster.servers[0], "PUT", "latecomer", json=SPEC).is_success
+    leader.start()
+    wait_for(lambda: set(rig.brokers.copies().values()) == {3}, what="three copies of every stream")
+
+
+def drain_the_owner(rig):
+    owner, _ = rig.cluster.owner_and_other("client")
+    assert owner.stop() == 0
+    assert "Traceback" not in owner.log, owner.log
+    rig.goes_on()
+
+
+def test_nothing_is_lost_or_applied_twice(tmp_path, client, name):
+    with (
+        Brokers(tmp_path) as brokers,
+        Cluster(tmp_path, brokers.urls) as cluster,
+        Checker(cluster.urls, pause=0.2) as checker,
+        Client(cluster.urls) as ours,
+    ):
+        network = patiently(lambda: ours.create("client", SPEC))
+        ask(cluster.servers[0], "PUT", "idle", json=SPEC)
+        with network.stream() as stream:
+            rig = Rig(brokers, cluster, checker, stream)
+            for fault in (kill_the_owner, pause_the_owner, kill_the_leading_broker):
+                rig.spreads()
+                fault(rig)
+            rig.spreads()
+            drain_the_owner(rig)
+        checker.finish()
+        with (single := client.create(name, SPEC)).stream() as stream:
+            for seq in range(1, rig.sent + 1):
+                send(stream, seq)
+        assert patiently(network.flush) == single.flush() | {"network": "client"}
+        for server in cluster.servers:
+            assert "Traceback" not in server.log, server.log
+
+
+def test_with_the_broker_down_writes_are_refused_until_it_is_back(tmp_path):
+    first, second = (encode_frame(message(0, seq), "gateway", seq) for seq in (1, 2))
+    with Brokers(tmp_path, 1) as brokers, Cluster(tmp_path, brokers.urls, 1) as cluster:
+        (broker,), (server,) = brokers.all, cluster.servers
+        ask(server, "PUT", "air", json=SPEC)
+        assert ask(server, "POST", "air/samples", content=first).is_success
+        broker.kill()
+        refusal = server.http.post("/v1/networks/air/samples", content=second)
+        assert (refusal.status_code, refusal.json()["error"]["retryable"]) == (503, True)
+        wait_for(lambda: server.http.get("/readyz").status_code == 503)
+        wait_for(lambda: server.http.get("/v1/networks/air/estimates").status_code == 503, what="stale reads to end")
+        assert server.http.get("/healthz").status_code == 200
+        broker.start()
+        assert ask(server, "GET", "air/producers/gateway").json()["seq"] == 1
+        assert ask(server, "POST", "air/samples", content=second).json()["accepted"] == 20
+        assert "Traceback" not in server.log, server.log
+
+
+@pytest.mark.parametrize("through", ["request", "socket"])
+def test_the_client_leaves_a_server_that_hangs(own_server, server, name, through):
+    for each in (own_server, server):
+        ask(each, "PUT", name, json=SPEC)
+    with Client([own_server.url, server.url]) as client:
+        network = patiently(lambda: client.network(name))
+        if through == "request":
+            own_server.process.send_signal(signal.SIGSTOP)
+            assert patiently(network.estimates)["network"] == name
+        else:
+            with network.watch() as updates:
+                next(updates)
+                own_server.process.send_signal(signal.SIGSTOP)
+                for node in range(3):
+                    ask(server, "POST", f"{name}/samples", content=encode_frame(message(node, 1)))
+                assert any(update["samples"] == 60 for update in updates)

@@ -1,0 +1,139 @@
+"""Any server takes any request for any network."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
+from websockets.sync.client import connect
+
+from sensorfit.protocol.frames import encode_frame
+from sensorfit.protocol.limits import MAX_MESSAGE_BYTES
+from sensorfit.protocol.samples import Samples
+from tests.brokers import Brokers, Cluster, needs_nats
+from tests.checker import message
+from tests.servers import wait_for
+from tests.service.cluster.patience import SPEC, ask, patiently
+
+pytestmark = needs_nats
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with Brokers(folder, 1) as brokers, Cluster(folder, brokers.urls) as running:
+        yield running
+        for server in running.servers:
+            assert "Traceback" not in server.log, server.log
+
+
+@pytest.fixture
+def servers(cluster, name):
+    """The owner of a new network, and the other server."""
+    assert ask(cluster.servers[0], "PUT", name, json=SPEC).is_success
+    return cluster.owner_and_other(name)
+
+
+def feed(server, name, seqs):
+    for seq in seqs:
+        for node in range(3):
+            ack = ask(server, "POST", f"{name}/samples", content=encode_frame(message(node, seq), f"g{node}", seq))
+            assert ack.json()["accepted"] == 20
+
+
+def test_networks_spread_and_every_server_lists_them_all(cluster):
+    names = [f"spread-{number}" for number in range(24)]
+    for name in names:
+        assert ask(cluster.servers[0], "PUT", name, json=SPEC).is_success
+
+    def spread():
+        first, second = (server.owners() for server in cluster.servers)
+        counts = Counter(first.get(name) for name in names)
+        return first == second and counts.keys() == {server.name for server in cluster.servers}
+
+    wait_for(spread)
+    for name in names:
+        ask(cluster.servers[1], "DELETE", name)
+    assert not {line["network"] for line in ask(cluster.servers[0], "GET", "").json()["networks"]} & set(names)
+
+
+@pytest.mark.parametrize(
+    ("method", "route", "body", "status"),
+    [
+        ("GET", "", None, 200),
+        ("PUT", "", SPEC, 200),
+        ("PUT", "", SPEC | {"features": 9}, 409),
+        ("POST", "/flush?nodes=a,c", None, 200),
+        ("GET", "/producers/a%2Fb", None, 200),
+        ("POST", "/predict", {"samples": [{"node": "a", "x": [1, 2, 3]}]}, 200),
+        ("POST", "/samples", {"producer": "new", "seq": 2, "samples": []}, 409),
+        ("GET", "/nothing", None, 404),
+    ],
+)
+def test_both_servers_give_the_same_answer(servers, name, method, route, body, status):
+    feed(servers[1], name, [1])
+    direct, carried = (ask(server, method, name + route, json=body) for server in servers)
+    assert (carried.status_code, carried.content) == (status, direct.content)
+    assert carried.headers["content-type"] == direct.headers["content-type"]
+
+
+def test_sockets_are_carried_and_closed_with_the_owners_reason(servers, name):
+    owner, other = servers
+    address = f"{other.ws}/v1/networks/{name}"
+
+    def exchange():
+        with connect(f"{address}/samples") as gateway, connect(f"{address}/outputs") as outputs:
+            for text in ('{"node": "a", "x": [1, 2, 3]}', "{"):
+                gateway.send(text)
+            ack, refusal = (json.loads(gateway.recv()) for _ in range(2))
+            if refusal["error"]["code"] == "unavailable" or "error" in ack:
+                raise TimeoutError
+            assert (ack["accepted"], refusal["error"]["code"]) == (1, "bad_message")
+            assert json.loads(outputs.recv())["node"] == ["a"]
+
+    def delete():
+        ask(owner, "PUT", name, json=SPEC)
+        with connect(f"{address}/estimates", subprotocols=["sensorfit"]) as subscriber:
+            assert subscriber.subprotocol == "sensorfit"
+            assert json.loads(subscriber.recv())["network"] == name
+            ask(owner, "DELETE", name)
+            try:
+                while True:
+                    subscriber.recv()
+            except ConnectionClosedError as closed:
+                if closed.rcvd.code != 4404:
+                    raise
+
+    patiently(exchange)
+    patiently(delete)
+    assert [ask(server, "GET", name).status_code for server in servers] == [404, 404]
+    with pytest.raises(InvalidStatus), connect(f"{address}/samples"):
+        pass
+
+
+def test_a_message_of_the_largest_size_is_carried_and_stored(servers, name):
+    count = (MAX_MESSAGE_BYTES - 1000) // 44
+    rng = np.random.default_rng(0)
+    x, d = rng.standard_normal((count, 3)), rng.standard_normal((count, 1))
+    frame = encode_frame(Samples(["a", "b", "c"], np.arange(count) % 3, x, d, np.arange(count) // 3), "large", 1)
+    assert 0.9 * MAX_MESSAGE_BYTES < len(frame) <= MAX_MESSAGE_BYTES
+    assert ask(servers[1], "POST", f"{name}/samples", content=frame).json()["accepted"] == count
+    assert ask(servers[1], "POST", f"{name}/samples", content=frame + frame).status_code == 413
+
+
+def test_a_network_moves_from_a_single_server_to_the_cluster_and_back(cluster, server, name):
+    def move(source, old, target, new):
+        exported = ask(source, "GET", f"{old}/export").content
+        assert ask(target, "PUT", f"{new}/import", content=exported).status_code in (204, 409)
+
+    ask(server, "PUT", name, json=SPEC)
+    feed(server, name, [1, 2])
+    move(server, name, cluster.servers[0], name)
+    other = cluster.owner_and_other(name)[1]
+    feed(other, name, [2, 3])  # the first is a resend
+    move(other, name, server, f"{name}-back")
+    feed(server, name, [3])
+    moved, stayed = (ask(server, "POST", f"{one}/flush").json() for one in (f"{name}-back", name))
+    assert moved | {"network": name} == stayed
+    assert stayed["samples"] == 180

@@ -1,0 +1,162 @@
+"""The fence, and writes whose fate the writer does not hear of."""
+
+import asyncio
+from contextlib import aclosing
+
+import pytest
+
+from sensorfit.protocol.errors import OverBudget, Unavailable
+from sensorfit_service.store import Fenced, StoreError
+from sensorfit_service.store.jetstream import Taken
+from sensorfit_service.store.jetstream.broker import Refused, Unanswered
+from sensorfit_service.store.jetstream.register import Register
+from sensorfit_service.store.jetstream.stream import Stream
+from tests.brokers import Brokers, connected, jetstream_store, needs_nats
+
+pytestmark = needs_nats
+
+LARGE = bytes(range(256)) * 64  # five messages on these brokers
+
+
+@pytest.fixture(scope="module")
+def brokers(tmp_path_factory):
+    with Brokers(tmp_path_factory.mktemp("brokers"), 3, "max_payload: 4096") as running:
+        yield running
+
+
+@pytest.fixture
+def two_servers(brokers):
+    async def run(work):
+        stores = [await jetstream_store(brokers.urls, owner) for owner in "ab"]
+        try:
+            await work(*stores)
+        finally:
+            for store in stores:
+                await store.close()
+
+    return lambda work: asyncio.run(run(work))
+
+
+async def contents(store, name):
+    log = await store.open(name)
+    return await log.snapshot(), [entry async for entry in log.entries()]
+
+
+def fail_write(monkeypatch, number, error, *, stored):
+    """Make one of the coming writes raise, before or after the broker has had it."""
+    append, count = Stream.append, 0
+
+    async def failing(*arguments, **options):
+        nonlocal count
+        if (count := count + 1) != number:
+            return await append(*arguments, **options)
+        if stored:
+            await append(*arguments, **options)
+        raise error
+
+    monkeypatch.setattr(Stream, "append", failing)
+
+
+def test_opening_a_log_shuts_out_every_write_of_the_last_writer(two_servers, name):
+    async def work(a, b):
+        stale = await a.create(name, b"first")
+        await stale.append(b"acked")
+        log = await b.open(name)
+        for _ in range(2):
+            for write in (stale.append(b"late"), stale.compact(b"late"), stale.set_note("late"), stale.delete()):
+                with pytest.raises(Fenced):
+                    await write
+            await log.append(b"new")
+        assert await contents(a, name) == (b"first", [b"acked", b"new", b"new"])
+
+    two_servers(work)
+
+
+def test_a_writer_of_a_deleted_network_cannot_reach_its_namesake(two_servers, name, monkeypatch):
+    async def work(a, b):
+        stale = await a.create(name, b"first")
+        await (await b.open(name)).delete()
+        await b.create(name, b"again")
+        with monkeypatch.context() as patch, pytest.raises(Unavailable):
+            patch.setattr("sensorfit_service.store.jetstream.broker.ELECTION_SECONDS", 0)
+            await stale.append(b"late")
+        assert await contents(b, name) == (b"again", [])
+
+    two_servers(work)
+
+
+def test_of_two_servers_that_create_a_network_one_wins(two_servers, name):
+    async def work(a, b):
+        results = await asyncio.gather(a.create(name, b"a"), b.create(name, b"b"), return_exceptions=True)
+        assert sorted(isinstance(result, Taken) for result in results) == [False, True]
+        await a.names()
+        assert await contents(a, name) == (b"b" if isinstance(results[0], Taken) else b"a", [])
+
+    two_servers(work)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+@pytest.mark.parametrize("part", [1, 3, 5])
+def test_a_write_without_an_answer_is_stored_once(two_servers, name, monkeypatch, stored, part):
+    async def work(a, b):
+        log = await a.create(name, b"first")
+        fail_write(monkeypatch, part, Unanswered("lost"), stored=stored)
+        await log.append(LARGE)
+        await log.append(b"next")
+        assert await contents(b, name) == (b"first", [LARGE, b"next"])
+
+    two_servers(work)
+
+
+@pytest.mark.parametrize("method", ["append", "compact"])
+def test_a_record_that_is_cut_short_does_not_exist(two_servers, name, monkeypatch, method):
+    async def work(a, b):
+        log = await a.create(name, b"first")
+        await log.append(b"before")
+        fail_write(monkeypatch, 3, Refused("full"), stored=False)
+        with pytest.raises(Unavailable, match="nothing was stored"):
+            await getattr(log, method)(LARGE)
+        await log.append(LARGE[::-1])
+        assert await contents(b, name) == (b"first", [b"before", LARGE[::-1]])
+
+    two_servers(work)
+
+
+def test_a_reader_that_is_overtaken_is_fenced_and_not_given_a_short_log(two_servers, name):
+    async def work(a, b):
+        slow = await a.create(name, b"first")
+        for _ in range(20):
+            await slow.append(b"entry")
+        async with aclosing(slow.entries()) as entries:
+            await anext(entries)
+            await (await b.open(name)).compact(b"second")
+            with pytest.raises(Fenced):
+                [entry async for entry in entries]
+
+    two_servers(work)
+
+
+def test_a_lost_message_is_reported(two_servers, name):
+    async def work(a, b):
+        log = await a.create(name, LARGE)
+        await log.append(b"entry")
+        await a.stream(name, a.opened[name]).purge(before=2)
+        with pytest.raises(StoreError, match="lacks a message"):
+            await contents(b, name)
+
+    two_servers(work)
+
+
+def test_a_register_loses_no_change_and_refuses_to_outgrow_a_message(brokers, name):
+    async def work():
+        broker = await connected(brokers.urls)
+        registers = [Register(broker, name, str) for _ in range(5)]
+        await asyncio.gather(*(register.open() for register in registers))
+        await asyncio.gather(*(one.change(lambda rows, one=one: {**rows, str(id(one)): ""}) for one in registers))
+        await registers[0].refresh()
+        assert len(registers[0].rows) == 5
+        with pytest.raises(OverBudget, match="is full"):
+            await registers[0].change(lambda rows: {**rows, "long": "x" * 4096})
+        await broker.close()
+
+    asyncio.run(work())
