@@ -1,0 +1,158 @@
+"""The estimator's contract: the same state however it is driven, and nothing lost when it changes."""
+
+import doctest
+
+import numpy as np
+import pytest
+
+from sensorfit_kernels import Diffusion
+from sensorfit_kernels.diffusion import model as model_module
+from tests.kernels.diffusion.naive import AIR_SLOPES, air, as_rounds, errors, fields, gaussian, ring
+
+VARIANTS = [
+    {"step_size": step_size, "combination": rule, "links": links}
+    for step_size in ("auto", 0.02)
+    for rule in ("adaptive", "uniform")
+    for links in (None, ring(8))
+]
+
+
+def assert_same_state(one, other):
+    for name, array in one.state().items():
+        assert array.tobytes() == other.state()[name].tobytes(), name
+
+
+def test_the_example():
+    assert doctest.testmod(model_module) == (0, 4)
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+@pytest.mark.parametrize(("features", "missing"), [(3, 0.0), (11, 0.02), (20, 0.7)])
+def test_cuts_reads_and_restarts_change_nothing(options, features, missing):
+    d, x, _ = gaussian(600, 8, features, missing=missing)
+    d[300:340, 1] += 1e3
+    whole, pieces = (Diffusion(8, features, [0, 1], **options) for _ in range(2))
+    whole.update(d, x)
+    cuts = np.r_[0:20, 20:600:7, 600]
+    for first, stop in zip(cuts, cuts[1:], strict=False):
+        pieces.advance(as_rounds(d[first:stop], x[first:stop]), outputs=first % 3 == 0)
+        if first % 5 == 0:
+            pieces.predict(np.array([0, -1]), np.full((2, features), 1e9))
+            fields(pieces)
+            saved = {name: array.copy() for name, array in pieces.state().items()}
+            pieces = Diffusion(8, features, [0, 1], **options)
+            pieces.load(saved)
+    assert_same_state(whole, pieces)
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_outputs_are_the_predictions_before_learning(options):
+    d, x, _ = gaussian(101, 8, 3)
+    model = Diffusion(8, 3, [0, 1], **options)
+    model.update(d[:100], x[:100])
+    expected = model.predict(np.arange(8), x[100])["value"]
+    np.testing.assert_allclose(model.advance(as_rounds(d[100:], x[100:]), outputs=True)["value"], expected)
+
+
+@pytest.mark.parametrize("shared", ["all", [0, 2]])
+@pytest.mark.parametrize("links", [None, ring(8)], ids=["everyone", "ring"])
+def test_units_and_offsets_do_not_change_predictions(shared, links):
+    d, x = air(600)
+    moved = x * [1e-6, 1e4, 1.8] + [0, -3e5, 1e6]
+    plain, other = (Diffusion(8, 3, shared, links=links) for _ in range(2))
+    plain.update(d[:-1], x[:-1])
+    other.update(d[:-1], moved[:-1])
+    for name, expected in plain.predict(np.arange(8), x[-1]).items():
+        np.testing.assert_allclose(other.predict(np.arange(8), moved[-1])[name], expected, rtol=1e-6)
+    np.testing.assert_allclose(plain.weights, np.tile(AIR_SLOPES, (8, 1)), atol=0.015)
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_a_node_without_labels_predicts_from_others_offset_included(options):
+    d, x, _ = gaussian(1000, 8, 3, noise=0.1)
+    d += 50
+    model = Diffusion(8, 3, [0, 1], **options)
+    model.update(np.where(np.arange(8) == 5, np.nan, d), x)
+    assert fields(model)["status"][5] == "unlabelled"
+    for row in (5, -1):
+        predicted = model.predict(np.full(len(d), row), x[:, 5])
+        assert np.abs(predicted["value"] - d[:, 5]).mean() < 0.5
+        assert np.mean(np.abs(predicted["value"] - d[:, 5]) < 2 * predicted["std"]) > 0.8
+
+
+def test_a_node_without_labels_goes_by_its_own_neighbours():
+    d, x = air(200, nodes=6)
+    d[:, :3] += 20
+    model = Diffusion(6, 3, "all", links=[(0, 1), (1, 2), (3, 4), (4, 5)])
+    model.update(np.where(np.arange(6) % 3 == 1, np.nan, d), x)
+    assert errors(model, d, x).max() < 0.6
+
+
+def test_few_labelled_nodes_in_a_large_network_learn_at_full_speed():
+    d, x = air(300, nodes=2)
+    model = Diffusion(10_000, 3, "all")
+    model.advance(as_rounds(d, x))
+    np.testing.assert_allclose(model.weights, np.tile(AIR_SLOPES, (10_000, 1)), atol=0.02)
+
+
+@pytest.mark.parametrize("before", VARIANTS, ids=str)
+@pytest.mark.parametrize("after", VARIANTS[::3], ids=str)
+def test_new_options_keep_what_was_learnt(before, after):
+    d, x, _ = gaussian(1000, 8, 3, noise=0.1)
+    d, x = d + np.arange(8), x + 0.5
+    model = Diffusion(8, 3, [0, 1], **before)
+    model.update(d[:800], x[:800])
+    learnt = model.coefficients(np.arange(8))
+    model.reconfigure(np.arange(8), {"features": 3, "shared": [0, 1], "memory": 300, **after})
+    np.testing.assert_allclose(model.coefficients(np.arange(8)), learnt, rtol=0, atol=1e-12)
+    for first in range(800, 1000, 10):
+        model.update(d[first : first + 10], x[first : first + 10])
+        assert errors(model, d, x).max() < 0.13
+    assert fields(model)["status"] == ["ok"] * 8
+
+
+def test_auto_mends_a_step_that_was_too_large():
+    d, x = air(600)
+    model = Diffusion(8, 3, "all", step_size=0.01)
+    model.update(d[:300], x[:300])
+    model.reconfigure(np.arange(8), {"features": 3, "shared": "all"})
+    model.update(d[300:], x[300:])
+    assert errors(model, d, x).max() < 0.55
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+@pytest.mark.parametrize("learnt", [3, 500])
+def test_nodes_leave_move_and_are_reset(options, learnt):
+    d, x, w = gaussian(1000, 8, 3, noise=0.1)
+    model = Diffusion(8, 3, [0, 1], **options)
+    model.update(d[:learnt], x[:learnt])
+    before, order = model.weights, np.array([7, 6, 2, 1, 0])
+    links = options["links"] and ring(5)
+    model.reconfigure(np.array([7, 6, -1, 1, 0]), {"features": 3, "shared": [0, 1], **options, "links": links})
+    np.testing.assert_allclose(model.weights[[0, 1, 3, 4]], before[[7, 6, 1, 0]], rtol=0, atol=1e-12)
+    assert fields(model)["samples"].tolist() == [learnt, learnt, 0, learnt, learnt]
+    model.update(d[learnt:, order], x[learnt:, order])
+    np.testing.assert_allclose(model.weights, w[order], atol=0.05)
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_nodes_join_one_by_one(options):
+    d, x, w = gaussian(1000, 8, 3, noise=0.1)
+    model = Diffusion(0, 3, [0, 1], **options | {"links": options["links"] and []})
+    assert fields(model)["status"] == []
+    for count in range(1, 9):
+        model.add_nodes(1)
+        model.update(d[count * 50 : count * 50 + 50, :count], x[count * 50 : count * 50 + 50, :count])
+    model.update(d[450:], x[450:])
+    np.testing.assert_allclose(model.weights, w, atol=0.05)
+
+
+def test_a_frozen_model_predicts_and_learns_nothing():
+    d, x = air(200)
+    model = Diffusion(8, 3, "all")
+    model.update(d[:100], x[:100])
+    learnt = model.weights
+    model.reconfigure(np.arange(8), {"features": 3, "shared": "all", "frozen": True})
+    values = model.advance(as_rounds(d[100:] + 9, x[100:]), outputs=True)["value"]
+    assert np.std(values - d[100:].reshape(-1)) < 0.55
+    np.testing.assert_array_equal(model.weights, learnt)
