@@ -94,7 +94,7 @@ def _fits(row: list[str], layout: Layout) -> bool:
 
 def without_totals(text: str) -> tuple[str, list[str]]:
     """Take a spreadsheet's rows of totals off the end. A label that earlier rows have too is a name."""
-    totals = []
+    totals: list[str] = []
     while True:
         before, _, line = text.rstrip(" \t\n,;|").rpartition("\n")
         if not (label := _TOTAL.match(line)) or f"\n{label[0]}" in f"\n{before}":

@@ -50,7 +50,7 @@ class WrittenTimes:
     @property
     def open_order(self) -> NDArray[np.bool_]:
         """The dates whose spelling does not say which part is which."""
-        return (self.parts[0] >= 0) & ~(self.year_first | self.month_first | self.day_first)
+        return np.asarray((self.parts[0] >= 0) & ~(self.year_first | self.month_first | self.day_first))
 
     def ticks(self, order: DateOrder) -> Indices:
         """Milliseconds since 1970, with the offset taken off where a cell has one. NO_TICK for an impossible date."""

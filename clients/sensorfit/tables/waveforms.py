@@ -41,7 +41,9 @@ def write_signals(
         for i in range(len(signals)):
             ending = f"_{i}" if len(signals) > 1 else ""
             arrays |= {f"{output}{ending}": signals[i], f"tick{ending}": ticks[i]}
-        np.savez(file, **arrays, **({"fs": recording.sample_rate} if recording.sample_rate else {}))
+        if recording.sample_rate:
+            arrays["fs"] = recording.sample_rate
+        np.savez(file, **arrays)
 
 
 def _own_columns(recording: Recording, rows: Rows, values: Floats) -> Floats:

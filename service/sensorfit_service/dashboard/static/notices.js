@@ -5,7 +5,7 @@ import { address, hasToken, setToken } from "./server.js";
 
 const notice = (title, ...body) => html("section", { class: "notice" }, html("h1", {}, title), ...body);
 const paragraph = (text) => html("p", {}, text);
-const commands = (...lines) => html("pre", { tabindex: 0 }, lines.join("\n"));
+const commands = (...lines) => html("pre", {}, lines.join("\n"));
 
 function curl(method, path, body) {
   const token = hasToken() ? ['  -H "Authorization: Bearer $SENSORFIT_TOKEN" \\'] : [];

@@ -45,10 +45,10 @@ export function graphDrawing() {
       const labelled = names.length <= MOST_LABELLED && room > 52;
       const margin = labelled ? Math.max(34, room / 3) : 12;
       [x, y] = [spread(layout.x, width, margin), spread(layout.y, height - (labelled ? 10 : 0), 0.7 * margin)];
-      radius = Math.max(1, Math.min(9, 0.3 * room));
+      radius = Math.max(1, Math.min(9, 0.5 + 0.17 * room));
       dots.style.setProperty("--size", `${2 * radius}px`);
       dots.classList.toggle("tiny", radius < 2);
-      widest = WIDEST_LINK * Math.min(1, room / 60);
+      widest = WIDEST_LINK * Math.min(1, Math.sqrt(room / 60));
       const prefix = labelled ? sharedPrefix(names) : 0;
       const label = (name, k) => svg("text", { x: x[k], y: y[k] + radius + 14 }, shortened(name.slice(prefix)));
       labels.replaceChildren(...(labelled ? names.map(label) : []));
