@@ -11,12 +11,14 @@ from sensorfit_kernels.diffusion.learn import learn
 from sensorfit_kernels.diffusion.newcomers import read_models
 from sensorfit_kernels.diffusion.options import MEMORY, Options
 from sensorfit_kernels.diffusion.resize import Room, carry_over
-from sensorfit_kernels.diffusion.state import ALONE, INPUT, State
+from sensorfit_kernels.diffusion.state import ALONE, INPUT, STATIC, State
 from sensorfit_kernels.diffusion.status import statuses
 from sensorfit_kernels.diffusion.survey import Survey
 from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Links, Rounds
 from sensorfit_kernels.regression.dense import check_values
 from sensorfit_kernels.regression.model import Regression
+from sensorfit_kernels.theory.operating_point import OperatingPoint
+from sensorfit_kernels.theory.setting import NotCovered
 
 _NO_VALUES = np.zeros(0)
 _SURVEY = "survey."
@@ -194,6 +196,22 @@ class Diffusion(Regression):
         voices = np.bincount(group - ALONE, voice)[group[node] - ALONE]
         weight = np.divide(voice[node], voices, out=np.zeros(len(node)), where=(voices > 0) & (group[node] != ALONE))
         return {"group": [None if each == ALONE else each for each in group[node].tolist()], "weight": weight}
+
+    def operating_point(self) -> OperatingPoint:
+        """What the theory needs. Raises NotCovered for the options that it has no place for."""
+        state, settings = self._arrays, self._arrays.settings[0]
+        if settings["leakage"] or len(state.loans.node):
+            raise NotCovered("the theory does not cover leakage or data_sharing")
+        steps = np.unique(state.nodes["step"])
+        target = np.repeat(np.arange(len(state.links.starts) - 1), np.diff(state.links.starts))
+        links = Links(target, state.links.node.astype(np.int64), state.rule_weight.copy())
+        return OperatingPoint(
+            basis=self._basis.copy(),
+            step_size=None if self._auto or len(steps) != 1 else float(steps[0]),
+            combination=links if settings["rule"] == STATIC else None,
+            weights=self.weights,
+            intercepts=self.intercepts if self.intercept else None,
+        )
 
     def _add_nodes(self, count: int) -> None:
         self._arrays = self._room.add_nodes(self._arrays, count, self._newcomer_step)

@@ -16,17 +16,17 @@ class OperatingPoint:
     basis: Floats
     """Θ, as (features, shared)."""
     step_size: float | None
-    """μ, or None where the estimator chooses its own."""
+    """μ, or None where the estimator chooses its own or the nodes' differ."""
     combination: Links | None
-    """The entries of A, each node's own weight included, or None where they depend on the data."""
+    """The entries of A, or None where they depend on the data. With no entries, every node hears all alike."""
     weights: Floats
     """The current estimates, as (nodes, features)."""
     intercepts: Floats | None
     """The current offsets, as (nodes,), or None where none is fitted."""
 
     def fixed_step_size(self) -> float:
-        if self.step_size is None:
-            raise NotCovered("the theory does not cover step_size 'auto'; give the network a number")
+        if not self.step_size:
+            raise NotCovered("the theory needs one positive step_size for all nodes, and does not cover 'auto'")
         return self.step_size
 
     def combination_matrix(self) -> Floats:
@@ -38,7 +38,7 @@ class OperatingPoint:
             )
         nodes, features = self.weights.shape
         check_size(nodes**2, nodes, features)
-        matrix = np.zeros((nodes, nodes))
+        matrix = np.full((nodes, nodes), 0 if len(self.combination.weight) else 1 / nodes, np.float64)
         matrix[self.combination.source, self.combination.target] = self.combination.weight
         return matrix
 

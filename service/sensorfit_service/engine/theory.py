@@ -36,10 +36,13 @@ def observe(engine: Engine) -> Observed | str:
         return "the network has no nodes yet"
     try:
         check_size(features * nodes**2, nodes, features)
+        point = engine.estimator.operating_point()
+    except NotCovered as error:
+        return str(error)
     except TooLarge as error:
         raise errors.TooLarge(str(error)) from None
     truth = None if engine.truth is None or np.isnan(engine.truth).any() else engine.truth.copy()
-    return Observed(list(engine.nodes), engine.estimator.operating_point(), truth, engine.recent.columns())
+    return Observed(list(engine.nodes), point, truth, engine.recent.columns())
 
 
 def answer(observed: Observed | str, question: TheoryQuestion) -> TheoryAnswer:
