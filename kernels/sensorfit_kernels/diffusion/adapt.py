@@ -66,9 +66,9 @@ def adapt_fixed(state: State, who: Indices, x: Floats, d: Floats, first: int, st
     for row in range(first, stop):
         k, label = who[row], d[row]
         node = state.nodes[k]
-        node.error = math.nan
         if label != label:
             continue
+        node.error = math.nan
         present += 1
         if node.samples == node.skipped and node.strikes == 0:
             welcome(state, k)

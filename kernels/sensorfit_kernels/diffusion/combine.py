@@ -64,18 +64,17 @@ def combine_groups(state: State) -> None:
             add(w, k, 1.0, vectors, PRODUCT)
 
 
-@routine
-def combine_lazily(state: State, who: Indices, first: int, stop: int) -> None:
-    """With aₗₖ = 1/N the shared part is kept once, in `common`, and only the nodes of this round have added to it."""
-    w, vectors, plain = state.w, state.vectors, state.settings[0].plain_projector != 0
-    for row in range(first, stop):
-        _project(state, plain, w, who[row])
-        add(w, who[row], -1.0, vectors, PRODUCT)
-        add(vectors, COMMON, 1 / len(w), vectors, PRODUCT)
+@inline
+def move_to_common(state: State, k: int) -> None:
+    """With aₗₖ = 1/N the shared part is kept once, in `common`, so only nodes that have adapted need to combine."""
+    w, vectors = state.w, state.vectors
+    _project(state, state.settings[0].plain_projector != 0, w, k)
+    add(w, k, -1.0, vectors, PRODUCT)
+    add(vectors, COMMON, 1 / len(w), vectors, PRODUCT)
 
 
 @routine
-def lend_samples(state: State, who: Indices, x: Floats, first: int, stop: int) -> None:
+def lend_samples(state: State, who: Indices, x: Floats, d: Floats, first: int, stop: int) -> None:
     """The paper's (15), after each node has adapted alone, with the weights from before that in `spare`:
 
     ψₖ += μₖ Σₗ (C − I)ₗₖ ΘΘᵀxₗ (eₗ + (wₗ − wₖ)ᵀP xₗ)
@@ -83,7 +82,7 @@ def lend_samples(state: State, who: Indices, x: Floats, first: int, stop: int) -
     nodes, loans, vectors, before = state.nodes, state.loans, state.vectors, state.spare
     for row in range(first, stop):
         lender = nodes[who[row]]
-        if lender.error != lender.error or lender.isolated or lender.diverging:
+        if d[row] != d[row] or lender.error != lender.error or lender.isolated or lender.diverging:
             continue
         for j in range(0, vectors.shape[1], LANES):
             store(vectors, (INPUT, j), load_first(x, (row, j), x.shape[1] - j))

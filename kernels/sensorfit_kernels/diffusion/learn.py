@@ -1,7 +1,8 @@
 """The loop over rounds."""
 
 from sensorfit_kernels.diffusion.adapt import adapt_auto, adapt_fixed
-from sensorfit_kernels.diffusion.combine import combine_groups, combine_lazily, combine_links, lend_samples
+from sensorfit_kernels.diffusion.combine import combine_groups, combine_links, lend_samples, move_to_common
+from sensorfit_kernels.diffusion.newcomers import average_fleet
 from sensorfit_kernels.diffusion.review import review
 from sensorfit_kernels.diffusion.rows import assign, entry
 from sensorfit_kernels.diffusion.state import State
@@ -39,21 +40,29 @@ def learn(state: State, starts: Indices, who: Indices, x: Floats, d: Floats, fir
             network.mse += (squares - learnt * network.mse) / network.scored
             network.solo_mse += (solo_squares - learnt * network.solo_mse) / network.scored
         if lending:
-            lend_samples(state, who, x, start, stop)
+            lend_samples(state, who, x, d, start, stop)
 
-        lazy = network.lazy and network.review_due > 0
-        if lazy:
-            combine_lazily(state, who, start, stop)
         if network.seen >= network.review_due:
             review(state)
-        due = network.seen >= network.combine_due or (settings.literal and (lending or not settings.everyone))
-        if due and not lazy and not settings.alone:
+        exact = settings.literal and not network.isolated
+        if settings.alone:
+            pass
+        elif exact and settings.everyone:
+            if network.lazy and not lending:
+                for row in range(start, stop):
+                    if d[row] == d[row]:
+                        move_to_common(state, who[row])
+            else:
+                for k in range(nodes):
+                    move_to_common(state, k)
+                average_fleet(state)
+            network.lazy = True
+        elif network.seen >= network.combine_due or (settings.literal and (lending or not settings.everyone)):
             if settings.everyone:
                 combine_groups(state)
             else:
                 combine_links(state)
-            network.combine_due = network.seen + (0 if settings.literal and not network.isolated else min(nodes, 1 + network.seen // 8))
-        network.lazy = settings.literal and settings.everyone and not lending and not network.isolated and (lazy or due)
+            network.combine_due = network.seen + min(nodes, 1 + network.seen // 8)
         if network.seen >= network.survey_due or network.surprises > _SURPRISES + network.scattered / 16:
             return r + 1
     return len(starts)

@@ -135,6 +135,9 @@ class Diffusion(Regression):
     def coefficients(self, node: Indices) -> Floats:
         return self._models(node, borrowing=not self._literal)
 
+    def sharing(self, node: Indices) -> tuple[Floats, Floats]:
+        return self._basis, 1.0 * (self._arrays.nodes["group"][node] != ALONE)
+
     def predict(self, node: Indices, x: Floats) -> Arrays:
         """`value`, and `std`, the standard deviation of d about it."""
         state, features = self._arrays, self.features

@@ -86,8 +86,7 @@ def read_models(state: State, chosen: Indices, borrowing: bool, out: Floats) -> 
             level -= dot(vectors, CHANGE, vectors, PRODUCT)
         else:
             assign(vectors, CHANGE, 1.0, state.w, k)
-            add(vectors, CHANGE, 1.0, vectors, COMMON)
             level = state.nodes[k].level - (dot(state.w, k, state.centre, k) if state.settings[0].auto else 0.0)
         for j in range(features):
-            out[i, j] = vectors[CHANGE, j]
+            out[i, j] = vectors[CHANGE, j] + vectors[COMMON, j]
         out[i, features] = level

@@ -60,7 +60,8 @@ def carry_over(old: State, new: State, rows: Indices, same_basis: bool) -> None:
     new.nodes[kept] = old.nodes[source]
     new.vectors[[FLEET_W, FLEET_CENTRE]] = old.vectors[[FLEET_W, FLEET_CENTRE]]
     # A fresh node must not drag its neighbours' shared part to zero.
-    new.w[:] = old.vectors[FLEET_W]
+    new.vectors[FLEET_W] += old.vectors[COMMON]
+    new.w[:] = new.vectors[FLEET_W]
     new.w[kept] = old.w[source] + old.vectors[COMMON]
     nodes, network = new.nodes, new.network[0]
     network["lazy"] = network["review_due"] = network["combine_due"] = 0

@@ -13,7 +13,6 @@ from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
     ALONE,
     CHANGE,
-    COMMON,
     GROUP_MEANS,
     GROUPS,
     PRODUCT,
@@ -156,10 +155,7 @@ def review(state: State) -> None:
     settings, network, nodes = state.settings[0], state.network[0], state.nodes
     network.labelled = network.isolated = 0
     for k in range(len(nodes)):
-        if network.lazy:
-            add(state.w, k, 1.0, state.vectors, COMMON)
         network.labelled += has_learnt(nodes[k])
-    clear(state.vectors, COMMON)
     for k in range(len(nodes)):
         if nodes[k].isolated and _may_rejoin(state, k):
             nodes[k].isolated = 0
@@ -182,6 +178,7 @@ def review(state: State) -> None:
             if nodes[k].group == ALONE and has_learnt(nodes[k]) and not settings.alone:
                 assign(state.w, k, 1.0, state.solo, k)  # what it took from others is no longer trusted
                 nodes[k].level = nodes[k].solo_level
+    network.lazy *= network.isolated == 0
     average_fleet(state)
     period = (_LITERAL_ROUNDS if settings.literal else _ROUNDS) * len(nodes)
     network.review_due = network.seen + min(period, 1 + network.seen // 4)

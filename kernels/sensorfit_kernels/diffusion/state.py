@@ -1,7 +1,8 @@
 """The arrays that the diffusion kernels work on.
 
 Node k predicts levelₖ + (wₖ + common)ᵀ(x − centreₖ), all in the user's units. With a numeric step there is no centre,
-and the level is the intercept. `common` is zero unless the network is `lazy`.
+and the level is the intercept. `common` is zero except in Algorithm 1 without links, where it holds the shared
+part. While that network is `lazy`, no wₖ has a shared part of its own between rounds.
 """
 
 from typing import Any, NamedTuple

@@ -29,7 +29,8 @@ def test_one_step_by_hand():
 def test_rules_bases_and_missing_nodes(rule, links, basis, missing, intercept):
     d, x, _ = gaussian(150, 7, 4, missing=missing)
     model = Diffusion(7, 4, basis, links=links, step_size=0.03, combination=rule, intercept=intercept)
-    model.update(d, x)
+    model.update(d[:50], x[:50])
+    model.advance(as_rounds(d[50:], x[50:]))
     assert_same(model, algorithm_1(d, x, basis, combination_matrix(rule, 7, links), 0.03, intercept=intercept)[0])
 
 
