@@ -1,12 +1,11 @@
 """`sensorfit simulate`."""
 
-import signal
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from sensorfit.commands.connection import DEFAULT_URL, Token, Url
+from sensorfit.commands.stopping import run_until_stopped
 from sensorfit.protocol.errors import BadRequest, Conflict, Forbidden
 
 if TYPE_CHECKING:
@@ -40,8 +39,6 @@ def simulate(
     drift: Annotated[float | None, typer.Option(help="The deviation of the true weights' step in a round.")] = None,
 ) -> None:
     """Feed a server from simulated gateways, and supply the truth so that its MSD is exact."""
-    import asyncio
-
     from sensorfit.simulators.gateways import Schedule
     from sensorfit.simulators.scenes import SignalScene, fleet_scene
 
@@ -58,10 +55,7 @@ def simulate(
         except ValueError as error:
             raise BadRequest(str(error)) from None
     schedule = Schedule(played.rate if rate is None else rate, rounds, change_every)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
-    with suppress(KeyboardInterrupt):
-        asyncio.run(_feed(url, token, network or scene, played, schedule, gateways))
+    run_until_stopped(_feed(url, token, network or scene, played, schedule, gateways))
 
 
 def _given(**options: Any) -> dict[str, Any]:

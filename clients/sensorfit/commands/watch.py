@@ -1,12 +1,12 @@
 """`sensorfit watch`."""
 
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from sensorfit.commands.connection import DEFAULT_URL, Token, Url
+from sensorfit.commands.stopping import run_until_stopped
 from sensorfit.protocol.errors import BadRequest
 
 
@@ -22,10 +22,7 @@ def watch(
     if node and network is None:
         raise BadRequest("--node needs a network, as in: sensorfit watch air --node a")
 
-    import asyncio
-
     from sensorfit.watching.following import print_lines, show_screen
 
     follow = show_screen if sys.stdout.isatty() and not json else print_lines
-    with suppress(KeyboardInterrupt):  # Ctrl-C is how a watch ends
-        asyncio.run(follow(url, token, network, node, interval))
+    run_until_stopped(follow(url, token, network, node, interval))

@@ -2,9 +2,25 @@
 
 import { setText } from "./dom.js";
 import { duration } from "./format.js";
-import { reopenSockets } from "./server.js";
+import { poll, reopenSockets } from "./server.js";
 
 const SILENT_SECONDS = 6;
+
+/** Says what a server that has just started is waiting for, until it is ready. */
+export function followStart(banner) {
+  const waiting = new AbortController();
+  poll("readyz", {
+    signal: waiting.signal,
+    received() {
+      banner.hidden = true;
+      waiting.abort();
+    },
+    failed(error) {
+      banner.hidden = error.status !== 503;
+      setText(banner, `Starting: ${error.message}. A new network appears as soon as its kind is ready.`);
+    },
+  });
+}
 
 export function connectionIndicator(state, banner) {
   let heardAt = null;

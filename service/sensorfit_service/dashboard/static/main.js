@@ -1,12 +1,12 @@
 // Follows the list of networks and the address, and shows the view that they call for.
 
-import { connectionIndicator } from "./connection.js";
+import { connectionIndicator, followStart } from "./connection.js";
 import { setText } from "./dom.js";
 import { ingestMeter } from "./ingest.js";
 import { networkView } from "./network.js";
 import { noNetworks, noSuchNetwork, tokenForm } from "./notices.js";
 import { currentRoute } from "./route.js";
-import { hasToken, poll } from "./server.js";
+import { NETWORKS, hasToken, poll } from "./server.js";
 import { sidebar } from "./sidebar.js";
 
 const LISTING_MS = 1000;
@@ -47,8 +47,9 @@ function render() {
 }
 
 addEventListener("hashchange", render);
+followStart(byId("starting"));
 
-poll("", {
+poll(NETWORKS, {
   received({ networks }) {
     connection.answered();
     lines = withRates(networks);

@@ -9,7 +9,7 @@ import { nodePanel } from "./panels/node.js";
 import { rosterPanel } from "./panels/roster.js";
 import { waveformPanel } from "./panels/waveforms.js";
 import { routeTo } from "./route.js";
-import { poll, subscribe } from "./server.js";
+import { NETWORKS, poll, subscribe } from "./server.js";
 
 const SUMMARY_SECONDS = 0.25;
 const THEORY_MS = 30_000;
@@ -35,7 +35,7 @@ function restarting(signal, start) {
 }
 
 export function networkView({ network: name, kind }, signal) {
-  const path = `/${name}`;
+  const path = `${NETWORKS}/${name}`;
   const separates = kind === "iva";
 
   function choose(node) {

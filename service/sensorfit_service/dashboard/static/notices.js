@@ -1,7 +1,7 @@
 // The pages that stand in for a network: none yet, no such one, and a server that wants a token.
 
 import { html } from "./dom.js";
-import { address, hasToken, setToken } from "./server.js";
+import { NETWORKS, address, hasToken, setToken } from "./server.js";
 
 const notice = (title, ...body) => html("section", { class: "notice" }, html("h1", {}, title), ...body);
 const paragraph = (text) => html("p", {}, text);
@@ -9,11 +9,11 @@ const commands = (...lines) => html("pre", {}, lines.join("\n"));
 
 function curl(method, path, body) {
   const token = hasToken() ? ['  -H "Authorization: Bearer $SENSORFIT_TOKEN" \\'] : [];
-  return [`curl -X ${method} ${address(path)} \\`, ...token, `  --json '${JSON.stringify(body)}'`];
+  return [`curl -X ${method} ${address(NETWORKS + path)} \\`, ...token, `  --json '${JSON.stringify(body)}'`];
 }
 
 export function noNetworks() {
-  const url = new URL(".", document.baseURI).href.slice(0, -1);
+  const url = address(".").href.slice(0, -1);
   return notice(
     "No networks yet",
     paragraph("Send some samples, and they will appear here as they arrive."),

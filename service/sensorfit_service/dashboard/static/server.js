@@ -4,9 +4,11 @@ const TOKEN = "sensorfit.token";
 const TIMEOUT_MS = 30_000;
 const RETRY_MS = 1000;
 
+export const NETWORKS = "v1/networks";
+
 const sockets = new Set();
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -18,20 +20,20 @@ export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
 
 /** Relative to the page, so that a proxy may put the server under any path. */
 export function address(path, query = {}) {
-  const url = new URL(`v1/networks${path}`, document.baseURI);
+  const url = new URL(path, document.baseURI);
   url.search = new URLSearchParams(query);
   return url;
 }
 
-export async function get(path, query) {
+async function get(path) {
   const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  const response = await fetch(address(path, query), { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const response = await fetch(address(path), { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
   const body = await response.json();
   if (!response.ok) throw new Refusal(response.status, body.error?.message ?? response.statusText);
   return body;
 }
 
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 /** A tab that nobody sees costs the server nothing. */
 async function visible() {
@@ -41,9 +43,9 @@ async function visible() {
 }
 
 /** Gets a path again and again. `received` and `failed` may return the milliseconds until the next time. */
-export async function poll(path, { query, signal, received, failed = () => {} }) {
+export async function poll(path, { signal, received, failed = () => {} }) {
   while (!signal?.aborted) {
-    const handle = await get(path, query).then(
+    const handle = await get(path).then(
       (body) => () => received(body),
       (error) => () => failed(error),
     );

@@ -29,7 +29,7 @@ const SEPARATION = {
   whyEmpty: "Needs more samples",
   lines: [
     { field: "isi", label: "True ISI", colour: "line-0" },
-    { field: "crosstalk", label: "Estimated crosstalk", colour: "line-2" },
+    { field: "crosstalk", label: "Estimated crosstalk", colour: "line-2", spanGaps: true },
   ],
 };
 

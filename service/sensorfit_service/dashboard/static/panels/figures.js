@@ -24,7 +24,7 @@ const leak = ({ isi, crosstalk }) =>
 
 function errorNote({ mse, cooperation_gain_db: gain }) {
   if (mse === null) return "no predictions yet";
-  if (!Number.isFinite(gain)) return "on samples not yet learnt";
+  if (!Number.isFinite(gain)) return "on unseen samples";
   return `${decibels(Math.abs(gain))} ${gain < 0 ? "worse" : "better"} than solo`;
 }
 

@@ -12,7 +12,7 @@ const COLOURS = 8;
 const FACTS = [
   ["samples", "Samples", count],
   ["mse", "MSE", figure],
-  ["msd", "MSD", figure],
+  ["msd", "Est. MSD", figure],
   ["intercept", "Intercept", figure],
   ["rank", "Rank", count],
   ["gaps", "Gaps", count],

@@ -17,6 +17,7 @@ function roundTicks(plot, ticks) {
 
 function options(lines, { log, leastSpan = 0 }, cursorMoved) {
   const axis = { stroke: themed("muted"), font: `11px ${pageStyle.fontFamily}`, ticks: { show: false }, gap: 6 };
+  const line = { width: 1.5, points: { show: false } };
   const values = (_, ticks) => ticks.map(tick);
   const widest = (_, labels) => 14 + 6.5 * Math.max(3, ...(labels ?? []).map((label) => label.length));
   return {
@@ -32,7 +33,7 @@ function options(lines, { log, leastSpan = 0 }, cursorMoved) {
       y: log ? { distr: 3, range: logRange } : { range: linearRange(leastSpan) },
     },
     axes: [
-      { ...axis, size: 24, space: 76, grid: { show: false }, values: roundTicks, incrs: WHOLE_STEPS },
+      { ...axis, size: 24, space: 56, grid: { show: false }, values: roundTicks, incrs: WHOLE_STEPS },
       {
         ...axis,
         size: widest,
@@ -47,12 +48,12 @@ function options(lines, { log, leastSpan = 0 }, cursorMoved) {
       {},
       ...lines
         .toReversed()
-        .map(({ colour, dash }) => ({ stroke: themed(colour), width: 1.5, dash, points: { show: false } })),
+        .map(({ colour, dash, spanGaps }) => ({ ...line, stroke: themed(colour), dash, spanGaps })),
     ],
   };
 }
 
-/** `lines` are `{label, colour, dash}`. A line without values is left out of the legend. */
+/** `lines` are `{label, colour, dash, spanGaps}`. A line without values is left out of the legend. */
 export function lineChart({ title, lines, format, signal, ...scale }) {
   const keys = lines.map(({ label, colour, dash }) => {
     const value = html("b");
