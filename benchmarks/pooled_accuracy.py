@@ -31,7 +31,7 @@ def pooled(fleet: Fleet) -> Regression:
 
 
 def diffusion(fleet: Fleet, **options: object) -> Regression:
-    return Diffusion(fleet.nodes, len(fleet.features), fleet.basis, links=fleet.links, **options)
+    return Diffusion(fleet.nodes, len(fleet.features), fleet.basis, **{"links": fleet.links, **options})
 
 
 MODELS = {

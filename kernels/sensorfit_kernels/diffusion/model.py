@@ -11,12 +11,14 @@ from sensorfit_kernels.diffusion.learn import learn
 from sensorfit_kernels.diffusion.newcomers import read_models
 from sensorfit_kernels.diffusion.options import MEMORY, Options
 from sensorfit_kernels.diffusion.resize import Room, carry_over
+from sensorfit_kernels.diffusion.response import response
 from sensorfit_kernels.diffusion.state import ALONE, INPUT, STATIC, State
 from sensorfit_kernels.diffusion.status import statuses
 from sensorfit_kernels.diffusion.survey import Survey
 from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Links, Rounds
 from sensorfit_kernels.regression.dense import check_values
 from sensorfit_kernels.regression.model import Regression
+from sensorfit_kernels.regression.probe import Response
 from sensorfit_kernels.theory.operating_point import OperatingPoint
 from sensorfit_kernels.theory.setting import NotCovered
 
@@ -163,6 +165,9 @@ class Diffusion(Regression):
     def solo_mse(self) -> float:
         """`mse` of filters that never combine. NaN for Algorithm 1, which does not run them."""
         return float(self._network["solo_mse"]) if self._network["scored"] and not self._literal else np.nan
+
+    def response(self, node: Indices) -> Response:
+        return response(self._arrays, self._basis, node)
 
     def measures(self, truth: Floats | None) -> dict[str, float]:
         return {**super().measures(truth), "solo_mse": self.solo_mse}

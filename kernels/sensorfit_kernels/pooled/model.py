@@ -25,7 +25,7 @@ from sensorfit_kernels.pooled.tables import (
     matrices,
 )
 from sensorfit_kernels.regression.model import Regression
-from sensorfit_kernels.regression.probe import Figure
+from sensorfit_kernels.regression.probe import Figure, Response
 from sensorfit_kernels.vectors import aligned_zeros
 
 DEFAULT_MEMORY = 1000
@@ -126,9 +126,9 @@ class Pooled(Regression):
             reading.posterior_msd(self._rows(node), self._nodes, self._newcomer, result)
         return result
 
-    def sharing(self, node: Indices) -> tuple[Floats, Floats]:
+    def response(self, node: Indices) -> Response:
         """As if all were borrowed, so that the probe errs low: it is only here to notice what the posterior misses."""
-        return np.eye(self.features), np.ones(len(node))
+        return Response(None, np.ones(len(node)), np.zeros(len(node)))
 
     def estimated_msd(self, node: Indices) -> Floats:
         expected, (probed, share) = self._expected_msd(np.arange(self.nodes)), self._probe.node_msd(self)

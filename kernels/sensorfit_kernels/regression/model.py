@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sensorfit_kernels.estimator import Arrays, Estimator, Floats, Indices, Rounds
 from sensorfit_kernels.regression.dense import UnusableValue, as_dense, check_values, dense_parts
-from sensorfit_kernels.regression.probe import Probe
+from sensorfit_kernels.regression.probe import Probe, Response
 
 
 class Regression(Estimator):
@@ -126,17 +126,17 @@ class Regression(Estimator):
             raise ValueError(f"x has shape {inputs.shape}, expected {(len(rows), self.features)}: (samples, features)")
         return rows, inputs
 
-    def sharing(self, node: Indices) -> tuple[Floats, Floats]:
-        """For the MSD probe: Θ, and how much of that part of w these nodes learn from others' samples, 0 to 1."""
-        return np.zeros((self.features, 0)), np.zeros(len(node))
+    @abstractmethod
+    def response(self, node: Indices) -> Response:
+        """How these nodes' weights follow their samples, for the MSD probe."""
 
     def estimated_msd(self, node: Indices) -> Floats:
         """Each of these nodes' ‖w − w*‖², estimated without the truth; NaN until it can be given."""
         network, share = self._probe.node_msd(self)
-        return network.value * share[node]
+        return network.believable * share[node]
 
     def _estimated_network_msd(self) -> float:
-        return self._probe.network_msd(self).value
+        return self._probe.network_msd(self).believable
 
     def measures(self, truth: Floats | None) -> dict[str, float]:
         if truth is None:

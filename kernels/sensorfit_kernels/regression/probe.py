@@ -19,35 +19,56 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sensorfit_kernels.estimator import Arrays, Floats, Indices, Rounds
-from sensorfit_kernels.regression.windows import ALLOWANCE, SURPRISED, WINDOW, Panel, compare, watch
-from sensorfit_kernels.vectors import aligned_zeros, padded
+from sensorfit_kernels.regression.comparison import ERROR, READING, VALUE, WEIGHT, compare
+from sensorfit_kernels.regression.windows import ALLOWANCE, SURPRISED, WINDOW, Panel, watch
+from sensorfit_kernels.vectors import aligned_zeros
 
 _LONGEST = 16_000  # samples per node in a window
 _PRECISE = 0.15  # tr C over the MSD, at which a window has said enough
 _DRIFT = 0.3  # how much the MSD is taken to change, relatively, from one window to the next
 _WIDEST_LIVE = 40  # features, beyond which solving at each read would cost too much
+_REVIEW_COST = 1e5  # in the credit's nanoseconds, apart from solving
+
+
+class Response(NamedTuple):
+    """How the weights of some nodes follow their samples."""
+
+    shared: Floats | None  # Θ; None for every direction
+    borrowed: Floats  # how much of that part of w each learns from others' samples, 0 to 1
+    jitter: Floats  # the MSD at which each would settle alone, over its σ²; 0 where that is not known
 
 
 class Probed(Protocol):
     def coefficients(self, node: Indices) -> Floats: ...
 
-    def sharing(self, node: Indices) -> tuple[Floats, Floats]: ...
+    def response(self, node: Indices) -> Response: ...
 
 
 class Figure(NamedTuple):
+    """An unbiased measurement of the MSD, its standard error, and what the samples' noise alone should cause."""
+
     value: float
     error: float
+    floor: float
+
+    @property
+    def believable(self) -> float:
+        """The floor, and as much of the excess over it as is not chance.
+
+        Where many nodes cooperate, the floor is far below what a panel can resolve, and the proof must be stronger.
+        """
+        if not self.floor > 0:
+            return max(self.value, 0.0)
+        excess = max(self.value - self.floor, -self.floor / 4)  # by luck, a run can stay a little under its floor
+        chance = self.error * math.exp(-(min(excess / self.error, 30.0) ** 2) / 4)
+        return self.floor + excess * (self.floor / math.hypot(self.floor, chance)) ** 2
 
 
 class Reading(NamedTuple):
-    """Of the slots that could be read."""
-
-    node: Indices
-    values: Floats
-    errors: Floats
     mean: Figure
     variance: float  # tr C
-    count: float
+    count: float  # samples per node
+    table: Floats  # a row for each slot
 
 
 def _blend(before: Figure, now: Figure) -> Figure:
@@ -56,7 +77,8 @@ def _blend(before: Figure, now: Figure) -> Figure:
     apart = math.hypot(doubt, now.error)
     if not abs(now.value - before.value) < 2.5 * apart:
         return now
-    return Figure(before.value + (doubt / apart) ** 2 * (now.value - before.value), doubt / apart * now.error)
+    value = before.value + (doubt / apart) ** 2 * (now.value - before.value)
+    return Figure(value, doubt / apart * now.error, now.floor)
 
 
 class Probe:
@@ -73,6 +95,7 @@ class Probe:
         self._window = self._panel.window[0]
         self._window["credit"] = ALLOWANCE
         self._z = aligned_zeros(1, width)[0]
+        self._work = np.zeros((3, *recent.shape[1:]))
         self._share = np.ones(nodes)  # each node's MSD over the network's
 
     def watch(self, rounds: Rounds, first: int) -> tuple[int, int, int]:
@@ -86,37 +109,24 @@ class Probe:
     def _read(self, model: Probed) -> tuple[Reading | None, Reading | None]:
         """The whole window, and its samples since the last review. Those give a figure that errs low."""
         panel, window = self._panel, self._window
-        if not window["taken"] or panel.node.max() < 0:
+        if not window["taken"] or not len(panel.slot):
             return None, None
-        node = np.where(panel.node < 0, panel.node.max(), panel.node)
-        w, (basis, borrowed) = model.coefficients(node), model.sharing(node)
-        shared = np.zeros((basis.shape[1], padded(self._width)))
-        shared[:, 1 : self._width - 1] = basis.T
-        work, whole, recent = np.zeros((3, *panel.recent.shape[1:])), *np.zeros((2, len(node), 6))
-        compare(panel, True, self._intercept, w, shared, work, whole)
-        compare(panel, False, self._intercept, w, shared[:0], work, recent)
-        return self._reading(whole, borrowed, window["taken"] / window["offered"]), self._reading(recent, borrowed, 0.0)
+        node = np.maximum(panel.node, 0)
+        w, (basis, borrowed, jitter) = model.coefficients(node), model.response(node)
+        # Borrowing in every direction leaves the node nothing of its own, which needs no solving.
+        partly, shared = False, self._work[0, :0]
+        if basis is not None and basis.shape[1] < len(basis):
+            partly, shared = True, np.zeros((basis.shape[1], len(self._z)))
+            shared[:, 1 : self._width - 1] = basis.T
 
-    def _reading(self, table: Floats, borrowed: Floats, coverage: float) -> Reading | None:
-        read = table[:, 3] > 0
-        if not read.any():
-            return None
-        distance, variance, own, noise, errors, count = table[read].T
-        response = coverage * (variance - borrowed[read] * (variance - own))
-        values = distance - variance + 2 * response
-        # Equal weights keep the mean unbiased. Only a slot far noisier than the rest, as after a wild sample, gets less.
-        weight = np.minimum(3 * np.sort(noise)[(len(noise) - 1) // 2] / noise, 1) ** 2
-        weight /= weight.sum()
-        value, error, mean_response = float(weight @ values), math.hypot(*(weight * errors)), float(weight @ response)
-        # No estimator beats least squares on all of its samples, so only a believable excess over that counts.
-        life = 1 - self._window["opened"] / self._window["seen"]
-        floor = life * mean_response
-        if coverage:
-            excess = max(value - floor, 0.0)
-            value = floor + excess * (excess / math.hypot(excess, 0.7 * error)) ** 2
-        # In a window that is short beside the estimator's memory, w has not yet responded in full.
-        error = math.hypot(error, (1 - life) * mean_response)
-        return Reading(self._panel.node[read], values, errors, Figure(value, error), weight @ variance, count.mean())
+        def read(coverage: float) -> Reading | None:
+            table = np.zeros((len(node), READING))
+            value, error, floor, variance, count = compare(
+                panel, coverage, self._intercept, w, partly, shared, borrowed, jitter, self._work, table
+            )
+            return Reading(Figure(value, error, floor), variance, count, table) if count else None
+
+        return read(float(window["taken"] / window["offered"])), read(0.0)
 
     def _assess(self, model: Probed) -> tuple[Figure | None, Reading | None, bool]:
         """The network's MSD, the reading behind it, and whether the truth has moved within the window."""
@@ -125,8 +135,8 @@ class Probe:
         if whole is None:
             return before if before.error else None, None, False
         figure = _blend(before, whole.mean) if before.error else whole.mean
-        if recent is not None and recent.mean.value > figure.value + 4 * recent.mean.error:
-            return recent.mean, recent, True
+        if recent is not None and recent.mean.value > figure.believable + 4 * recent.mean.error:
+            return recent.mean._replace(floor=figure.floor), recent, True
         return figure, whole, False
 
     def review(self, model: Probed) -> None:
@@ -137,15 +147,14 @@ class Probe:
         figure, reading, moved = self._assess(model)
         heard = np.arange(len(panel.slot)) if window["all_heard"] else np.flatnonzero(panel.heard)
         used = np.count_nonzero(panel.node >= 0)
+        done = window["surprise"] > SURPRISED
         if figure and reading:
             window["reviewed"] = figure
-        if window["surprise"] > SURPRISED:
+            if not done and (moved or reading.variance < _PRECISE * figure.believable or reading.count > _LONGEST):
+                self._share, done = self._shares(figure, reading), True
+        silent = window["seen"] - window["opened"] > 200 * len(heard) * (window["offered"] / (used or 1) + 1)
+        if done or (silent and len(heard) > used):
             self._close()
-        elif figure and reading and (moved or reading.variance < _PRECISE * figure.value or reading.count > _LONGEST):
-            self._share[reading.node] = self._shares(figure, reading)
-            self._close()
-        elif len(heard) > used and window["seen"] - window["opened"] > 200 * len(heard) * (window["offered"] / (used or 1) + 1):
-            self._close()  # the panel has fallen silent
         else:
             panel.older[:] += panel.recent
         panel.recent[:] = 0
@@ -168,27 +177,30 @@ class Probe:
     def _schedule(self, senders: int) -> None:
         panel, window = self._panel, self._window
         seen, used = int(window["seen"]), np.count_nonzero(panel.node >= 0)
-        rounds = np.clip((seen - window["opened"]) // (2 * senders), max(48, 3 * self._width), max(400, 3 * self._width))
+        rounds = max(min((seen - int(window["opened"])) // (2 * senders), 400), 48, 3 * self._width)
         wait = max(rounds * senders, min(senders**2 // 2, 500_000))
         # While there is room, nodes that turn up get into the panel soon.
-        window["due"] = seen + (min(wait, seen // 2) if used < min(len(panel.node), len(panel.slot)) or seen < 8 else wait)
-        window["credit"] -= 1e5 + used * self._width**3 + len(panel.slot)
+        window["due"] = seen + (min(wait, seen // 2) if used < min(len(panel.node), len(panel.slot)) else wait)
+        window["credit"] -= _REVIEW_COST + used * self._width**3 + len(panel.slot)
         window["stopped"] = False
 
     def _shares(self, network: Figure, reading: Reading) -> Floats:
         """One node's window is noisy, so it moves that node's share only as far as it is believable."""
-        level = max(network.value, 1e-150)
-        before = self._share[reading.node] * level
-        doubt = np.maximum(0.5 * before, np.abs(reading.values - before) - 2 * reading.errors)
-        after = before + (doubt / np.hypot(doubt, reading.errors)) ** 2 * (reading.values - before)
-        return np.asarray(np.clip(after / level, 0.01, len(self._share)))
+        read = reading.table[:, WEIGHT] > 0
+        node, values, errors = self._panel.node[read], reading.table[read, VALUE], reading.table[read, ERROR]
+        level, share = max(network.believable, 1e-150), self._share.copy()
+        before = share[node] * level
+        doubt = np.maximum(0.5 * before, np.abs(values - before) - 2 * errors)
+        after = before + (doubt / np.hypot(doubt, errors)) ** 2 * (values - before)
+        share[node] = np.clip(after / level, 0.01, len(share))
+        return share
 
     def _current(self, model: Probed) -> tuple[Figure, Reading | None]:
         figure, reading = Figure(*self._window["reviewed"].tolist()), None
         if self._width - 2 <= _WIDEST_LIVE:
             assessed, reading, _ = self._assess(model)
             figure = assessed or figure
-        return figure if figure.error else Figure(math.nan, math.nan), reading
+        return figure if figure.error else Figure(math.nan, math.nan, math.nan), reading
 
     def network_msd(self, model: Probed) -> Figure:
         """NaN until there is a reading."""
@@ -197,9 +209,7 @@ class Probe:
     def node_msd(self, model: Probed) -> tuple[Figure, Floats]:
         """The network's MSD, and every node's over it. A node that was never in the panel is taken to be usual."""
         figure, reading = self._current(model)
-        share = self._share.copy()
-        if reading is not None:
-            share[reading.node] = self._shares(figure, reading)
+        share = self._share if reading is None else self._shares(figure, reading)
         return figure, share / (share.mean() if len(share) else 1)
 
     def add_nodes(self, count: int) -> None:

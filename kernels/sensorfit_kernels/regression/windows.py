@@ -1,6 +1,5 @@
-"""The kernels of the MSD probe: gathering a panel's samples, and comparing weights with their least squares."""
+"""The MSD probe's window: the samples of a small panel of nodes, gathered as they pass."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.linear import INNER, add_into, add_outer_lower, apply_lower, drop, is_independent, mirror, sweep
+from sensorfit_kernels.linear import INNER, add_outer_lower
 
 WINDOW = np.dtype(
     [
@@ -22,8 +21,8 @@ WINDOW = np.dtype(
         ("offered", "f8"),  # the panel's samples in this window, and those that the credit allowed
         ("taken", "f8"),
         ("surprise", "f8"),  # the running mean of the panel's squared residuals, each over its usual size
-        ("before", "f8", 2),  # the network's MSD when the window opened, and its standard error
-        ("reviewed", "f8", 2),  # the same at the last review
+        ("before", "f8", 3),  # the network's `Figure` when the window opened
+        ("reviewed", "f8", 3),  # the same at the last review
     ]
 )
 
@@ -34,10 +33,6 @@ _SURPRISE_SAMPLES = 48
 _SETTLED = 32
 _CREDIT_PER_ROUND = 40.0
 _CREDIT_PER_SAMPLE = 0.3
-_SPARE_SAMPLES = 3  # beyond one for each unknown, before a slot can be read
-
-DISTANCE, VARIANCE, OWN_VARIANCE, NOISE, ERROR, COUNT = range(6)
-"""The columns of a reading."""
 
 
 class Panel(NamedTuple):
@@ -125,64 +120,3 @@ def watch(
                 window.stopped = True
                 return r + 1, rounds, window.seen - seen
     return len(starts) - 1, rounds, window.seen - seen
-
-
-@kernel(**INNER)
-def _regress(a: Floats, gram: Floats, intercept: bool) -> float:
-    """Sweep `a`, which starts as `gram`, and return σ². It is NaN if no feature has varied on its own."""
-    last, freedom, slopes = len(a) - 1, gram[0, 0], 0
-    for i in range(last):
-        if (i or intercept) and is_independent(a[i, i], gram[i, i]):
-            sweep(a, i)
-            freedom -= 1
-            slopes += i > 0
-        else:
-            drop(a, i)
-    return max(a[last, last], 1e-14 * gram[last, last]) / freedom if slopes else math.nan
-
-
-@kernel(_nrt=False)
-def compare(panel: Panel, with_older: bool, intercept: bool, w: Floats, shared: Floats, work: Floats, out: Floats) -> None:
-    """Read each slot that has enough samples, and leave a NaN in the others.
-
-    With ŵ the slot's least squares, C its covariance and v = w − ŵ, a reading holds ‖v‖², tr C, tr C given the shared
-    part of w, and the standard error of ‖v‖² from noise alone, √(2 tr C²), and in all, √(4 vᵀC v − 2 tr C²).
-    `shared` has a row [0, θ] for each shared direction.
-    """
-    gram, a, v, product = work[0], work[1], work[2, 0], work[2, 1]
-    last = len(a) - 1
-    for slot in range(len(out)):
-        out[slot, NOISE] = math.nan
-        add_into(gram, panel.recent[slot], panel.older[slot], 1.0 * with_older)
-        if panel.node[slot] < 0 or gram[0, 0] < last + _SPARE_SAMPLES:
-            continue
-        mirror(gram)
-        add_into(a, gram, gram, 0.0)
-        noise = _regress(a, gram, intercept)
-        for i in range(1, last):
-            v[i] = w[slot, i - 1] - a[i, last] if a[i, i] else 0.0
-        drop(a, 0)
-        drop(a, last)
-        apply_lower(product, a, v)
-        distance = variance = squares = cross = 0.0
-        for i in range(1, last):
-            distance += v[i] * v[i]
-            variance -= noise * a[i, i]
-            cross -= noise * v[i] * product[i]
-            for j in range(1, last):
-                squares += (noise * a[i, j]) ** 2
-        for theta in shared:
-            apply_lower(product, a, theta)
-            length = 0.0
-            for i in range(1, last):
-                length -= theta[i] * product[i]
-            if noise * length > 1e-10 * variance:
-                add_outer_lower(a, product, 1 / length)
-        own = 0.0
-        for i in range(1, last):
-            own -= noise * a[i, i]
-        error = math.sqrt(max(2 * squares, 4 * cross - 2 * squares))
-        if distance + variance + error < 1e150:
-            out[slot, DISTANCE], out[slot, VARIANCE], out[slot, OWN_VARIANCE] = distance, variance, max(own, 0.0)
-            out[slot, NOISE], out[slot, ERROR] = math.sqrt(2 * squares) + 1e-150, error + 1e-150
-            out[slot, COUNT] = gram[0, 0]

@@ -1,0 +1,44 @@
+"""What the MSD probe needs to know of a diffusion filter."""
+
+import numpy as np
+
+from sensorfit_kernels.compiled import kernel
+from sensorfit_kernels.diffusion.state import ALONE, Graph, State
+from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.regression.probe import Response
+
+_COUNTED = 32  # nodes; one that hears more is taken to hear the whole network
+_REACHED = 256  # about how many nodes of a mesh mix their estimates before a filter forgets
+
+
+@kernel(_nrt=False)
+def _count_heard(links: Graph, chosen: Indices, heard: Indices, out: Floats) -> None:
+    """How many nodes' samples reach each chosen node, its own included, up to the length of `heard`."""
+    for place in range(len(chosen)):
+        heard[0], count, visited = chosen[place], 1, 0
+        while visited < count < len(heard):
+            for link in range(links.starts[heard[visited]], links.starts[heard[visited] + 1]):
+                new = links.weight[link] > 0
+                for i in range(count):
+                    new &= heard[i] != links.node[link]
+                if new:
+                    heard[count] = links.node[link]
+                    count += 1
+                    if count == len(heard):
+                        break
+            visited += 1
+        out[place] = count
+
+
+def response(state: State, basis: Floats, node: Indices) -> Response:
+    """Nodes that hear one another share their samples about equally. Alone, LMS settles at an MSD of σ² μ tr(G) / 2."""
+    heard = np.ones(len(node))
+    if not state.settings[0]["everyone"]:
+        _count_heard(state.links, node, np.empty(_COUNTED, np.int64), heard)
+        heard[heard == _COUNTED] = min(len(state.nodes), _REACHED)
+    elif not state.settings[0]["alone"]:
+        group = state.nodes["group"]
+        sizes = np.bincount(group - ALONE, state.nodes["voice"] > 0)
+        sizes[0] = 1
+        heard = np.maximum(sizes[group[node] - ALONE], 1)
+    return Response(basis, 1 - 1 / heard, state.nodes["step"][node] * (state.gain.trace() / 2))
