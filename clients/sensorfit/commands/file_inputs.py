@@ -84,6 +84,7 @@ def read_inputs(
         dates=options.reference_dates or options.dates,
         time_format=options.reference_time_format or (None if options.reference_time else options.time_format),
         timezone=options.reference_timezone or options.timezone,
+        encoding=options.reference_encoding or options.encoding,
         node=None if options.reference_node == "none" else options.reference_node or options.node,
         node_optional=not options.reference_node,
         prefix="--reference-",

@@ -71,6 +71,7 @@ class FileOptions:
         None
     )
     reference_time_format: Annotated[str | None, _option("FORMAT", "The reference's time format.")] = None
+    reference_encoding: Annotated[str | None, _option("NAME", "Its text encoding (default: as --encoding).")] = None
     reference_timezone: Annotated[str | None, _option("ZONE", "The reference's zone (default: as --timezone).")] = None
 
     json: Annotated[bool, typer.Option("--json", help="Print only the estimates object, as JSON.")] = False

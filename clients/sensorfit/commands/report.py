@@ -1,11 +1,11 @@
 """What `fit` and `send` show: progress and an account on standard error, and the estimates on standard output."""
 
-import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import typer
 
 from sensorfit.commands.file_options import FileOptions
@@ -45,13 +45,17 @@ def print_accounts(accounts: Iterable[Account]) -> None:
 
 
 def print_estimates(estimates: dict[str, Any], features: Sequence[str], options: FileOptions) -> None:
-    if options.json:
-        typer.echo(json.dumps(estimates))
-    elif options.csv:
-        text = csv_lines(estimate_rows(estimates, features))
-        typer.echo("\n".join(map(printable, text.split("\r\n"))) if sys.stdout.isatty() else text.encode(), nl=False)
+    if options.json or options.csv:
+        text = csv_lines(estimate_rows(estimates, features)) if options.csv else f"{_json(estimates)}\n"
+        if sys.stdout.isatty():
+            text = "".join(f"{printable(line)}\n" for line in text.splitlines())
+        typer.echo(text.encode(), nl=False)
     else:
         typer.echo("\n".join(["", *_table(estimates["nodes"], features), "", _summary(estimates)]))
+
+
+def _json(estimates: dict[str, Any]) -> str:
+    return msgspec.json.encode(estimates).decode()
 
 
 def _table(nodes: dict[str, dict[str, Any]], features: Sequence[str]) -> Iterator[str]:

@@ -26,6 +26,7 @@ class Account:
     """Rows that were kept without a target."""
     skipped: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     def skip(self, reason: str, count: int, example: str | None = None) -> None:
         if count:
@@ -55,7 +56,7 @@ class Account:
     def lines(self) -> list[str]:
         unlabelled = [f"{self.unlabelled:,} kept without a value for --d"] if self.unlabelled else []
         heading = f"{self.label}: {counted(self.rows, 'row')}" + (f" ({self.form})" if self.form else "")
-        return [heading, *(f"  {line}" for line in [*self.reasons(), *unlabelled])]
+        return [heading, *(f"  {line}" for line in [*self.reasons(), *unlabelled, *self.notes])]
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,5 +1,9 @@
-"""Arrow arrays as NumPy arrays."""
+"""Into and out of Arrow's arrays.
 
+Arrow's own `array` and `to_numpy` import pandas wherever that is installed, which takes longer than most files do.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,10 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 
 def as_numpy(array: pa.Array, dtype: DTypeLike, null: float) -> NDArray[Any]:
-    """A copy of an array of fixed-width values, with `null` where it has none.
-
-    Arrow's own `to_numpy` imports pandas wherever that is installed, which takes longer than most files do.
-    """
+    """A copy of an array of fixed-width values, with `null` where it has none."""
     rows = slice(array.offset, array.offset + len(array))
     validity, data = array.buffers()
     values = np.frombuffer(data or b"", dtype, rows.stop)[rows]
@@ -19,3 +20,9 @@ def as_numpy(array: pa.Array, dtype: DTypeLike, null: float) -> NDArray[Any]:
         return values.copy()
     valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows]
     return np.where(valid, values, null)
+
+
+def text_array(cells: Iterable[str]) -> pa.Array:
+    data = [cell.encode(errors="surrogateescape") for cell in cells]
+    offsets = np.cumsum([0, *map(len, data)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(data), pa.py_buffer(offsets), pa.py_buffer(b"".join(data)))

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.csv
 
+from sensorfit.tables.arrays import text_array
 from sensorfit.tables.layout import Layout, filled_width, split_line
 from sensorfit.tables.selection import Decimal
 
-_PADDING = re.compile(r"[ \t]{2,}|\t")
 _TOTAL = re.compile(
     r"\W*(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average|avg|median|min|minimum|max|maximum|std|stdev|count)"
     r':?"?[ \t,;|]',
@@ -41,7 +41,7 @@ def read_cells(
     as_text = dict.fromkeys([*numbers, *words], pa.string())
     quoted = '"' in text
     if layout.separator == " " and not quoted:
-        text = _PADDING.sub(" ", text).replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+        text = _without_padding(text)
     # Arrow takes a quote for one only at the very start of a cell.
     if not quoted or (layout.separator != " " and f'{layout.separator} "' not in text):
         data = pa.py_buffer(text.encode())
@@ -50,6 +50,13 @@ def read_cells(
         if cells and (not quoted or cells.rows >= text.count("\n") or _quotes_close(text, layout.separator)):
             return cells
     return _line_by_line(text, layout, list(as_text))
+
+
+def _without_padding(text: str) -> str:
+    text = text.replace("\t", " ")
+    while "  " in text:  # several times quicker than a regular expression
+        text = text.replace("  ", " ")
+    return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
 
 
 def _by_arrow(
@@ -125,7 +132,7 @@ def _line_by_line(text: str, layout: Layout, wanted: list[int]) -> Cells:
         rows += 1
         for i, column in columns.items():
             column.append(row[i] if i < len(row) else "")
-    return Cells({i: pa.array(column, pa.string()) for i, column in columns.items()}, rows, misshapen)
+    return Cells({i: text_array(column) for i, column in columns.items()}, rows, misshapen)
 
 
 def _rows(text: str, separator: str) -> list[tuple[str, list[str]]]:

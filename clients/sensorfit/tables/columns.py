@@ -4,12 +4,14 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from sensorfit.tables.selection import FileError
 
 _LISTED = 40
 
 
+@lru_cache(4096)
 def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
@@ -60,6 +62,4 @@ def find_column(name: str, header: Sequence[str], width: int) -> int:
     message += f"; the columns are {', '.join(map(repr, names[:_LISTED]))}"
     if len(names) > _LISTED:
         message += f" and {len(names) - _LISTED} more"
-    if "\ufffd" in "".join(names):
-        message += "; for a file that is not UTF-8, add --encoding, such as --encoding cp1252"
     raise FileError(message)

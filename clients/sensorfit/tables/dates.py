@@ -1,12 +1,18 @@
-"""Written dates and times of day, in their usual spellings, as milliseconds."""
+"""Written dates and times of day, in their usual spellings, as milliseconds.
 
+A column has many times but few shapes, such as `00/00/0000 0:00 PM`. So a pattern is matched once for each shape, and
+the digits are then picked from the places that it found.
+"""
+
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sensorfit.tables.arrays import as_numpy
 from sensorfit.tables.selection import DateOrder
 from sensorfit_kernels.estimator import NO_TICK, Indices
 
@@ -14,25 +20,40 @@ DAY_MS = 86_400_000
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
-_MONTH_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
-_PART = rf"\d{{1,4}}|{_MONTH_NAME}"
-_ZONE = r"(?P<zone>(?:z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?)"
-_FRACTION = r"(?:[.,:](?P<fraction>\d{1,3})\d*)?"
-_WRITTEN = (
-    rf"^{_WEEKDAY}(?P<first>{_PART})(?:st|nd|rd|th)?(?P<mark>[-/. ])\.? *(?P<second_part>{_PART})(?:st|nd|rd|th)?"
-    r"[-/., ]+(?P<third>\d{1,4})\.?"
-    r"(?:(?:[t_, ]+|[-:]| at )(?P<hour>\d\d?)"
-    rf"(?:[:.h ]?(?P<minute>\d\d?)(?:[:. ]?(?P<second>\d\d?){_FRACTION})?)? *(?P<half>[ap]\.?m\.?)?)? *{_ZONE}$"
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
+_DATE = (
+    rf"{_WEEKDAY}(?P<first>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?(?P<mark>[-/. ])\.? *"
+    rf"(?P<middle>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?[-/., ]+(?P<last>\d{{1,4}})\.?"
 )
-# Spellings that are first rewritten into the one above.
-_REWRITES = [
-    (r"^((?:19|20)\d\d)(\d\d)(\d\d)[t_ -]?(\d\d|$)", r"\1-\2-\3 \4"),  # 20240131T1200
-    (r"^[a-z]{3} ([a-z]{3} +\d+) ([\d:.]+(?: utc| gmt| [+-]\d+)?) (\d{4})$", r"\1 \3 \2"),  # Wed Jan 31 12:00:00 2024
-    (r"^(\d\d?:[\d:.]+(?: ?[ap]m)?),? +(\S+[-/.]\S+[-/.]\d+)$", r"\2 \1"),  # 12:00 31/01/2024
-    (r"(\d[t_ ]\d\d)-(\d\d)-?(\d\d)?$", r"\1:\2\3"),  # 2024-01-31_12-00-00
-    (r"([-/.]\d+ )(\d)(\d\d)$", r"\1\2:\3"),  # 2024-01-31 930
-    (r"^(\d\d?)([a-z]{3})(\d{4})", r"\1 \2 \3"),  # 31JAN2024
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?:[:.h ]?(?P<minute>\d\d?)(?:[:. ]?(?P<second>\d\d?)(?:[.,:](?P<fraction>\d{1,3})\d*)?)?)?"
+    r" *(?P<half>[ap]\.?m\.?)?"
+)
+_ZONE = r" *(?P<zone>(?:z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?)"
+_THEN = r"(?:[t_, ]+|[-:]| at )"
+_SPELLINGS = [
+    f"{date}(?:{then}{clock})?{zone}"
+    for date, then in (
+        (r"(?P<first>\d{4})(?P<middle>\d\d)(?P<last>\d\d)", "[t_ -]?"),  # 20240131
+        (_DATE, _THEN),
+        (rf"(?P<first>\d\d?)(?P<middle>{_MONTH})(?P<last>\d{{4}})", _THEN),  # 31JAN2024
+    )
+    for clock, zone in (
+        (r"(?P<hour>\d\d)-(?P<minute>\d\d)-?(?P<second>\d\d)?", ""),  # 12-00-00
+        (r"(?P<hour>\d)(?P<minute>\d\d)", ""),  # 930
+        (_CLOCK, _ZONE),
+    )
 ]
+_SPELLINGS.insert(0, rf"{_WEEKDAY}(?P<first>{_MONTH}) +(?P<middle>\d\d?) (?=\d+:){_CLOCK}{_ZONE} (?P<last>\d{{4}})")
+_SPELLINGS.append(rf"(?=\d+:){_CLOCK},? +{_DATE}")
+
+_NUMBERS = ("first", "middle", "last", "hour", "minute", "second", "fraction", "zone_hours", "zone_minutes")
+_FACTS = ("valid", "first_month", "middle_month", "dashed", "twelve_hours", "afternoon", "west", "zoned")
+_SHAPE = np.dtype([*((name, "i4", 2) for name in _NUMBERS), *((name, "i1") for name in _FACTS)])
+"""Where each number starts and how many digits it has, and what the letters and marks say."""
+
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LONGEST = 80
 
 
 @dataclass(frozen=True)
@@ -54,60 +75,67 @@ class WrittenTimes:
 
     def ticks(self, order: DateOrder) -> Indices:
         """Milliseconds since 1970, with the offset taken off where a cell has one. NO_TICK for an impossible date."""
-        first, second, third = self.parts
+        first, middle, last = self.parts
         year_first = self.year_first | (self.open_order & (order == "ymd"))
         month_first = self.month_first | (self.open_order & (order == "mdy"))
-        year = np.where(year_first, first, third)
-        month = np.where(month_first, first, second)
-        day = np.where(year_first, third, np.where(month_first, second, first))
+        year = np.where(year_first, first, last)
+        month = np.where(month_first, first, middle)
+        day = np.where(year_first, last, np.where(month_first, middle, first))
         year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))
         months = (year - 1970) * 12 + month - 1
-        start, stop = (np.array([months, months + 1]).astype("datetime64[M]").astype("datetime64[D]")).astype(np.int64)
-        valid = (first >= 0) & (year >= 1000) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= stop - start)
+        earliest = months.min(initial=0)
+        starts = np.arange(earliest, months.max(initial=0) + 2).astype("M8[M]").astype("M8[D]").view(np.int64)
+        start, length = starts[months - earliest], np.diff(starts)[months - earliest]
+        valid = (first >= 0) & (year >= 1000) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= length)
         return np.where(valid, (start + day - 1) * DAY_MS + self.clock_ms, NO_TICK)
 
 
 def take_apart(cells: pa.Array) -> WrittenTimes:
-    cells = pc.replace_substring_regex(pc.utf8_lower(cells), "[\u00a0\u202f]", " ")
-    for spelling, rewritten in _REWRITES:
-        cells = pc.replace_substring_regex(cells, spelling, rewritten)
-    found = pc.extract_regex(cells, _WRITTEN)
+    _, ends, text = cells.buffers()
+    text = text.to_pybytes() + bytes(4)  # a number has up to four digits, and `number` may look past its end
+    zeroed = [None, ends, pa.py_buffer(text.translate(_ZEROS))]
+    encoded = pa.Array.from_buffers(pa.binary(), len(cells), zeroed, offset=cells.offset).dictionary_encode()
+    shapes = np.array([_understand(shape[:_LONGEST]) for shape in encoded.dictionary.to_pylist()], _SHAPE)
+    shape = as_numpy(encoded.indices, np.int32, 0).astype(np.intp)
+    starts = np.frombuffer(ends, np.int32, cells.offset + len(cells))[cells.offset :].astype(np.intp)
+    digits = np.frombuffer(text, np.uint8) & 15
 
-    def text(name: str) -> pa.Array:
-        return pc.struct_field(found, name).fill_null("")
-
-    def length(name: str) -> Indices:
-        return np.asarray(pc.binary_length(text(name)), np.int64)
-
-    def starts(name: str, start: str) -> NDArray[np.bool_]:
-        return np.asarray(pc.starts_with(text(name), start))
+    def fact(name: str) -> NDArray[np.bool_]:
+        return (shapes[name] > 0).take(shape)
 
     def number(name: str) -> Indices:
-        digits = pc.if_else(pc.ascii_is_decimal(text(name)), text(name), "0")
-        return np.asarray(digits.cast(pa.int64()))
-
-    def month_name(name: str) -> Indices:
-        month = pc.index_in(pc.utf8_slice_codeunits(text(name), 0, 3), pa.array(_MONTHS))
-        return np.asarray(month.fill_null(-1), np.int64) + 1
+        start, length = shapes[name].T
+        places, value = starts + start.take(shape), np.zeros(len(shape), np.int64)
+        for i in range(length.max(initial=0)):
+            power = 2 - i if name == "fraction" else np.maximum(length - 1 - i, 0)
+            value += digits[i:].take(places) * ((i < length) * 10**power).take(shape)
+        return value
 
     hour, minute, second = number("hour"), number("minute"), number("second")
-    twelve_hours = length("half") > 0
-    valid = np.asarray(found.is_valid()) & (minute < 60) & (second <= 60)
-    valid &= np.where(twelve_hours, hour <= 12, (hour < 24) | ((hour == 24) & (minute == 0)))
-    hour = np.where(twelve_hours, hour % 12 + 12 * starts("half", "p"), hour)
-    offset = np.where(starts("sign", "-"), -1, 1) * (number("zone_hours") * 60 + number("zone_minutes"))
-    clock_ms = ((hour * 60 + minute - offset) * 60 + second) * 1000 + number("fraction") * 10 ** (
-        3 - length("fraction")
-    )
-    named = month_name("first"), month_name("second_part")
-    parts = np.array([number("first") + named[0], number("second_part") + named[1], number("third")])
-    year_first = (length("first") == 4) & (named[0] == 0)
+    valid = fact("valid") & (minute < 60) & (second <= 60)
+    valid &= np.where(fact("twelve_hours"), hour <= 12, (hour < 24) | ((hour == 24) & (minute == 0)))
+    hour = np.where(fact("twelve_hours"), hour % 12 + 12 * fact("afternoon"), hour)
+    offset = np.where(fact("west"), -1, 1) * (number("zone_hours") * 60 + number("zone_minutes"))
+    first, middle = (number(name) + shapes[f"{name}_month"].take(shape) for name in ("first", "middle"))
+    year_first = (shapes["first"][:, 1] == 4).take(shape)
     return WrittenTimes(
-        parts=np.where(valid, parts, -1),
+        parts=np.where(valid, [first, middle, number("last")], -1),
         year_first=year_first,
-        month_first=named[0] > 0,
-        day_first=(named[1] > 0) & ~year_first,
-        dashed=starts("mark", "-"),
-        clock_ms=clock_ms,
-        zoned=length("zone") > 0,
+        month_first=fact("first_month"),
+        day_first=fact("middle_month") & ~year_first,
+        dashed=fact("dashed"),
+        clock_ms=((hour * 60 + minute - offset) * 60 + second) * 1000 + number("fraction"),
+        zoned=fact("zoned"),
     )
+
+
+@lru_cache(4096)
+def _understand(shape: bytes) -> tuple[object, ...]:
+    """A row of `_SHAPE`."""
+    text = shape.lower().replace(b"\xc2\xa0", b"  ").replace(b"\xe2\x80\xaf", b"   ").decode("latin-1")
+    match = next(filter(None, (re.fullmatch(spelling, text) for spelling in _SPELLINGS)), None)
+    found = dict.fromkeys([*_NUMBERS, "mark", "half", "sign", "zone"], "") | (match.groupdict("") if match else {})
+    places = [(match.start(name), len(found[name])) if match and "0" in found[name] else (0, 0) for name in _NUMBERS]
+    months = [_MONTHS.index(part[:3]) + 1 if part.isalpha() else 0 for part in (found["first"], found["middle"])]
+    half, zoned = found["half"], bool(found["zone"])
+    return *places, bool(match), *months, found["mark"] == "-", bool(half), "p" in half, found["sign"] == "-", zoned

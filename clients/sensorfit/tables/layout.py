@@ -5,21 +5,26 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from sensorfit.tables.columns import candidates, find_column, is_position
-from sensorfit.tables.numbers import MISSING_WORDS, doubt, is_doubtful, is_number, shown_decimal
+from sensorfit.tables.numbers import doubt, is_doubtful, is_number, shown_decimal, shown_unit
 from sensorfit.tables.selection import Decimal, FileError, Selection
 from sensorfit.tables.source import Source
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 HEAD_LINES = 1000
 _HEAD_CHARACTERS = 2**18
-_JUDGED_ROWS = 30
+_RANKING_ROWS = 20
+_JUDGED_ROWS = 200
+_DATE_OR_VALUE = re.compile(r"-?\d+[\d.,:/-]\d")
 
 
 def split_line(line: str, separator: str) -> list[str]:
     if separator == " ":
         line = line.replace("\t", " ").strip(" ")
+    elif '"' not in line:
+        return list(map(str.strip, line.split(separator)))
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:  # a cell past the module's size limit
@@ -29,7 +34,10 @@ def split_line(line: str, separator: str) -> list[str]:
 
 def filled_width(row: list[str]) -> int:
     """How many cells a row has, without the empty ones at its end."""
-    return next((width for width in range(len(row), 0, -1) if row[width - 1]), 0)
+    width = len(row)
+    while width and not row[width - 1]:
+        width -= 1
+    return width
 
 
 @dataclass(frozen=True)
@@ -51,9 +59,12 @@ class Layout:
     def cells(self, column: int) -> list[str]:
         return [row[column] for row in self.rows if column < self.width]
 
-    def decimal(self, name: str) -> Decimal | None:
+    def unit(self, column: int) -> str:
+        return shown_unit(self.cells(column))
+
+    def decimal(self, column: int, name: str, unit: str = "") -> Decimal | None:
         """The decimal mark that a column shows, or else the file. None if neither has shown one yet."""
-        cells = self.cells(self.column(name))
+        cells = [cell.removesuffix(unit).rstrip() for cell in self.cells(column)] if unit else self.cells(column)
         decimal = shown_decimal(cells) or self._file_decimal
         if decimal is None and self.separator == ";" and (cell := next(filter(is_doubtful, cells), None)):
             raise doubt(name, cell)
@@ -61,14 +72,23 @@ class Layout:
 
     @cached_property
     def _file_decimal(self) -> Decimal | None:
-        return shown_decimal(cell for row in self.rows[: 5 * _JUDGED_ROWS] for cell in row)
+        """None also if that mark seems to group thousands elsewhere, as in a column of 955 and 1,046."""
+        columns = [(cells, shown_decimal(cells)) for cells in zip(*self.rows, strict=True)]
+        if len(shown := {decimal for _, decimal in columns if decimal}) != 1:
+            return shown_decimal(cell for row in self.rows for cell in row)
+        decimal = shown.pop()
+        for cells in (cells for cells, own in columns if not own):
+            marked = (cell for cell in cells if ("," if decimal == "comma" else ".") in cell)
+            if any(map(is_doubtful, marked)) and any(len(cell) == 3 and cell.isdigit() for cell in cells):
+                return None
+        return decimal
 
 
 def find_layout(source: Source, selection: Selection) -> Layout:
     """The separator is the one that yields most numbers, of those under which a line holds the names asked for."""
-    lines = _head(source, selection.encoding)
-    last = [line for line in lines if line.strip()][-_JUDGED_ROWS:]
-    ranked = sorted(SEPARATORS, key=lambda mark: -sum(is_number(c) for line in last for c in split_line(line, mark)))
+    lines = _head(source, selection)
+    last = list(islice(filter(str.strip, reversed(lines)), _RANKING_ROWS))
+    ranked = sorted(SEPARATORS, key=lambda mark: -sum(sum(map(is_number, split_line(line, mark))) for line in last))
     names = [name for name in selection.columns if not is_position(name)]
     for separator in ranked if names else []:
         for number, line in enumerate(lines):
@@ -78,14 +98,12 @@ def find_layout(source: Source, selection: Selection) -> Layout:
     return _by_shape(lines, ranked[0], selection)
 
 
-def _head(source: Source, encoding: str) -> list[str]:
+def _head(source: Source, selection: Selection) -> list[str]:
     if source.signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise FileError("this is a workbook or an archive; save the sheet as CSV, or unpack the archive")
-    text = next((block.text for block in source.blocks(encoding, characters=_HEAD_CHARACTERS)), "")
+    text = next((block.text for block in source.blocks(selection, characters=_HEAD_CHARACTERS)), "")
     if not text.strip():
         raise FileError("the file is empty")
-    if "\0" in text[:200]:
-        raise FileError('this is not UTF-8 text; for Windows\' "Unicode text", add --encoding utf-16')
     return text.split("\n", HEAD_LINES)[:HEAD_LINES]
 
 
@@ -118,11 +136,12 @@ def _counting(width: int) -> list[list[str]]:
 
 def _below(lines: list[str], separator: str, header: list[str], start: int, selection: Selection) -> Layout:
     """The layout of the table under a header, past any rows of units."""
-    rows = [split_line(line, separator) for line in lines[start:]]
-    units = next((i for i, row in enumerate(rows) if any(map(is_number, row))), 0)
-    if any(cell[:1].isdigit() and cell not in MISSING_WORDS for row in rows[:units] for cell in row[:1]):
-        units = 0  # these have a time, so they are rows whose values are missing
-    rows = [row for row in rows[units:] if any(row)]
+    below = lines[start:]
+    units = next((i for i, line in enumerate(below) if any(map(is_number, split_line(line, separator)))), 0)
+    if any(_DATE_OR_VALUE.match(cell) for line in below[:units] for cell in split_line(line, separator)):
+        units = 0  # these are rows whose values are missing
+    judged = None if selection.other_columns else _JUDGED_ROWS  # telling a channel from a clock takes more
+    rows = list(islice(filter(any, (split_line(line, separator) for line in below[units:])), judged))
     if not rows:
         for name in selection.columns:
             find_column(name, header, len(header))
@@ -135,5 +154,5 @@ def _below(lines: list[str], separator: str, header: list[str], start: int, sele
             f"{SEPARATORS[separator]}; give the header one name for each cell, or remove it and give columns by number"
         )
     width = max(usual, filled_width(header))
-    padded = [(row + [""] * width)[:width] for row in rows]
+    padded = [row if len(row) == width else (row + [""] * width)[:width] for row in rows]
     return Layout(separator, header, start + units, padded, width, filled)

@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -73,11 +74,15 @@ class Recording:
         name_bytes = 0 if len(self.nodes) <= _FEW_NODES else 4 + 4 * self._longest_name
         step = MAX_MESSAGE_BYTES // 2 // (rows.itemsize + name_bytes)
         for first in range(0, len(rows), step):
-            if self.widths.min() == self.spool.width:
+            if self._one_width:
                 yield slice(first, first + step)
             else:
                 widths = self.widths[rows["node"][first : first + step]]
                 yield from (first + np.flatnonzero(widths == width) for width in np.unique(widths))
+
+    @cached_property
+    def _one_width(self) -> bool:
+        return bool(self.widths.min() == self.spool.width)
 
     @cached_property
     def _longest_name(self) -> int:
@@ -105,7 +110,7 @@ def read_recording(
     paths: Sequence[Path], selection: Selection, resources: ExitStack, progress: Progress = lambda *_: None
 ) -> Recording:
     """Read and check every file to its end. The recording lasts until `resources` is closed."""
-    if twice := [path for path, count in Counter(map(os.path.realpath, paths)).items() if count > 1]:
+    if twice := [path for path, times in Counter(map(os.path.realpath, paths)).items() if times > 1]:
         raise FileError(f"{twice[0]} is given twice")
     files = [_open(Source(path, resources), selection) for path in paths]
     widest = max((file.x for file in files), key=len)
@@ -114,8 +119,9 @@ def read_recording(
     if len({len(file.d) for file in files}) > 1:
         raise FileError("the files hold different numbers of references; choose the same ones with --d")
     spool = new_spool(resources, len(widest), len(files[0].d))
-    numbers: dict[str, int] = {}
+    numbers: dict[str, int] = defaultdict(count().__next__)
     columns: dict[str, tuple[str, ...]] = {}
+    alike = all(file.x == widest for file in files)
     counts = np.zeros(0, np.int64)
     node_column = False
     done, total = 0, sum(file.source.size for file in files)
@@ -125,10 +131,12 @@ def read_recording(
                 rows, names = part.rows, [own_name] if part.names is None else part.names
                 node_column |= part.names is not None
                 node, number = rows["node"].copy(), np.zeros(len(names), np.int64)
-                for i in np.flatnonzero(np.bincount(node, minlength=1)).tolist():
-                    number[i] = numbers.setdefault(names[i], len(numbers))
-                    if columns.setdefault(names[i], file.x) != file.x:
-                        raise FileError(f"node {names[i]!r} has other channels in another file; list them with --x")
+                present = np.flatnonzero(np.bincount(node, minlength=1))
+                names = names if len(present) == len(names) else [names[i] for i in present.tolist()]
+                number[present] = list(map(numbers.__getitem__, names))
+                for name in [] if alike else names:
+                    if columns.setdefault(name, file.x) != file.x:
+                        raise FileError(f"node {name!r} has other channels in another file; list them with --x")
                 if len(numbers) > MAX_NODES:
                     raise FileError(f"there are more than {MAX_NODES:,} nodes; is --node the right column?")
                 rows["node"] = number[node]
@@ -143,6 +151,9 @@ def read_recording(
         raise FileError("\n".join(["there is no usable row", *(line for each in accounts for line in each.lines())]))
     nodes = sorted(numbers, key=_natural)
     rank = np.argsort([numbers[name] for name in nodes])
+    columns = dict.fromkeys(nodes, widest) | columns
+    if len(set(map(str.casefold, nodes))) < len(nodes):
+        accounts[-1].notes.append(_namesakes(nodes))
     zoned = {file.clock.zoned for file in files if isinstance(file, Table) and file.clock}
     refuse_mixed_zones(zoned, "--timezone")
     pace = 1000.0 if selection.time else _rate(files)
@@ -176,13 +187,19 @@ def _open(source: Source, selection: Selection) -> Table | Signals:
 
 def _file_names(paths: list[Path]) -> list[str]:
     """A file's name without its endings, or as much of its path as tells it from the others."""
-    bare = [path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz") else path for path in paths]
+    bare = [path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zst") else path for path in paths]
     for names in ([path.stem for path in bare], [f"{path.absolute().parent.name}/{path.stem}" for path in bare]):
         if len(set(names)) == len(names):
             break
     else:
         names = [str(path) for path in paths]
     return [name.encode(errors="backslashreplace").decode() for name in names]
+
+
+def _namesakes(nodes: list[str]) -> str:
+    spelt: dict[str, str] = {}
+    other = next(name for name in nodes if spelt.setdefault(name.casefold(), name) != name)
+    return f"{spelt[other.casefold()]!r} and {other!r} differ only in letter case, and are taken as two nodes"
 
 
 def _natural(name: str) -> tuple[str, int, str]:

@@ -36,8 +36,10 @@ class Intervals:
         self._node, time = np.divmod(self._keys, len(self._times))
         self.ticks = self._times[time]
         self.last_ticks = self.ticks - self._lead + self.length - 1
-        place = {name: i for i, name in enumerate(reference.nodes)}
-        self._own = None if nodes is None else np.array([place.get(name, -1) for name in nodes])
+        place = {spelt: i for spell in (str.casefold, str) for i, spelt in enumerate(map(spell, reference.nodes))}
+        self._own = None
+        if nodes is not None:  # another instrument may write the names in another letter case
+            self._own = np.array([place.get(name, place.get(name.casefold(), -1)) for name in nodes])
 
     def find(self, node: Indices, tick: Indices) -> Indices:
         """The reading whose interval holds each row, or -1 if there is none with a value."""

@@ -14,10 +14,6 @@ class FileError(SensorfitError):
     """A file cannot be read as asked. The message names the cause and the way out."""
 
 
-def not_utf8(cell: str) -> FileError:
-    return FileError(f"{cell!r} is not UTF-8; name the file's encoding, as in --encoding cp1252")
-
-
 @dataclass(frozen=True)
 class Selection:
     """Columns go by name, or by number from 1. Each field is the command-line option of the same name."""
@@ -38,7 +34,7 @@ class Selection:
     node_optional: bool = False
     """A file without the `node` column is one node."""
     prefix: str = "--"
-    """How the options that concern times are spelt in advice: a reference file has its own."""
+    """How options are spelt in advice, where a reference file has its own."""
 
     @property
     def values(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ _WAV = (b"RIFF", b"RIFX", b"RF64")
 
 
 def holds_signals(source: Source) -> bool:
-    if source.signature.startswith(b"PK") and zipfile.is_zipfile(source.stored):
-        with source.errors(), zipfile.ZipFile(source.stored) as archive:
+    if source.signature.startswith(b"PK"):
+        with source.errors(), suppress(zipfile.BadZipFile), zipfile.ZipFile(source.stored) as archive:
             return any(name.endswith(".npy") for name in archive.namelist())
     return source.signature.startswith(_WAV)
 

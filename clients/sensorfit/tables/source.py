@@ -1,30 +1,20 @@
 """A file or standard input, plain or compressed, as blocks of whole lines."""
 
-import bz2
-import gzip
-import io
-import lzma
 import shutil
 import sys
 import tempfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
-from zipfile import BadZipFile
+from typing import IO, NamedTuple
 
-from sensorfit.tables.selection import FileError
+from xopen import xopen
+
+from sensorfit.tables.selection import FileError, Selection
 
 BLOCK_CHARACTERS = 2**22
 LONGEST_LINE = 2**22
 LINES_IN_A_CELL = 100
-
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
 
 
 class Block(NamedTuple):
@@ -57,29 +47,31 @@ class Source:
         """Say which file an error is about."""
         try:
             yield
-        except (FileError, OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, BadZipFile) as error:
+        except (FileError, OSError) as error:
             raise FileError(f"{self.label}: {getattr(error, 'strerror', None) or error}") from error
 
-    def blocks(self, encoding: str, skip_lines: int = 0, characters: int | None = None) -> Iterator[Block]:
+    def blocks(self, selection: Selection, skip_lines: int = 0, characters: int | None = None) -> Iterator[Block]:
         """The text, with every kind of line end as a line feed. No block ends inside a quoted cell."""
-        with self.stored.open("rb") as stored:
-            unpack = next(
-                (unpack for start, unpack in _DECOMPRESSORS.items() if self.signature.startswith(start)), None
-            )
-            try:
-                lines = io.TextIOWrapper(unpack(stored) if unpack else stored, encoding=encoding, errors="replace")
-            except LookupError:
-                raise FileError(f"--encoding {encoding} is not known; try utf-8, cp1252 or utf-16") from None
-            for _ in range(skip_lines):
-                lines.readline(LONGEST_LINE)
-            while text := lines.read(characters or BLOCK_CHARACTERS):
-                text += _rest_of_line(lines)
-                unclosed = '"' in text and text.count('"') % 2 == 1
-                for _ in range(LINES_IN_A_CELL if unclosed else 0):
-                    text += (line := _rest_of_line(lines))
-                    if line.count('"') % 2:
-                        break
-                yield Block(text, stored.tell())
+        try:
+            with self.stored.open("rb") as stored, xopen(stored, "rt", threads=0, encoding=selection.encoding) as lines:
+                for _ in range(skip_lines):
+                    lines.readline(LONGEST_LINE)
+                while text := lines.read(characters or BLOCK_CHARACTERS):
+                    text += _rest_of_line(lines)
+                    unclosed = '"' in text and text.count('"') % 2 == 1
+                    for _ in range(LINES_IN_A_CELL if unclosed else 0):
+                        text += (line := _rest_of_line(lines))
+                        if line.count('"') % 2:
+                            break
+                    yield Block(text, stored.tell())
+        except (UnicodeError, LookupError) as error:
+            option = f"{selection.prefix}encoding"
+            raise FileError(
+                f"the text cannot be decoded ({error}); name its encoding, as in {option} cp1252 "
+                f'(Excel on Windows) or {option} utf-16 ("Unicode text")'
+            ) from error
+        except Exception as error:  # each decompressor has a class of its own
+            raise FileError(str(error)) from error
 
 
 def _rest_of_line(lines: IO[str]) -> str:

@@ -16,6 +16,8 @@ Rows = NDArray[Any]
 """Records of `tick`, `node`, `x` and `d`."""
 
 WINDOW_BYTES = 3 * 2**20
+RUN_BYTES = 24 * 2**20
+"""Rows that come out of order are sorted in runs of this size, since each window reads from every run."""
 _STRIDE = 64
 
 
@@ -23,9 +25,12 @@ def empty_rows(count: int, width: int, targets: int) -> Rows:
     return np.empty(count, [("tick", "i8"), ("node", "i8"), ("x", "f8", (width,)), ("d", "f8", (targets,))])
 
 
+def _is_sorted(rows: Rows) -> bool:
+    return bool((rows["tick"][1:] >= rows["tick"][:-1]).all())
+
+
 def in_time_order(rows: Rows) -> Rows:
-    tick = rows["tick"]
-    return rows if (tick[1:] >= tick[:-1]).all() else rows.take(np.argsort(tick, kind="stable"))
+    return rows if _is_sorted(rows) else rows.take(np.argsort(rows["tick"], kind="stable"))
 
 
 class Part(NamedTuple):
@@ -53,31 +58,48 @@ class Spool:
         self.rows = 0
         self._file = file
         self._runs: list[_Run] = []
+        self._unsorted: list[Rows] = []
+        self._written = 0
         self._row_bytes = self.empty(0).itemsize
 
     def empty(self, count: int) -> Rows:
         return empty_rows(count, self.width, self.targets)
 
     def append(self, rows: Rows) -> None:
-        if len(rows):
-            rows = np.ascontiguousarray(in_time_order(rows))
-            try:
-                offset = self._file.seek(self.rows * self._row_bytes)
-                self._file.write(rows.view(np.uint8).data)
-                self._file.flush()
-            except OSError as error:
-                raise FileError(
-                    f"the rows cannot be kept in {gettempdir()} ({error.strerror}); set TMPDIR to a larger folder"
-                ) from error
-            self._runs.append(_Run(offset, len(rows), rows["tick"][::_STRIDE].copy(), int(rows["tick"][-1])))
-            self.rows += len(rows)
+        if not len(rows):
+            return
+        follows = not self._unsorted and _is_sorted(rows) and (not self._runs or self._runs[-1].last <= rows["tick"][0])
+        self._unsorted.append(rows)
+        self.rows += len(rows)
+        if follows or (self.rows - self._written) * self._row_bytes >= RUN_BYTES:
+            self._write_run()
+
+    def _write_run(self) -> None:
+        if not self._unsorted:
+            return
+        pieces, self._unsorted = [np.ascontiguousarray(rows).view(np.uint8) for rows in self._unsorted], []
+        rows = (pieces.pop() if len(pieces) == 1 else np.concatenate(pieces)).view(self.empty(0).dtype)
+        pieces.clear()
+        rows = in_time_order(rows)
+        try:
+            offset = self._file.seek(self._written * self._row_bytes)
+            self._file.write(rows.view(np.uint8).data)
+            self._file.flush()
+        except OSError as error:
+            raise FileError(
+                f"the rows cannot be kept in {gettempdir()} ({error.strerror}); set TMPDIR to a larger folder"
+            ) from error
+        self._runs.append(_Run(offset, len(rows), rows["tick"][::_STRIDE].copy(), int(rows["tick"][-1])))
+        self._written += len(rows)
 
     def span(self) -> tuple[int, int]:
         """The first and the last tick."""
+        self._write_run()
         return min(int(run.marks[0]) for run in self._runs), max(run.last for run in self._runs)
 
     def windows(self) -> Iterator[Rows]:
         """All rows by tick, and in the order of their arrival within a tick. No tick is split between windows."""
+        self._write_run()
         if not self._runs:
             return
         firsts, lasts = np.array([(run.marks[0], run.last) for run in self._runs]).T

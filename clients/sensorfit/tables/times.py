@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sensorfit.tables.arrays import as_numpy
+from sensorfit.tables.arrays import as_numpy, text_array
 from sensorfit.tables.dates import DAY_MS, take_apart
 from sensorfit.tables.layout import Layout
 from sensorfit.tables.numbers import MISSING_WORDS, is_number, to_floats
@@ -24,7 +24,7 @@ _UNITS_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "days": float(DAY_MS)}
 _SPREADSHEET_1970 = 25_569
 _LARGEST_TICK = 250_000_000_000_000  # before the year 10000
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-4])([0-5]\d){0,2})?"
-_ISO_DATE = r"\d{4}-\d\d-\d\d"
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ORDER_NAMES: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _PART_NAMES = [
     "year|yr|yyyy|yy|anio|año|ano|anno|année|annee|jahr|jaar",
@@ -47,6 +47,7 @@ class Clock:
     order: DateOrder | None
     """None while no date has needed one."""
     timezone: str | None
+    prefix: str
     zoned: bool
     """Whether it is known which instants the times are. If not, they are taken as UTC."""
 
@@ -63,16 +64,16 @@ class Clock:
         stated = re.search(r"(?<![a-z])(?:utc|gmt)(?: ?([+-])(\d\d?):?(\d\d)?)?(?![a-z])", " ".join(names).lower())
         timezone = f"{stated[1] or '+'}{int(stated[2] or 0):02}:{stated[3] or '00'}" if stated else selection.timezone
         timezone = "UTC" if timezone and timezone.lower() in ("utc", "z") else timezone
-        decimal = selection.decimal or layout.decimal(selection.time[0])
+        decimal = selection.decimal or layout.decimal(columns[0], selection.time[0])
         form = selection.time_format or (_unit(cells, decimal) if len(columns) == 1 else None)
         if form and form not in _UNITS_MS and "%" not in form:
             raise FileError(f"--time-format takes {', '.join(_UNITS_MS)} or a pattern such as '%d/%m/%Y %H:%M'")
-        if form is None and order is None and not all(re.match(_ISO_DATE, cell) for cell in cells):
+        if form is None and order is None and not all(map(_ISO_DATE.match, cells)):
             order = _date_order(blocks(columns), selection.prefix)
-        clock = cls(columns, form, decimal, order, timezone, zoned=True)
+        clock = cls(columns, form, decimal, order, timezone, selection.prefix, zoned=True)
         if not cells:
             return clock
-        ticks, zoned = clock._parse(_text_array(cells))
+        ticks, zoned = clock._parse(text_array(cells))
         if (ticks == NO_TICK).all():
             raise FileError(
                 f"{cells[0]!r} is not a date and time that can be read; give each of its columns a "
@@ -120,13 +121,6 @@ def joined(columns: Sequence[pa.Array]) -> pa.Array:
     return columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*map(pc.utf8_trim_whitespace, columns), " ")
 
 
-def _text_array(cells: list[str]) -> pa.Array:
-    """The same as `pa.array`, which imports pandas."""
-    data = [cell.encode() for cell in cells]
-    offsets = np.cumsum([0, *map(len, data)], dtype=np.int32)
-    return pa.StringArray.from_buffers(len(data), pa.py_buffer(offsets), pa.py_buffer(b"".join(data)))
-
-
 def _by_name(columns: list[int], names: list[str]) -> list[int] | None:
     """Columns called year, month, day and so on, put in that order."""
     ranks = [next((i for i, part in enumerate(_PART_NAMES) if re.fullmatch(part, name.lower())), -1) for name in names]
@@ -137,10 +131,10 @@ def _by_name(columns: list[int], names: list[str]) -> list[int] | None:
 
 def _unit(cells: list[str], decimal: Decimal | None) -> str | None:
     """The unit of times that are plain numbers, from their size."""
-    numbers = [cell for cell in cells if is_number(cell)]
+    numbers = list(filter(is_number, cells))
     if 2 * len(numbers) <= len(cells) or all(map(partial(re.fullmatch, _COMPACT_DATE), numbers)):
         return None
-    values = np.abs(_floats(_text_array(numbers), decimal))
+    values = np.abs(_floats(text_array(numbers), decimal))
     if values.min() > 20_000 and values.max() < 80_000:
         return "days"
     size = np.median(values)
@@ -206,11 +200,12 @@ def _written(cells: pa.Array, clock: Clock) -> tuple[Indices, NDArray[np.bool_] 
             return as_numpy(cells.cast(pa.timestamp("ns", zone)), np.int64, NO_TICK) // 10**6, zone is not None
     written = take_apart(cells)
     ticks = written.ticks(clock.order or "ymd")
-    other = written.ticks("mdy" if clock.order == "dmy" else "dmy")
-    misfits = written.open_order & ((ticks == NO_TICK) & (other != NO_TICK) if clock.order else True)
+    misfits = written.open_order
+    if clock.order and (misfits := misfits & (ticks == NO_TICK)).any():
+        misfits &= written.ticks("mdy" if clock.order == "dmy" else "dmy") != NO_TICK
     if misfits.any():
         raise FileError(
             f"{cells[misfits.argmax()].as_py()!r} is not written {_ORDER_NAMES[clock.order or 'ymd']}; "
-            "write all dates one way, and name it with --dates dmy, mdy or ymd"
+            f"write all dates one way, and name it with {clock.prefix}dates dmy, mdy or ymd"
         )
     return ticks, written.zoned

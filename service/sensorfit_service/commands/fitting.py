@@ -1,13 +1,14 @@
 """The work of `sensorfit fit`: files through the engine, and the results into files."""
 
 import gc
-import json
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
+
+import msgspec
 
 from sensorfit.commands.file_inputs import given_fields, in_order_of, new_spec, read_inputs
 from sensorfit.commands.file_options import FileOptions
@@ -55,7 +56,7 @@ def fit_files(options: FileOptions, paths: Destinations) -> None:
             raise BadRequest(f"no usable row has a value in {recording.d[0]!r}, so there is nothing to learn from")
         with progress_bar() as progress:
             _write(engine, sensors, paths, progress)
-        print_estimates(json.loads(engine.estimates()), engine.spec.layout().x, options)
+        print_estimates(msgspec.json.decode(engine.estimates()), engine.spec.layout().x, options)
 
 
 @contextmanager

@@ -40,7 +40,10 @@ SAVED_AS = {
     "titles": f'sep=,\nExport of 3 rows\n"Site: A, B",1\n\n{PLAIN}',
     "commented header": f"# {PLAIN}",
     "units": f"{HEADER}\nUTC,,µg/m³,µg/m³,%\n,,Avg,Avg,Smp\n{BODY}",
-    "units not in UTF-8": f"{HEADER}\n,,µg,µg,°\n{BODY}".encode("cp1252"),
+    "units in cells": PLAIN.replace("11.5", "11.5 µg/m³")
+    .replace("1001.5", "1001.5%")
+    .replace("02\n", "02%\n")
+    .replace("3.25", "3.25%"),
     "units in names": f'Time,NODE ,Ref (µg/m³),PM [µg],"RH, %"\n{BODY}',
     "separator at each end": PLAIN.replace("\n", ",\n"),
     "separator at the end of rows only": HEADER + "\n" + BODY.replace("\n", ",\n"),
@@ -50,6 +53,9 @@ SAVED_AS = {
     "notes left off": f"{HEADER},note\n{ROWS[0]},wet\n{ROWS[1]}\n{ROWS[2]}\n",
     "newest first": "\n".join([HEADER, ROWS[2], ROWS[0], ROWS[1]]),
     "typographic minus": PLAIN.replace("-3.5", "−3.5"),
+    "minus as brackets": PLAIN.replace("-3.5", "(3.5)"),
+    "trailing minus": PLAIN.replace("-3.5", "3.5-"),
+    "full-width digits": PLAIN.replace("20.25", "２０．２５"),
     "missing as a word": PLAIN.replace(",,", ",n/a,"),
     "gzip": gzip.compress(PLAIN.encode()),
     "bzip2": bz2.compress(PLAIN.encode()),
@@ -98,6 +104,22 @@ def test_a_mark_that_could_group_thousands_is_not_guessed(tmp_path, mark, decima
         read(path, x="x", d="d")
     assert read(path, x="x", d="d", decimal=decimal).x == [[1.234], [987]]
     assert read(path, x="x", d="d", decimal="point" if mark == "," else "comma").x == [[1234], [987]]
+
+
+def test_a_mark_that_the_file_uses_in_both_ways_is_not_guessed(tmp_path):
+    with pytest.raises(FileError, match="'1,360' in column 'b'"):
+        read(saved(tmp_path, "a;b;c\n2,6;1,360;1,046\n2;1,292;955\n"), x="a|b")
+
+
+def test_numbers_in_different_units_are_not_mixed(tmp_path):
+    rows = read(saved(tmp_path, "n,x\n1,950\n2,1.2k\n"), x="x")
+    assert (rows.x, rows.account.skipped) == ([[950]], {"'x' is not a number": 1})
+
+
+def test_names_that_look_alike_are_one_node_or_pointed_out(tmp_path):
+    rows = read(saved(tmp_path, "n,x\nZ\u00fcrich,1\nZu\u0308rich ,2\nroof,3\nRoof,4\n"), node="n", x="x")
+    assert rows.recording.nodes == ["Roof", "Z\u00fcrich", "roof"]
+    assert "'Roof' and 'roof' differ only in letter case" in rows.account.lines()[-1]
 
 
 def test_each_column_keeps_its_own_decimal_mark(tmp_path):
@@ -151,10 +173,11 @@ def test_every_skipped_row_is_accounted_for(tmp_path):
         (PLAIN.replace(",a,", ",é,").encode("cp1252"), "--encoding"),
         (PLAIN.replace(",a,", f",{'a' * 300},"), "no node name"),
         (gzip.compress(PLAIN.encode())[:-20], "Compressed file ended"),
+        (gzip.compress(PLAIN.encode())[:10] + b"\xff" * 99, "(?i)invalid"),
         (b"PK\x03\x04" + bytes(99), "save the sheet as CSV"),
         ("x" * 5_000_000, "a line is longer"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_file_that_cannot_be_read_names_itself_and_the_cause(tmp_path, content, cause):
     with pytest.raises(FileError, match=cause) as error:
@@ -187,6 +210,7 @@ def test_files_of_one_name_are_told_apart_by_folder(tmp_path):
 def test_rows_come_in_order_and_ticks_whole_whatever_the_blocks(tmp_path, monkeypatch, characters, timed):
     monkeypatch.setattr(source, "BLOCK_CHARACTERS", characters)
     monkeypatch.setattr(spool, "WINDOW_BYTES", 5000)
+    monkeypatch.setattr(spool, "RUN_BYTES", 9000)
     random = np.random.default_rng(0)
     time, node = random.integers(0, 300, 2000).tolist(), random.integers(0, 7, 2000).tolist()
     path = saved(tmp_path, "t,n,x\n" + "".join(f"{time[i]},{node[i]},{i}\n" for i in range(2000)))
