@@ -5,6 +5,7 @@ import sys
 import typer
 
 from sensorfit.commands.archives import backup, export, import_, restore
+from sensorfit.commands.bridge import bridge
 from sensorfit.commands.experiment import experiment
 from sensorfit.commands.send import send
 from sensorfit.commands.simulate import simulate
@@ -23,6 +24,7 @@ app.command()(send)
 app.command()(simulate)
 app.command()(watch)
 app.command()(experiment)
+app.add_typer(bridge)
 
 
 @app.callback()

@@ -9,6 +9,7 @@ import pytest
 from sensorfit import Client
 from sensorfit.protocol.errors import SensorfitError, Unauthorized, Unavailable
 from sensorfit_service.access.tls import server_context
+from tests.certificates import self_signed
 from tests.servers import SENSORFIT, Server
 from tests.service.access.guarded import SPEC
 
@@ -21,20 +22,8 @@ def test_another_address_without_tokens_is_refused_before_it_is_bound(tmp_path):
     assert "sensorfit token create" in ended.stderr
 
 
-@pytest.fixture
-def certificate(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
-    subprocess.run(
-        ["openssl", *request.split(), "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key],
-        check=True,
-        capture_output=True,
-    )
-    return cert, key
-
-
-def test_tls_with_the_admin_token_from_the_environment(tmp_path, certificate):
-    (cert, key), secret = certificate, "an-admin-token-of-some-length"
+def test_tls_with_the_admin_token_from_the_environment(tmp_path):
+    (cert, key), secret = self_signed(tmp_path), "an-admin-token-of-some-length"
     environment = os.environ | {"SENSORFIT_ADMIN_TOKEN": secret}
     with Server(tmp_path, "--tls-cert", cert, "--tls-key", key, env=environment) as server:
         trust = ssl.create_default_context(cafile=cert)
@@ -49,8 +38,8 @@ def test_tls_with_the_admin_token_from_the_environment(tmp_path, certificate):
     assert not any(secret.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
-def test_tls_files_that_do_not_work_are_named(certificate):
-    cert, key = certificate
+def test_tls_files_that_do_not_work_are_named(tmp_path):
+    cert, key = self_signed(tmp_path)
     with pytest.raises(SensorfitError, match=r"cannot load the certificate .*cert\.pem"):
         server_context(cert, None)
     with pytest.raises(SensorfitError, match="--tls-key needs --tls-cert"):

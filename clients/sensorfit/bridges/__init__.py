@@ -1,0 +1,1 @@
+"""Bridges between a message broker and a server."""
