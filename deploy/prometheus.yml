@@ -1,0 +1,7 @@
+scrape_configs:
+  - job_name: sensorfit
+    scrape_interval: 5s
+    authorization:
+      credentials_file: /etc/prometheus/token
+    static_configs:
+      - targets: ["server:8000"]
