@@ -1,6 +1,8 @@
 """The theory against simulation, the time of Figure 1, and what a large question costs a server."""
 
+import os
 import statistics
+import subprocess
 import tempfile
 import threading
 import time
@@ -14,12 +16,11 @@ import psutil
 from benchmarks.measure import best_seconds, table
 from sensorfit import Client
 from sensorfit.experiments.experiment import Prediction, run
-from sensorfit.experiments.figure import draw
 from sensorfit.experiments.scenario import Scenario, load_scenario
 from sensorfit.protocol.errors import TooLarge
 from sensorfit.simulators.stream import FleetStream
 from sensorfit_kernels.theory import decibels
-from tests.servers import Server
+from tests.servers import SENSORFIT, Server
 
 
 def agreement() -> Iterator[list[object]]:
@@ -37,11 +38,12 @@ def agreement() -> Iterator[list[object]]:
 
 def figure_times(folder: Path) -> Iterator[list[object]]:
     scenario = load_scenario("figure1")
+    command = [*SENSORFIT, "experiment", "figure1", "--out", str(folder)]
     for name, work in [
         ("simulation and theory", lambda: run(scenario)),
-        ("the same, and the plot", lambda: draw(scenario, run(scenario), folder / "figure1.png")),
+        ("the whole command, with its plot and CSV", lambda: subprocess.run(command, check=True, capture_output=True)),
     ]:
-        yield [name, best_seconds(work, 2, time.perf_counter), best_seconds(work, 1)]
+        yield [name, best_seconds(work, 2, time.perf_counter), best_seconds(work, 1, lambda: sum(os.times()[:4]))]
 
 
 def question_costs(server: Server) -> Iterator[list[object]]:

@@ -1,6 +1,7 @@
 """`sensorfit experiment`."""
 
 from importlib.util import find_spec
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -61,6 +62,7 @@ def _print_levels(results: "list[Result]") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
+    from sensorfit.experiments.experiment import Prediction
     from sensorfit_kernels.theory import decibels
 
     reasons = list(dict.fromkeys(result.theory for result in results if isinstance(result.theory, str)))
@@ -71,10 +73,12 @@ def _print_levels(results: "list[Result]") -> None:
             theory = f"see ({reasons.index(result.theory) + 1})"
         else:
             level = result.theory.steady_state
-            theory = f"{decibels(level):.2f} dB" if level < float("inf") else "unstable"
+            theory = f"{decibels(level):.2f} dB" if level < inf else "unstable"
         simulated = f"{decibels(result.simulated_level):.2f} dB"
         table.add_row(result.case, result.combination, str(result.step_size), simulated, theory)
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(table)
+    if any(isinstance(result.theory, Prediction) and result.theory.steady_state == inf for result in results):
+        console.print("Where LMS is unstable, the estimator shortens its steps, so the simulation stays finite.")
     for number, reason in enumerate(reasons, start=1):
         console.print(f"({number}) {reason}")

@@ -87,7 +87,7 @@ def _predict(scenario: Scenario, case: Case, variant: Variant) -> Prediction | s
     if broken := [name for name in ("link_loss", "absence", "colour", "drift") if getattr(case, name)]:
         return f"the theory does not cover {' or '.join(broken)}"
     try:
-        step_size, combination = point.fixed_step_size(), point.combination_matrix()
+        combination, step_size = point.combination_matrix(), point.fixed_step_size()
         setting = Setting(
             combination,
             fleet.basis,

@@ -12,24 +12,15 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from sensorfit.experiments.experiment import Prediction, Result
+from sensorfit.experiments.layout import laid_out
 from sensorfit.experiments.scenario import Scenario
 from sensorfit.simulators.fleet import Fleet
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.theory import decibels
 
 # Okabe and Ito's colours, which stay distinct with colour blindness.
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#999999",
-    "#F0E442",
-    "#882255",
-    "#332288",
-)
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#999999", "#F0E442"]
+_COLOURS += ["#882255", "#332288"]  # and two of Tol's
 _INK = "#222222"
 _DASHES = ("-", (0, (4, 2)), (0, (1, 1.2)), (0, (6, 1.5, 1, 1.5)), (0, (9, 3)), (0, (3, 1, 1, 1, 1, 1)))
 _MAX_LABELLED_NODES = 40
@@ -78,9 +69,10 @@ def draw(scenario: Scenario, results: list[Result], path: Path) -> None:
 
 def _graph(axes: Axes, fleet: Fleet) -> str:
     labelled = fleet.nodes <= _MAX_LABELLED_NODES
-    axes.add_collection(LineCollection(list(fleet.positions[fleet.links]), colors="#AAAAAA", linewidths=1, zorder=1))
-    axes.scatter(*fleet.positions.T, s=300 if labelled else 4000 / fleet.nodes, color=_COLOURS[0], zorder=2)
-    for node, (x, y) in enumerate(fleet.positions if labelled else []):
+    positions = laid_out(fleet.nodes, fleet.links) if fleet.positions is None else fleet.positions
+    axes.add_collection(LineCollection(list(positions[fleet.links]), colors="#AAAAAA", linewidths=1, zorder=1))
+    axes.scatter(*positions.T, s=300 if labelled else 4000 / fleet.nodes, color=_COLOURS[0], zorder=2)
+    for node, (x, y) in enumerate(positions if labelled else []):
         axes.text(x, y, str(node), color="white", ha="center", va="center_baseline", fontweight="bold")
     axes.margins(0.1)
     axes.set_axis_off()

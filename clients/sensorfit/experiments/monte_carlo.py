@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sensorfit.experiments.scenario import Case, Combination, GivenMatrix, Scenario, StepSize
-from sensorfit.protocol.errors import BadSpec
 from sensorfit.simulators.fleet import Fleet
 from sensorfit.simulators.stream import FleetStream, side_by_side
 from sensorfit_kernels import Diffusion
@@ -58,10 +57,7 @@ def options(fleet: Fleet, variant: Variant, runs: int) -> dict[str, Any]:
 
 
 def build(fleet: Fleet, variant: Variant, runs: int = 1) -> Diffusion:
-    try:
-        return Diffusion(nodes=runs * fleet.nodes, **options(fleet, variant, runs))
-    except ValueError as error:
-        raise BadSpec(str(error)) from None
+    return Diffusion(nodes=runs * fleet.nodes, **options(fleet, variant, runs))
 
 
 def summed_msd(scenario: Scenario, batch: Batch, advanced: Callable[[int], None]) -> Floats:

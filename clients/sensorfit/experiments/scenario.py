@@ -3,30 +3,37 @@
 import json
 import tomllib
 from dataclasses import fields, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, Strict, ValidationError, model_validator
 
 from sensorfit.protocol.errors import BadSpec, describe
 from sensorfit.protocol.limits import MAX_FEATURES
-from sensorfit.protocol.specs.base import Number
+from sensorfit.protocol.theory import expecting
 from sensorfit.simulators.fleet import Fleet
 from sensorfit.simulators.paper import BASIS, SHARED_WEIGHTS, draw_weights, paper_fleet
 from sensorfit.simulators.stream import IDEAL, Conditions
+from sensorfit_kernels.basis import shared_basis
+from sensorfit_kernels.graph import matrix_weights
 from sensorfit_kernels.theory import Form
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
 
+_PAPER_NODES = 12
+_MAX_NODES = 100_000
 _MAX_INPUT_ENTRIES = 2**24
 _MAX_POINTS = 10**7
 
+Number = Annotated[float, Strict(), Field(ge=-1e15, le=1e15)]  # so that no label grows past what estimators take
 Positive = Annotated[Number, Field(gt=0)]
+NotNegative = Annotated[Number, Field(ge=0)]
 Matrix = Annotated[list[list[Number]], Field(min_length=1)]
 # A spreadsheet runs a cell that starts with a sign as a formula, and a terminal obeys control characters.
 Label = Annotated[str, Field(pattern=r"^\w[^\x00-\x1f\x7f-\x9f]*$", max_length=100)]
-StepSize = Positive | Literal["auto"]
+StepSize = Annotated[Positive | Literal["auto"], expecting('a positive number or "auto"')]
 
 
 class _Part(BaseModel):
@@ -37,26 +44,35 @@ class GivenMatrix(_Part):
     matrix: Matrix
 
 
-Combination = Literal["uniform", "metropolis", "relative-degree", "relative-variance", "adaptive", "none"] | GivenMatrix
+Rule = Literal["uniform", "metropolis", "relative-degree", "relative-variance", "adaptive", "none"]
+Combination = Annotated[Rule | GivenMatrix, expecting(f"{', '.join(get_args(Rule))} or {{matrix = [[...], ...]}}")]
 
 
 class Network(_Part):
     """What is left out is the paper's, or is drawn from the scenario's seed."""
 
-    nodes: Annotated[int, Field(ge=1, le=100_000)] = 12
-    links: list[tuple[int, int]] | None = None
+    links: list[Annotated[tuple[int, int], expecting("a pair of node numbers, such as [0, 1]")]] | None = None
     basis: Annotated[Matrix, Field(max_length=MAX_FEATURES)] = BASIS.tolist()
     weights: Matrix | None = None
-    input_variance: Positive | list[Positive] | None = None
-    noise_variance: Positive | list[Positive] | None = None
+    input_variance: Annotated[Positive | list[Positive], expecting("one positive number, or a list")] | None = None
+    noise_variance: Annotated[NotNegative | list[NotNegative], expecting("a number from 0 up, or a list")] | None = None
+    given_nodes: Annotated[int, Field(ge=1)] | None = Field(None, alias="nodes")
+
+    @cached_property
+    def nodes(self) -> int:
+        """Unless it is given, as many as the other fields speak of."""
+        rows = [each for each in (self.weights, self.input_variance, self.noise_variance) if isinstance(each, list)]
+        linked = 1 + max(map(max, self.links or []), default=-1)
+        return self.given_nodes or max([linked, *map(len, rows)]) or _PAPER_NODES
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         nodes, features = self.nodes, len(self.basis)
+        if nodes > _MAX_NODES or nodes * features**2 > _MAX_INPUT_ENTRIES:
+            raise ValueError(f"use at most {_MAX_NODES:,} nodes, and nodes × features² up to {_MAX_INPUT_ENTRIES:,}")
         if len({len(row) for row in self.basis}) > 1 or not self.basis[0]:
             raise ValueError("basis needs a row for each feature, all of one length")
-        if nodes * features**2 > _MAX_INPUT_ENTRIES:
-            raise ValueError(f"nodes × features² is over {_MAX_INPUT_ENTRIES:,}; use fewer of either")
+        shared_basis({"basis": self.basis}, features)
         if self.weights is not None and [len(row) for row in self.weights] != [features] * nodes:
             raise ValueError(f"weights needs {nodes} rows, one for each node, of {features} values")
         for name, variance in (("input_variance", self.input_variance), ("noise_variance", self.noise_variance)):
@@ -72,7 +88,7 @@ class Case(_Part):
     """The fields after `spread` are those of `Conditions`."""
 
     name: Label
-    spread: Annotated[Number, Field(ge=0)] = 0.0
+    spread: NotNegative = 0.0
     loss: float = IDEAL.loss
     link_loss: float = IDEAL.link_loss
     absence: float = IDEAL.absence
@@ -109,12 +125,15 @@ class Scenario(_Part):
             raise ValueError("two cases have the same name")
         if self.network.weights is not None and any(case.spread for case in self.cases):
             raise ValueError("spread applies to weights that are drawn; leave out either it or network.weights")
-        for matrix in (each.matrix for each in self.combinations if isinstance(each, GivenMatrix)):
-            if [len(row) for row in matrix] != [self.network.nodes] * self.network.nodes:
-                raise ValueError("a combination matrix needs a row and a column for each node")
+        for matrix in self._matrices:
+            matrix_weights("combinations", matrix, range(self.network.nodes), self.network.links)
             if any(case.link_loss for case in self.cases):
                 raise ValueError("a fixed matrix cannot follow links that fail; name a rule such as 'uniform'")
         return self
+
+    @property
+    def _matrices(self) -> list[list[list[float]]]:
+        return [each.matrix for each in self.combinations if isinstance(each, GivenMatrix)]
 
     def fleet(self, case: Case) -> Fleet:
         network, basis = self.network, np.array(self.network.basis)
@@ -124,17 +143,19 @@ class Scenario(_Part):
             shared, random = np.resize(SHARED_WEIGHTS, basis.shape[1]), np.random.default_rng([self.seed, 1])
             fleet = replace(fleet, basis=basis, weights=draw_weights(basis, shared, nodes, case.spread, random))
         if network.links is not None:
-            turns = 2 * np.pi * np.arange(nodes) / nodes
-            circle = np.column_stack([np.sin(turns), np.cos(turns)])
-            fleet = replace(fleet, links=np.array(network.links, np.int64).reshape(-1, 2), positions=circle)
+            fleet = replace(fleet, links=np.array(network.links, np.int64).reshape(-1, 2), positions=None)
+        elif self._matrices:
+            heard = np.sum(self._matrices, axis=0)
+            fleet = replace(fleet, links=np.argwhere(np.triu(heard + heard.T, 1)), positions=None)
         input_variance = np.broadcast_to(network.input_variance or fleet.input_covariance[:, 0, 0], nodes)
+        noise_variance = fleet.noise_variance if network.noise_variance is None else network.noise_variance
         return replace(
             fleet,
             features=tuple(f"x{i}" for i in range(features)),
             weights=fleet.weights if network.weights is None else np.array(network.weights),
             input_mean=np.zeros(features),
             input_covariance=input_variance[:, None, None] * np.eye(features),
-            noise_variance=np.broadcast_to(network.noise_variance or fleet.noise_variance, nodes),
+            noise_variance=np.broadcast_to(noise_variance, nodes),
         )
 
 

@@ -1,15 +1,31 @@
 """A question to the theory, and its answer."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, Strict
+from pydantic import BaseModel, ConfigDict, Field, Strict, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from sensorfit.protocol.bodies import Body
 from sensorfit.protocol.specs.base import Name, Number
 from sensorfit_kernels.theory import Form
 
-InputVariance = Annotated[Number, Field(ge=1e-100)]
-NoiseVariance = Annotated[Number, Field(ge=0)]
+
+def expecting(forms: str) -> WrapValidator:
+    """One complaint about a field with several forms, where pydantic would make one for each form."""
+
+    def check(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(f"give {forms}") from None
+
+    return WrapValidator(check)
+
+
+_Input = Annotated[Number, Field(ge=1e-100)]
+_Noise = Annotated[Number, Field(ge=0)]
+_EACH = "for all nodes, a list of them in the nodes' order, or an object of them by name"
+InputVariances = Annotated[_Input | list[_Input] | dict[Name, _Input], expecting(f"a positive number {_EACH}")]
+NoiseVariances = Annotated[_Noise | list[_Noise] | dict[Name, _Noise], expecting(f"a number of 0 or more {_EACH}")]
 
 
 class TheoryQuestion(Body):
@@ -22,9 +38,9 @@ class TheoryQuestion(Body):
         json_schema_extra={"examples": [{"input_variance": 1.0, "noise_variance": 0.2, "rounds": 500}]},
     )
 
-    input_variance: InputVariance | list[InputVariance] | dict[Name, InputVariance] | None = None
+    input_variance: InputVariances | None = None
     """The variance of each feature, for uncorrelated inputs of zero mean. Left out, the stream's are measured."""
-    noise_variance: NoiseVariance | list[NoiseVariance] | dict[Name, NoiseVariance] | None = None
+    noise_variance: NoiseVariances | None = None
     """The variance of d about xᵀw. Left out, the stream's is measured."""
     rounds: Annotated[int, Strict(), Field(ge=0, le=10**9)] | None = None
     """The length of the learning curve: 1,000 unless given, or fewer for a large network."""
@@ -33,7 +49,7 @@ class TheoryQuestion(Body):
     step_size: Annotated[Number, Field(gt=0)] | None = None
     """A step to ask about, instead of the network's own."""
     target_db: Annotated[float, Strict(), Field(ge=-300, le=300)] | None = None
-    """A wanted steady-state MSD, for which to find the step."""
+    """A wanted steady-state MSD, for which to find the step. With `auto`, the answer is about that step."""
 
 
 class TheoryAnswer(BaseModel):

@@ -15,7 +15,7 @@ class Fleet:
 
     features: tuple[str, ...]
     links: Indices  # (links, 2), undirected
-    positions: Floats  # (nodes, 2), for drawing
+    positions: Floats | None  # (nodes, 2), for drawing, where the graph has its own
     basis: Floats  # (features, shared): Θ, whose span the nodes have in common
     weights: Floats  # (nodes, features)
     intercepts: Floats  # (nodes,)

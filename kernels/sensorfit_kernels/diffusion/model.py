@@ -205,6 +205,10 @@ class Diffusion(Regression):
         weight = np.divide(voice[node], voices, out=np.zeros(len(node)), where=(voices > 0) & (group[node] != ALONE))
         return {"group": [None if each == ALONE else each for each in group[node].tolist()], "weight": weight}
 
+    @property
+    def has_fixed_combination(self) -> bool:
+        return bool(self._arrays.settings[0]["rule"] == STATIC)
+
     def operating_point(self) -> OperatingPoint:
         """What the theory needs. Raises NotCovered for the options that it has no place for."""
         state, settings = self._arrays, self._arrays.settings[0]
@@ -216,7 +220,7 @@ class Diffusion(Regression):
         return OperatingPoint(
             basis=self._basis.copy(),
             step_size=None if self._auto or len(steps) != 1 else float(steps[0]),
-            combination=links if settings["rule"] == STATIC else None,
+            combination=links if self.has_fixed_combination else None,
             weights=self.weights,
             intercepts=self.intercepts if self.intercept else None,
         )

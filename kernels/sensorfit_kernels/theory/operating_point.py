@@ -33,8 +33,8 @@ class OperatingPoint:
         """A, whose entry (l, k) is the weight that node k gives to node l."""
         if self.combination is None:
             raise NotCovered(
-                "the theory does not cover a combination that follows the data; "
-                "use uniform, metropolis, relative-degree, none or a matrix"
+                "the theory does not cover a combination that follows the data; use uniform, metropolis, "
+                f"relative-degree, none or a matrix{'' if self.step_size else ', and a number as step_size'}"
             )
         nodes, features = self.weights.shape
         check_size(nodes**2, nodes, features)
@@ -46,5 +46,8 @@ class OperatingPoint:
 @runtime_checkable
 class Analysable(Protocol):
     """An estimator that the theory may cover."""
+
+    @property
+    def has_fixed_combination(self) -> bool: ...
 
     def operating_point(self) -> OperatingPoint: ...

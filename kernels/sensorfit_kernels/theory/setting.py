@@ -1,5 +1,6 @@
 """A network and the statistics of its data, checked."""
 
+from math import isqrt
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,8 @@ Form = Literal["exact", "small-step"]
 MAX_ENTRIES = 2**20
 """The most numbers that the covariance of the whole network's error may take."""
 
-MAX_NODES = 1024
+MAX_WEIGHTS = isqrt(MAX_ENTRIES)
+"""Over all nodes, where the inputs are correlated."""
 
 
 class NotCovered(ValueError):
@@ -84,7 +86,7 @@ def check_size(entries: int, nodes: int, features: int, limit: int = MAX_ENTRIES
     if entries > limit:
         raise TooLarge(
             f"{nodes:,} nodes with {features:,} weights each are too many for the theory. It takes nodes × weights "
-            f"up to {MAX_NODES:,}, or nodes² × weights up to {MAX_ENTRIES:,} where inputs have one variance per node"
+            f"up to {MAX_WEIGHTS:,}, or nodes² × weights up to {MAX_ENTRIES:,} with one input variance per node"
         )
 
 

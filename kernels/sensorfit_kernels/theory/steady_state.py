@@ -27,7 +27,7 @@ def doubled_powers(transition: Floats) -> list[Floats] | None:
         # Entries far below rounding would otherwise turn subnormal, on which products are a hundred times slower.
         power = power @ power
         power[np.abs(power) < 1e-100] = 0
-    raise NotCovered("at this step size the error would take more than 10¹¹ rounds to settle; use a larger one")
+    raise NotCovered("so small a step, for these inputs, would take over 10¹¹ rounds to settle")
 
 
 def settled_mean(recursion: Recursion) -> Floats:

@@ -54,7 +54,7 @@ class Engine:
         layout = self.admission.layout
         self.queues = Queues(np.full(len(nodes), spec.nodes is not None), len(layout.x), len(layout.d))
         self.history = History()
-        self.recent = RecentSamples() if isinstance(self.estimator, Analysable) else None
+        self.recent = RecentSamples(self.estimator) if isinstance(self.estimator, Analysable) else None
         self._waits = Waits()
         self._set_truth(TruthGiven([], np.empty(0)))
 
@@ -175,7 +175,7 @@ class Engine:
     def _change(self, entry: Changed) -> None:
         self.spec = parse_spec(entry.spec)
         if self.recent and entry.nodes != self.nodes:
-            self.recent = RecentSamples()
+            self.recent.clear()
         rows = self.admission.roster.rows(entry.nodes)
         self.admission.reconfigure(self.spec, entry.nodes)
         self.admission.awaited.keep_only(set(entry.nodes) - set(entry.reset))

@@ -42,7 +42,7 @@ def observe(engine: Engine) -> Observed | str:
     except TooLarge as error:
         raise errors.TooLarge(str(error)) from None
     truth = None if engine.truth is None or np.isnan(engine.truth).any() else engine.truth.copy()
-    return Observed(list(engine.nodes), point, truth, engine.recent.columns())
+    return Observed(list(engine.nodes), point, truth, engine.recent.columns(features))
 
 
 def answer(observed: Observed | str, question: TheoryQuestion) -> TheoryAnswer:
@@ -59,8 +59,10 @@ def answer(observed: Observed | str, question: TheoryQuestion) -> TheoryAnswer:
 def _answer(observed: Observed, question: TheoryQuestion) -> TheoryAnswer:
     input_variance = _per_node("input_variance", question.input_variance, observed.nodes)
     noise_variance = _per_node("noise_variance", question.noise_variance, observed.nodes)
-    step_size = question.step_size or observed.point.fixed_step_size()
-    theory = Theory(_setting(observed, input_variance, noise_variance), question.form)
+    combination, step_size = observed.point.combination_matrix(), question.step_size or observed.point.step_size
+    if question.target_db is None:  # otherwise the step that is found can stand in
+        step_size = step_size or observed.point.fixed_step_size()
+    theory = Theory(_setting(observed, combination, input_variance, noise_variance), question.form)
     most_rounds = _CURVE_WORK // theory.round_cost
     rounds = min(_USUAL_ROUNDS, most_rounds // 20) if question.rounds is None else question.rounds
     if rounds > most_rounds:
@@ -68,13 +70,24 @@ def _answer(observed: Observed, question: TheoryQuestion) -> TheoryAnswer:
     if question.target_db is not None and theory.round_cost > _MAX_TARGET_COST:
         raise TooLarge("this network is too large for target_db; try values of step_size instead")
 
+    found, reason = None, None
+    if question.target_db is not None:
+        try:
+            found = theory.step_size_for(10 ** (question.target_db / 10))
+        except NotCovered as error:
+            reason = str(error)
+    if not (step_size := step_size or found):
+        raise NotCovered(reason)
+
     level = theory.steady_state(step_size)
     result = TheoryAnswer(
         covered=True,
+        reason=reason,
         form=question.form,
         step_size=step_size,
         stable=level < np.inf,
         max_step_size=theory.max_step_size,
+        step_size_for_target=found,
         weights="estimates" if observed.truth is None else "truth",
     )
     if result.stable:
@@ -84,20 +97,18 @@ def _answer(observed: Observed, question: TheoryQuestion) -> TheoryAnswer:
             result.bias = dict(zip(observed.nodes, theory.bias(step_size).tolist(), strict=True))
     else:
         result.reason = f"a step size of {step_size:g} is unstable; stay below {theory.max_step_size:.3g}"
-    if question.target_db is not None:
-        try:
-            result.step_size_for_target = theory.step_size_for(10 ** (question.target_db / 10))
-        except NotCovered as error:
-            result.reason = str(error)
     return result
 
 
-def _setting(observed: Observed, input_variance: Floats | None, noise_variance: Floats | None) -> Setting:
-    point, combination = observed.point, observed.point.combination_matrix()
+def _setting(
+    observed: Observed, combination: Floats, input_variance: Floats | None, noise_variance: Floats | None
+) -> Setting:
+    point, (nodes, features) = observed.point, observed.point.weights.shape
     if input_variance is not None and noise_variance is not None:
         statistics = Statistics(np.zeros(()), input_variance, noise_variance, np.ones(()))
     else:
-        statistics = measure(len(observed.nodes), *observed.recent, intercept=point.intercepts is not None)
+        check_size((nodes * features) ** 2, nodes, features)
+        statistics = measure(nodes, *observed.recent, intercept=point.intercepts is not None)
         if input_variance is not None:
             statistics = statistics._replace(input_mean=np.zeros(()), input_covariance=input_variance)
         if noise_variance is not None:
@@ -105,9 +116,8 @@ def _setting(observed: Observed, input_variance: Floats | None, noise_variance: 
     weights = observed.truth
     if weights is None:
         # The estimates' shared parts differ by noise, which the theory would take for a lasting bias.
-        weights = point.weights + (point.weights.mean(axis=0) - point.weights) @ point.basis @ np.linalg.pinv(
-            point.basis
-        )
+        projector = point.basis @ np.linalg.pinv(point.basis)
+        weights = point.weights + (point.weights.mean(axis=0) - point.weights) @ projector
     return Setting(combination, point.basis, weights=weights, intercepts=point.intercepts, **statistics._asdict())
 
 

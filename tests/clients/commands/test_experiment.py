@@ -9,7 +9,9 @@ from sensorfit.commands.app import app
 def test_a_shown_scenario_can_be_edited_and_run_into_a_plot_and_a_csv(tmp_path):
     shown = CliRunner().invoke(app, ["experiment", "figure1", "--show"], catch_exceptions=False).stdout
     scenario = tmp_path / "mine.toml"
-    scenario.write_text(shown.replace("Case 2", "A [b] $x^$").replace("0.01, 0.02, 0.05", "0.05, 5.0"))
+    scenario.write_text(
+        shown.replace("Case 2", "A [b] $x^$").replace("0.01, 0.02, 0.05", "0.05, 5.0").replace("# links", "links")
+    )
     arguments = ["experiment", str(scenario), "--runs", "3", "--rounds", "30", "--out", str(tmp_path / "out")]
     output = CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
     assert "A [b] $x^$" in output

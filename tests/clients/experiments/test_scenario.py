@@ -1,6 +1,6 @@
 import pytest
 
-from sensorfit.experiments.scenario import BUILT_IN, load_scenario
+from sensorfit.experiments.scenario import BUILT_IN, Scenario, load_scenario
 from sensorfit.protocol.errors import BadSpec
 
 
@@ -23,18 +23,27 @@ def test_a_file_gives_the_graph_the_weights_and_the_variances(tmp_path):
     assert fleet.noise_variance.tolist() == [0.5, 0.5]
 
 
+def test_the_nodes_follow_from_the_links_and_the_links_from_a_matrix():
+    assert Scenario(network={"links": [[0, 1], [4, 1]]}).network.nodes == 5
+    scenario = Scenario(network={"nodes": 3}, combinations=[{"matrix": [[0.5, 0, 0], [0, 1, 0], [0.5, 0, 1]]}])
+    assert scenario.fleet(scenario.cases[0]).links.tolist() == [[0, 2]]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("runs = ", "Invalid value"),
         ("step = 0.1", "step: unknown field"),
-        ("step_sizes = [-1]", "greater than 0"),
+        ("step_sizes = [-1]", 'step_sizes.0: give a positive number or "auto"$'),
+        ("combinations = ['even']", "give uniform, metropolis"),
+        ("network.basis = [[1, 1], [1, 1]]", "rank 1"),
+        ("network.weights = [[1e100, 0, 0, 0]]", "less than"),
         ("rounds = 1000000\nstep_sizes = [1, 2, 3, 4, 5, 6]", "fewer rounds"),
-        ("network.links = [[0, 12]]", "numbered from 0 to 11"),
+        ("network = {nodes = 12, links = [[0, 12]]}", "numbered from 0 to 11"),
         ("network.basis = [[1, 0], [1]]", "all of one length"),
-        ("network.noise_variance = [1, 2]", "give one number, or 12"),
-        ("network.weights = [[1, 2, 3, 4]]", "weights needs 12 rows"),
-        ("combinations = [{matrix = [[1]]}]", "a row and a column for each node"),
+        ("network = {nodes = 12, noise_variance = [1, 2]}", "give one number, or 12"),
+        ("network = {nodes = 12, weights = [[1, 2, 3, 4]]}", "weights needs 12 rows"),
+        ("combinations = [{matrix = [[1]]}]", "12 rows of 12 numbers"),
         ("cases = [{name = 'a', loss = 2}]", "loss is 2"),
         ("cases = [{name = 'a'}, {name = 'a'}]", "same name"),
         ("cases = [{name = '=1+1'}]", "cases.0.name"),

@@ -72,12 +72,26 @@ def test_other_steps_can_be_asked_about(client, name):
     assert f"stay below {unstable['max_step_size']:.3g}" in unstable["reason"]
 
 
+def test_a_network_without_a_step_can_ask_which_to_take(client, name):
+    answer = client.create(name, SPEC | {"step_size": "auto"}).theory(**GIVEN, target_db=-33.0)
+    assert answer["step_size"] == answer["step_size_for_target"]
+    assert answer["steady_state_db"] == pytest.approx(-33, abs=0.01)
+
+
+def test_without_links_everyone_hears_everyone(client, name):
+    everyone = [[a, b] for a in FLEET.names for b in FLEET.names if a < b]
+    linked, unlinked = (client.create(f"{name}-{bool(links)}", SPEC | {"links": links}) for links in (everyone, None))
+    assert unlinked.theory(**GIVEN)["steady_state_db"] == pytest.approx(linked.theory(**GIVEN)["steady_state_db"])
+
+
 @pytest.mark.parametrize(
     ("spec", "reason"),
     [
         (SPEC | {"step_size": "auto"}, "'auto'"),
         (SPEC | {"combination": "adaptive"}, "follows the data"),
         (SPEC | {"combination": "relative-variance"}, "follows the data"),
+        (SPEC | {"leakage": 0.1}, "leakage"),
+        (FLEET.spec(), "or a matrix, and a number as step_size"),
         (FLEET.spec("pooled"), "'pooled'"),
         ({"kind": "diffusion", "features": 2, "shared": "all"}, "no nodes"),
     ],
@@ -93,7 +107,7 @@ def test_what_is_not_covered_gets_a_reason_and_no_number(client, name, spec, rea
     [
         ({"input_variance": [1, 2]}, BadRequest, "each of the 5 nodes"),
         ({"noise_variance": {"node-1": 1}}, BadRequest, "'node-2'"),
-        ({"noise_variance": -1}, BadRequest, "noise_variance"),
+        ({"noise_variance": -1}, BadRequest, "^noise_variance: give a number of 0 or more [^;]*$"),
         ({"round": 5}, BadRequest, "round: unknown field"),
         ({"rounds": 10**8}, TooLarge, "ask for"),
     ],
@@ -103,7 +117,8 @@ def test_a_faulty_question_is_refused(client, name, question, error, cause):
         client.create(name, SPEC).theory(**GIVEN | question)
 
 
-def test_a_network_that_is_too_large_is_refused(client, name):
-    network = client.create(name, paper_fleet(nodes=2000).spec(step_size=0.05, combination="uniform"))
-    with pytest.raises(TooLarge, match="2,000 nodes"):
-        network.theory(input_variance=1, noise_variance=0.1)
+@pytest.mark.parametrize(("nodes", "question"), [(2000, {"input_variance": 1, "noise_variance": 0.1}), (300, {})])
+def test_a_network_that_is_too_large_is_refused(client, name, nodes, question):
+    network = client.create(name, paper_fleet(nodes=nodes).spec(step_size=0.05, combination="uniform"))
+    with pytest.raises(TooLarge, match=f"{nodes:,} nodes"):
+        network.theory(**question)

@@ -74,7 +74,7 @@ def test_it_goes_from_empty_to_live_and_survives_a_restart(page, own_server):
         expect(page.locator(".error .legend li", has_text="Solo filters")).to_be_visible()
 
         own_server.kill()
-        expect(page.get_by_role("status")).to_have_text("Reconnecting")
+        expect(page.get_by_role("status")).to_have_text("Offline")
         expect(page.locator("#stale")).to_contain_text(re.compile(r"figures are \d+ s old"))
         expect(figure(page, "Samples")).to_contain_text("round 50")
 
@@ -87,6 +87,16 @@ def test_it_goes_from_empty_to_live_and_survives_a_restart(page, own_server):
 
         network.delete()
         expect(page.get_by_role("heading", level=1)).to_have_text("No networks yet")
+
+
+def test_a_server_that_is_not_ready_says_why_until_it_is(page, server):
+    refusal = {"error": {"code": "unavailable", "message": "the kernels are being compiled"}}
+    page.route("**/readyz", lambda route: route.fulfill(status=503, json=refusal))
+    page.goto(server.url)
+    expect(page.locator("#starting")).to_contain_text("the kernels are being compiled")
+    server.wait_until_ready()
+    page.unroute("**/readyz")
+    expect(page.locator("#starting")).to_be_hidden()
 
 
 def test_names_are_text_everywhere(page, server, client, name):

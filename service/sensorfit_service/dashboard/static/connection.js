@@ -30,7 +30,7 @@ export function connectionIndicator(state, banner) {
 
   function show() {
     const stale = lost || performance.now() - waitingSince > 1000 * SILENT_SECONDS;
-    const [text, tone] = stale ? ["Reconnecting", "bad"] : locked ? ["Locked", "quiet"] : ["Live", "good"];
+    const [text, tone] = stale ? ["Offline", "bad"] : locked ? ["Locked", "quiet"] : ["Live", "good"];
     if (stale || heardAt !== null) setText(state, text);
     state.dataset.tone = tone;
     banner.hidden = !stale;

@@ -4,6 +4,8 @@ import { html, setText } from "../dom.js";
 import { plural } from "../format.js";
 import { channelNames, featureNames, referenceNames } from "../spec.js";
 
+const unbroken = (text) => text.replaceAll(" ", "\u00a0");
+
 function settings(spec) {
   return [
     spec.features && plural(featureNames(spec).length, "feature"),
@@ -28,7 +30,7 @@ export function headingPanel(name, kind) {
       facts,
       failure,
     ),
-    spec: (spec) => setText(facts, settings(spec).join(" · ")),
+    spec: (spec) => setText(facts, settings(spec).map(unbroken).join(" · ")),
     listed(line) {
       failure.hidden = !line.failure;
       setText(failure, line.failure ?? "");
