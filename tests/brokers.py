@@ -6,7 +6,8 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -20,6 +21,8 @@ from tests.servers import Server, wait_for
 
 NATS_SERVER = shutil.which("nats-server", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 
+PASSWORD = "a-password-for-nats"
+
 needs_nats = pytest.mark.skipif(not NATS_SERVER, reason="needs nats-server on the PATH")
 
 
@@ -31,6 +34,7 @@ def _reserve_port(held):
     return holder.getsockname()[1]
 
 
+@cache
 def syncs_every_write():
     """nats-server has the setting from 2.10 on."""
     version = subprocess.run([NATS_SERVER, "--version"], capture_output=True, text=True, check=True).stdout
@@ -133,6 +137,24 @@ class Brokers:
         return {name: names.count(name) for name in names}
 
 
+@contextmanager
+def secured_broker(folder):
+    """One that wants a password and a client's certificate, and the settings that it takes."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
+    arguments = [*request.split(), "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    subprocess.run(["openssl", *arguments], check=True, capture_output=True)
+    settings = f"""
+        authorization {{ user: sensorfit, password: "{PASSWORD}", timeout: 30 }}
+        tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true, timeout: 30 }}
+    """
+    with Brokers(folder, 1, settings) as brokers:
+        yield (
+            brokers.all[0],
+            Nats(brokers.urls.replace("nats://", f"tls://sensorfit:{PASSWORD}@"), None, cert, cert, key),
+        )
+
+
 class Member(Server):
     """A server of a cluster."""
 
@@ -155,8 +177,9 @@ class Member(Server):
 class Cluster:
     """Servers on the same brokers."""
 
-    def __init__(self, folder, urls, count=2):
-        self.servers = [Member(Path(folder) / f"server-{index}", "--nats", urls) for index in range(count)]
+    def __init__(self, folder, urls, count=2, *options, **popen):
+        folders = [Path(folder) / f"server-{index}" for index in range(count)]
+        self.servers = [Member(each, "--nats", urls, *options, **popen) for each in folders]
 
     def __enter__(self):
         try:

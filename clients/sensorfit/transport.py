@@ -4,7 +4,7 @@ import asyncio
 import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
@@ -29,6 +29,8 @@ T = TypeVar("T")
 TIMEOUT_SECONDS = 300
 """Long, because the first network of a kind on a new server waits for the compiler."""
 CONNECT_SECONDS = 5
+OPEN_SECONDS = 15
+"""Of a websocket, which a server of a cluster keeps waiting while the network moves."""
 CHECK_SECONDS = 1
 HUNG_SECONDS = 3
 """Of several servers, one is given up when a reply or a pong is late and `/healthz` is then silent for this long."""
@@ -100,16 +102,17 @@ class Transport:
     @asynccontextmanager
     async def socket(self, path: str, query: Mapping[str, Any] | None = None) -> AsyncIterator[ClientConnection]:
         with self._address() as url:
-            async with connect(
+            opening = connect(
                 str(httpx.URL(url.replace("http", "ws", 1) + path, params=query)),
                 additional_headers=self._headers,
                 ssl=self._tls if url.startswith("https") else None,
                 compression=None,
                 max_size=None,
-                open_timeout=CONNECT_SECONDS,
+                open_timeout=OPEN_SECONDS,
                 close_timeout=1,
                 write_limit=2**20,
-            ) as socket:
+            )
+            async with await self._unless_hung(url, opening) as socket:
                 watch = asyncio.create_task(self._watch(url, socket))
                 try:
                     yield socket
@@ -127,11 +130,11 @@ class Transport:
         except (ConnectionClosed, httpx.RequestError):
             socket.transport.abort()
 
-    async def _unless_hung(self, url: str, work: Coroutine[Any, Any, T]) -> T:
+    async def _unless_hung(self, url: str, work: Awaitable[T]) -> T:
         """A paused server keeps its connections open, and would hold the client although another could answer."""
         if len(self._urls) == 1:
             return await work
-        task = asyncio.create_task(work)
+        task = asyncio.ensure_future(work)
         try:
             while not (await asyncio.wait([task], timeout=CHECK_SECONDS))[0]:
                 try:

@@ -24,7 +24,8 @@ logger = logging.getLogger("sensorfit")
 
 class Lease:
     def __init__(self, broker: Broker, is_ready: Callable[[], bool]) -> None:
-        self.server = f"{re.sub(r'[^A-Za-z0-9-]', '-', socket.gethostname())}-{secrets.token_hex(4)}"
+        host = re.sub(r"[^A-Za-z0-9-]", "-", socket.gethostname().partition(".")[0])[-20:]
+        self.server = f"{host}-{secrets.token_hex(4)}"
         """The name of this run of this server."""
         self.stream = Stream(broker, "servers")
         self.since = self._until = -math.inf

@@ -53,6 +53,9 @@ class ClusterNetworks(Networks):
         await self._control.connect()
         await self._logs.connect()
         await self.tokens.register.open()
+        version = self._logs.client.connected_server_version
+        if (version.major, version.minor) < (2, 10):
+            logger.warning("nats-server before 2.10 cannot sync every write, so a power cut may lose acked samples")
 
     async def start(self) -> None:
         await self._switchboard.open(self._speaker_for)
@@ -131,8 +134,8 @@ class ClusterNetworks(Networks):
                     self._ownership.even_out()
             except Unavailable:  # the lease reports an outage
                 pass
-            except SensorfitError as error:
-                logger.error("%s", error)
+            except Exception as error:  # a server that kept its lease but stopped looking would strand networks
+                logger.error("the survey failed: %s", error, exc_info=not isinstance(error, SensorfitError))
             self._ownership.settle()
             with suppress(TimeoutError):
                 async with asyncio.timeout(SURVEY_SECONDS):

@@ -13,7 +13,6 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-import nats.errors
 from nats.aio.msg import Msg
 
 from sensorfit.protocol.errors import Unavailable
@@ -47,7 +46,7 @@ class Pipe:
         self._changed = asyncio.Event()
 
     async def listen(self) -> None:
-        self._subscription = await self._broker.subscribe(self._here, self._take)
+        await self._broker.listen(self._here, self._take)
 
     async def send(self, message: Any) -> None:
         await self._until(lambda: len(self._outgoing) < BUFFER_BYTES)
@@ -79,8 +78,7 @@ class Pipe:
     async def close(self) -> None:
         self.cut()
         await self._broker.tell(self._there, _HANG_UP)
-        with suppress(nats.errors.Error):
-            await self._subscription.unsubscribe()
+        await self._broker.forget(self._here)
 
     async def pump(self) -> None:
         """Move what is sent to the other end, which must be listening by now."""
@@ -197,12 +195,9 @@ class Switchboard:
             logger.exception("a request that came through server %s failed", caller)
 
     async def _converse(self, pipe: Pipe, greet: Callable[[], Awaitable[bool]], speaker: Speaker) -> bool:
-        try:
-            await pipe.listen()
-        except Unavailable:
-            return False
         self._pipes.add(pipe)
         try:
+            await pipe.listen()
             try:
                 if not await greet():
                     return False

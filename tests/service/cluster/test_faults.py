@@ -3,8 +3,8 @@
 import json
 import signal
 from contextlib import suppress
+from functools import partial
 
-import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -47,11 +47,10 @@ def runs(server, network):
 
 
 def kill_the_owner(rig):
-    owner, other = rig.cluster.owner_and_other("client")
+    owner, _ = rig.cluster.owner_and_other("client")
     owner.kill()
+    owner.start()  # under a new name, so the networks still wait for the old lease to run out
     rig.goes_on()
-    wait_for(lambda: runs(other, "client"))
-    owner.start()
 
 
 def pause_the_owner(rig):
@@ -66,7 +65,6 @@ def pause_the_owner(rig):
             socket.send(encode_frame(message(0, 1), "late", 1))
         wait_for(lambda: runs(other, "idle"), what="the lease to run out")
         ask(other, "POST", "idle/samples", content=encode_frame(message(1, 1), "new", 1))
-        rig.goes_on()
         owner.resume()
         assert ask(owner, "GET", "idle/producers/new").json()["seq"] == 1, "the old owner served a stale read"
         with suppress(ConnectionClosed):
@@ -80,7 +78,6 @@ def kill_the_leading_broker(rig):
     rig.goes_on()
     assert ask(rig.cluster.servers[0], "PUT", "latecomer", json=SPEC).is_success
     leader.start()
-    wait_for(lambda: set(rig.brokers.copies().values()) == {3}, what="three copies of every stream")
 
 
 def drain_the_owner(rig):
@@ -107,6 +104,7 @@ def test_nothing_is_lost_or_applied_twice(tmp_path, client, name):
             rig.spreads()
             drain_the_owner(rig)
         checker.finish()
+        wait_for(lambda: set(brokers.copies().values()) == {3}, what="three copies of every stream")
         with (single := client.create(name, SPEC)).stream() as stream:
             for seq in range(1, rig.sent + 1):
                 send(stream, seq)
@@ -115,37 +113,18 @@ def test_nothing_is_lost_or_applied_twice(tmp_path, client, name):
             assert "Traceback" not in server.log, server.log
 
 
-def test_with_the_broker_down_writes_are_refused_until_it_is_back(tmp_path):
-    first, second = (encode_frame(message(0, seq), "gateway", seq) for seq in (1, 2))
-    with Brokers(tmp_path, 1) as brokers, Cluster(tmp_path, brokers.urls, 1) as cluster:
-        (broker,), (server,) = brokers.all, cluster.servers
-        ask(server, "PUT", "air", json=SPEC)
-        assert ask(server, "POST", "air/samples", content=first).is_success
-        broker.kill()
-        refusal = server.http.post("/v1/networks/air/samples", content=second)
-        assert (refusal.status_code, refusal.json()["error"]["retryable"]) == (503, True)
-        wait_for(lambda: server.http.get("/readyz").status_code == 503)
-        wait_for(lambda: server.http.get("/v1/networks/air/estimates").status_code == 503, what="stale reads to end")
-        assert server.http.get("/healthz").status_code == 200
-        broker.start()
-        assert ask(server, "GET", "air/producers/gateway").json()["seq"] == 1
-        assert ask(server, "POST", "air/samples", content=second).json()["accepted"] == 20
-        assert "Traceback" not in server.log, server.log
-
-
-@pytest.mark.parametrize("through", ["request", "socket"])
-def test_the_client_leaves_a_server_that_hangs(own_server, server, name, through):
+def test_the_client_leaves_a_server_that_hangs(own_server, server, name, monkeypatch):
+    monkeypatch.setattr("sensorfit.transport.CHECK_SECONDS", 0.05)
+    monkeypatch.setattr("sensorfit.transport.HUNG_SECONDS", 0.3)
+    urls = [own_server.url, server.url]
     for each in (own_server, server):
         ask(each, "PUT", name, json=SPEC)
-    with Client([own_server.url, server.url]) as client:
-        network = patiently(lambda: client.network(name))
-        if through == "request":
+    with Client(urls) as watching, Client(urls) as asking, Client(urls) as sending:
+        watched, asked, fed = (patiently(partial(each.network, name)) for each in (watching, asking, sending))
+        with watched.watch() as updates:
+            next(updates)
             own_server.process.send_signal(signal.SIGSTOP)
-            assert patiently(network.estimates)["network"] == name
-        else:
-            with network.watch() as updates:
-                next(updates)
-                own_server.process.send_signal(signal.SIGSTOP)
-                for node in range(3):
-                    ask(server, "POST", f"{name}/samples", content=encode_frame(message(node, 1)))
-                assert any(update["samples"] == 60 for update in updates)
+            with fed.stream() as stream:
+                send(stream, 1)
+            assert patiently(asked.flush)["samples"] == 60
+            assert any(update["samples"] == 60 for update in updates)

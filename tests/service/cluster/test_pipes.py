@@ -17,7 +17,7 @@ MESSAGES = [b"", *map(random.Random(0).randbytes, [1, 5 * 2**20, *range(1000, 40
 def talk(tmp_path_factory):
     """Runs `caller(pipe, switchboard)` against `called(pipe)`, and says whether the call was taken."""
 
-    async def run(caller, called):
+    async def run(caller, called, until):
         async def receptionist(about):
             return called if about == "test" else None
 
@@ -28,11 +28,13 @@ def talk(tmp_path_factory):
             assert not await near.call("nobody", "test", None)
             while not await near.call("far", "test", lambda pipe: caller(pipe, near)):
                 await asyncio.sleep(0.1)
+            if until:
+                await until.wait()
         finally:
             await asyncio.gather(near.close(), far.close())
 
     with Brokers(tmp_path_factory.mktemp("broker"), 1) as brokers:
-        yield lambda caller, called: asyncio.run(run(caller, called))
+        yield lambda caller, called, until=None: asyncio.run(run(caller, called, until))
 
 
 async def echo(pipe):
@@ -61,6 +63,7 @@ def test_messages_of_any_size_arrive_once_and_in_order(talk, monkeypatch, loss):
         await sending
 
     monkeypatch.setattr(Broker, "request", lossy)
+    monkeypatch.setattr("sensorfit_service.store.jetstream.broker.RETRY_SECONDS", 0.005)
     talk(caller, echo)
 
 
@@ -75,7 +78,7 @@ def test_a_reader_that_stalls_holds_the_writer_back(talk):
 
     async def caller(pipe, _):
         for taken in range(count):
-            await asyncio.sleep(1 if taken == 1 else 0)
+            await asyncio.sleep(0.7 if taken == 1 else 0)
             assert sent - taken * size <= 2 * (BUFFER_BYTES + MAX_PART_BYTES + size)
             await pipe.receive()
 
@@ -98,6 +101,5 @@ def test_a_pipe_to_a_server_that_is_gone_breaks_at_both_ends(talk):
         for use in (pipe.receive(), pipe.send("more")):
             with pytest.raises(Broken):
                 await use
-        await ended.wait()
 
-    talk(caller, called)
+    talk(caller, called, until=ended)

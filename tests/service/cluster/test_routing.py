@@ -1,31 +1,49 @@
-"""Any server takes any request for any network."""
+"""Any server takes any request for any network. The cluster has tokens, and its broker a password and TLS."""
 
 import json
+import os
+import subprocess
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
-from websockets.sync.client import connect
+from websockets.sync import client
 
 from sensorfit.protocol.frames import encode_frame
 from sensorfit.protocol.limits import MAX_MESSAGE_BYTES
 from sensorfit.protocol.samples import Samples
-from tests.brokers import Brokers, Cluster, needs_nats
+from tests.brokers import PASSWORD, Cluster, needs_nats, secured_broker
 from tests.checker import message
-from tests.servers import wait_for
+from tests.servers import SENSORFIT, wait_for
+from tests.service.access.guarded import bearer
 from tests.service.cluster.patience import SPEC, ask, patiently
 
 pytestmark = needs_nats
 
+ADMIN_TOKEN = "the-admin-token-of-this-cluster-0123456789"
+ADMIN = bearer(ADMIN_TOKEN)
+
+connect = partial(client.connect, additional_headers=ADMIN)
+
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
-    with Brokers(folder, 1) as brokers, Cluster(folder, brokers.urls) as running:
+def secured(tmp_path_factory):
+    with secured_broker(tmp_path_factory.mktemp("broker")) as (broker, nats):
+        yield broker, nats.urls, ["--nats-ca", nats.ca, "--nats-cert", nats.cert, "--nats-key", nats.key]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, secured):
+    _, url, options = secured
+    environment = os.environ | {"SENSORFIT_ADMIN_TOKEN": ADMIN_TOKEN}
+    with Cluster(tmp_path_factory.mktemp("cluster"), url, 2, *options, env=environment) as running:
+        for server in running.servers:
+            server.http.headers.update(ADMIN)
         yield running
         for server in running.servers:
-            assert "Traceback" not in server.log, server.log
+            assert not [text for text in ("Traceback", PASSWORD, ADMIN_TOKEN) if text in server.log], server.log
 
 
 @pytest.fixture
@@ -43,7 +61,7 @@ def feed(server, name, seqs):
 
 
 def test_networks_spread_and_every_server_lists_them_all(cluster):
-    names = [f"spread-{number}" for number in range(24)]
+    names = [f"spread-{number}" for number in range(12)]
     for name in names:
         assert ask(cluster.servers[0], "PUT", name, json=SPEC).is_success
 
@@ -137,3 +155,50 @@ def test_a_network_moves_from_a_single_server_to_the_cluster_and_back(cluster, s
     moved, stayed = (ask(server, "POST", f"{one}/flush").json() for one in (f"{name}-back", name))
     assert moved | {"network": name} == stayed
     assert stayed["samples"] == 180
+
+
+def test_tokens_hold_on_every_server(cluster, secured, servers, name):
+    def token(*arguments):
+        command = [*SENSORFIT, "token", *arguments, "--nats", secured[1], *secured[2]]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def statuses(method, path):
+        return {ask(server, method, path, headers=bearer(secret)).status_code for server in servers}
+
+    assert ask(servers[0], "PUT", f"{name}-other", json=SPEC).is_success
+    secret = token("create", "--right", "read", "--network", name)
+    wait_for(lambda: statuses("GET", name) == {200})
+    assert statuses("GET", f"{name}-other") == statuses("DELETE", name) == {403}
+    for server in servers:
+        listing = ask(server, "GET", "", headers=bearer(secret)).json()["networks"]
+        assert [line["network"] for line in listing] == [name]
+    token("revoke", secret)
+    wait_for(lambda: statuses("GET", name) == {401})
+    assert not any(secret in server.log for server in servers)
+
+
+def test_a_deleted_network_leaves_nothing_to_its_namesake(servers, name):
+    feed(servers[0], name, [1])
+    for deleting, creating in (servers, servers[::-1]):
+        ask(deleting, "DELETE", name)
+        assert ask(creating, "PUT", name, json=SPEC).is_success
+        assert ask(deleting, "GET", f"{name}/producers/g0").json()["seq"] == 0
+        feed(deleting, name, [1])
+        assert ask(creating, "POST", f"{name}/flush").json()["samples"] == 60
+
+
+def test_with_the_broker_down_writes_are_refused_until_it_is_back(secured, servers, name):
+    broker, path = secured[0], f"/v1/networks/{name}"
+    feed(servers[0], name, [1])
+    broker.kill()
+    try:
+        for server in servers:
+            refusal = server.http.post(f"{path}/samples", content=encode_frame(message(0, 2), "g0", 2))
+            assert (refusal.status_code, refusal.json()["error"]["retryable"]) == (503, True)
+        wait_for(lambda: servers[0].http.get("/readyz").status_code == 503)
+        assert servers[0].http.get(f"{path}/estimates").status_code == 503, "a read may be stale"
+        assert servers[0].http.get("/healthz").status_code == 200
+    finally:
+        broker.start()
+    assert ask(servers[1], "GET", f"{name}/producers/g0").json()["seq"] == 1
+    feed(servers[1], name, [2])

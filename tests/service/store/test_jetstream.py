@@ -1,6 +1,7 @@
 """The fence, and writes whose fate the writer does not hear of."""
 
 import asyncio
+import itertools
 from contextlib import aclosing
 
 import pytest
@@ -95,15 +96,47 @@ def test_of_two_servers_that_create_a_network_one_wins(two_servers, name):
     two_servers(work)
 
 
-@pytest.mark.parametrize("stored", [True, False])
-@pytest.mark.parametrize("part", [1, 3, 5])
-def test_a_write_without_an_answer_is_stored_once(two_servers, name, monkeypatch, stored, part):
+def test_a_write_without_an_answer_is_stored_once(two_servers, name, monkeypatch):
     async def work(a, b):
         log = await a.create(name, b"first")
-        fail_write(monkeypatch, part, Unanswered("lost"), stored=stored)
-        await log.append(LARGE)
-        await log.append(b"next")
-        assert await contents(b, name) == (b"first", [LARGE, b"next"])
+        for part, stored in itertools.product([1, 3, 5], [True, False]):
+            fail_write(monkeypatch, part, Unanswered("lost"), stored=stored)
+            await log.append(LARGE)
+            await log.append(b"next")
+        assert await contents(b, name) == (b"first", [LARGE, b"next"] * 6)
+
+    two_servers(work)
+
+
+def test_a_write_that_arrives_after_its_retry_began_is_stored_once(two_servers, name, monkeypatch):
+    async def work(a, b):
+        log, append, held = await a.create(name, b"first"), Stream.append, []
+
+        async def late(*arguments, **options):
+            if not held:
+                held.append(append(*arguments, **options))
+                raise Unanswered("slow")
+            monkeypatch.undo()
+            await held[0]
+            return await append(*arguments, **options)
+
+        monkeypatch.setattr(Stream, "append", late)
+        await log.append(b"slow")
+        assert await contents(b, name) == (b"first", [b"slow"])
+
+    two_servers(work)
+
+
+def test_a_writer_that_never_learns_of_a_write_is_fenced(two_servers, name, monkeypatch):
+    async def work(a, b):
+        log = await a.create(name, b"first")
+        fail_write(monkeypatch, 1, Unanswered("lost"), stored=True)
+        with monkeypatch.context() as patch, pytest.raises(Fenced, match="may or may not be stored"):
+            patch.setattr("sensorfit_service.store.jetstream.broker.ELECTION_SECONDS", 0)
+            await log.append(b"in doubt")
+        with pytest.raises(Fenced):
+            await log.append(b"next")
+        assert await contents(b, name) == (b"first", [b"in doubt"])
 
     two_servers(work)
 
@@ -156,7 +189,8 @@ def test_a_register_loses_no_change_and_refuses_to_outgrow_a_message(brokers, na
         await registers[0].refresh()
         assert len(registers[0].rows) == 5
         with pytest.raises(OverBudget, match="is full"):
-            await registers[0].change(lambda rows: {**rows, "long": "x" * 4096})
+            await registers[0].change(lambda rows: {**rows, "new": "x" * 2048})
+        await registers[0].change(lambda rows: dict.fromkeys(rows, "x" * 500))  # the rows that it has may still grow
         await broker.close()
 
     asyncio.run(work())

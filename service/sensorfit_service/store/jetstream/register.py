@@ -42,7 +42,8 @@ class Register(Generic[Row]):
     async def swap(self, revision: int, rows: Mapping[str, Row]) -> None:
         """Replace the table, or raise `LostRace` if it has changed since that revision."""
         payload = msgspec.msgpack.encode(rows)
-        if len(payload) > self.stream.broker.part_bytes:
+        # New rows stop at half, so that those of a full table can still be changed to longer ones.
+        if len(payload) > self.stream.broker.part_bytes // (2 if len(rows) > len(self.rows) else 1):
             raise OverBudget(f"the cluster's table of {self._name} is full, with {len(self.rows):,} of them")
         self._advance(await self.stream.append(_TOPIC, payload, after=revision), rows)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from nats.js.api import Header, StreamInfo
 
-from sensorfit_service.store.jetstream.broker import Broker, Missing, Refused
+from sensorfit_service.store.jetstream.broker import MAX_PART_BYTES, Broker, Missing, Refused
 
 REPLICAS = 3
 
@@ -48,16 +48,18 @@ class Stream:
         """Store a message, if `after` is the stream's last sequence number or None, and return its own."""
         # The fence for one subject is not used, since nats-server 2.9 lets two writers through it.
         headers = None if after is None else {Header.EXPECTED_LAST_SEQUENCE.value: str(after)}
-        return (await self.broker.jetstream(lambda js: js.publish(self._prefix + topic, payload, headers=headers))).seq
+        subject = self._prefix + topic
+        return (await self.broker.jetstream(lambda js: js.publish(subject, payload, headers=headers), len(payload))).seq
 
     async def at(self, seq: int) -> tuple[str, bytes]:
         """A message's topic and payload."""
-        message = await self.broker.jetstream(lambda js: js.get_msg(self._name, seq))
+        message = await self.broker.jetstream(lambda js: js.get_msg(self._name, seq), MAX_PART_BYTES)
         return str(message.subject).removeprefix(self._prefix), message.data or b""
 
     async def last(self, topic: str) -> tuple[int, bytes]:
         """The sequence number and payload of the latest message on a topic."""
-        message = await self.broker.jetstream(lambda js: js.get_last_msg(self._name, self._prefix + topic))
+        subject = self._prefix + topic
+        message = await self.broker.jetstream(lambda js: js.get_last_msg(self._name, subject), MAX_PART_BYTES)
         return message.seq or 0, message.data or b""
 
     async def last_seq(self) -> int:

@@ -1,0 +1,124 @@
+"""Reaching NATS: refusals, a broker that is not up yet, and one that hangs."""
+
+import asyncio
+import base64
+import json
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import nkeys
+import pytest
+
+from sensorfit_service.settings import Nats
+from sensorfit_service.store import StoreError
+from sensorfit_service.store.jetstream import connection
+from sensorfit_service.store.jetstream.broker import Broker
+from tests.brokers import PASSWORD, Brokers, connected, needs_nats, secured_broker
+
+
+def connect(settings):
+    async def work():
+        await (broker := Broker(settings, "test")).connect()
+        await broker.close()
+
+    asyncio.run(work())
+
+
+@needs_nats
+def test_a_refused_connection_is_explained_without_the_password(tmp_path):
+    with secured_broker(tmp_path) as (_, right):
+        connect(right)
+        for settings, cause in [
+            (replace(right, urls=right.urls.replace(PASSWORD, f"not-{PASSWORD}")), "Authorization Violation"),
+            (replace(right, ca=None), "certificate verify failed"),
+            (replace(right, ca=tmp_path / "missing.pem"), "missing.pem"),
+            (replace(right, credentials=right.cert), "credentials"),
+            (replace(right, urls=right.urls.replace("tls://", "http://")), "invalid connect url"),
+        ]:
+            with pytest.raises(StoreError, match=cause) as refusal:
+                connect(settings)
+            assert PASSWORD not in str(refusal.value) + repr(settings)
+
+
+def signed(issuer, subject, kind):
+    """A NATS JWT without limits."""
+
+    def encoded(data):
+        return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+    limits = dict.fromkeys(("subs", "data", "payload", "conn"), -1)
+    claims = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode()}
+    claims["nats"] = {"type": kind, "version": 2, "limits": limits, **limits}
+    text = b".".join(encoded(json.dumps(part).encode()) for part in ({"typ": "JWT", "alg": "ed25519-nkey"}, claims))
+    return (text + b"." + encoded(issuer.sign(text))).decode()
+
+
+@needs_nats
+def test_a_credentials_file_is_taken(tmp_path):
+    prefixes = (
+        nkeys.PREFIX_BYTE_OPERATOR,
+        nkeys.PREFIX_BYTE_ACCOUNT,
+        nkeys.PREFIX_BYTE_ACCOUNT,
+        nkeys.PREFIX_BYTE_USER,
+    )
+    seeds = [nkeys.encode_seed(bytes([number]) * 32, prefix) for number, prefix in enumerate(prefixes)]
+    operator, system, account, user = map(nkeys.from_seed, seeds)
+    accounts = {each.public_key.decode(): signed(operator, each, "account") for each in (system, account)}
+    settings = f"""
+        operator: "{signed(operator, operator, "operator")}"
+        system_account: {system.public_key.decode()}
+        resolver: MEMORY
+        resolver_preload: {json.dumps(accounts)}
+    """
+    (file := tmp_path / "user.creds").write_text(
+        f"-----BEGIN NATS USER JWT-----\n{signed(account, user, 'user')}\n------END NATS USER JWT------\n\n"
+        f"-----BEGIN USER NKEY SEED-----\n{seeds[-1].decode()}\n------END USER NKEY SEED------\n"
+    )
+    with Brokers(tmp_path, 1, settings) as brokers:
+        connect(Nats(brokers.urls, file))
+        with pytest.raises(StoreError, match="Authorization Violation"):
+            connect(Nats(brokers.urls))
+
+
+@needs_nats
+def test_a_broker_that_is_down_at_the_start_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
+    async def work(broker):
+        connecting = asyncio.create_task(connected(broker.url))
+        assert not (await asyncio.wait([connecting], timeout=0.3))[0]
+        broker.start()
+        await (await connecting).close()
+
+    with Brokers(tmp_path, 1) as brokers:
+        brokers.all[0].kill()
+        with monkeypatch.context() as patch, pytest.raises(StoreError, match="cannot connect to NATS"):
+            patch.setattr(connection, "START_SECONDS", 0)
+            connect(Nats(brokers.urls))
+        asyncio.run(work(brokers.all[0]))
+
+
+@needs_nats
+def test_a_broker_that_hangs_with_bytes_unsent_is_left_and_listeners_come_along(tmp_path, monkeypatch):
+    async def work(brokers):
+        heard = asyncio.Queue()
+        broker = await connected(",".join(each.url for each in brokers))
+        await broker.listen("greeting", heard.put)
+        first = next(each for each in brokers if each.port == broker.client.connected_url.port)
+        first.process.send_signal(signal.SIGSTOP)
+        for _ in range(32):  # more than the sockets' buffers hold
+            await broker.tell("backlog", bytes(broker.part_bytes))
+        while heard.empty():
+            await broker.tell("greeting")
+            await asyncio.sleep(0.05)
+        assert broker.client.connected_url.port != first.port
+        await broker.close()
+
+    monkeypatch.setattr(connection, "PING_SECONDS", 0.2)
+    with Brokers(tmp_path / "a", 1) as one, Brokers(tmp_path / "b", 1) as other:
+        asyncio.run(work(one.all + other.all))
+
+
+def test_a_single_server_does_not_import_nats():
+    code = "import sys, sensorfit_service.cli, sensorfit_service.server; sys.exit('nats' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
