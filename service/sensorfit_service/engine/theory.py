@@ -59,9 +59,9 @@ def answer(observed: Observed | str, question: TheoryQuestion) -> TheoryAnswer:
 def _answer(observed: Observed, question: TheoryQuestion) -> TheoryAnswer:
     input_variance = _per_node("input_variance", question.input_variance, observed.nodes)
     noise_variance = _per_node("noise_variance", question.noise_variance, observed.nodes)
-    combination, step_size = observed.point.combination_matrix(), question.step_size or observed.point.step_size
-    if question.target_db is None:  # otherwise the step that is found can stand in
-        step_size = step_size or observed.point.fixed_step_size()
+    point, combination = observed.point, observed.point.combination_matrix()
+    # With a target, the step that reaches it can stand in for the network's.
+    step_size = question.step_size or (point.fixed_step_size() if question.target_db is None else point.step_size)
     theory = Theory(_setting(observed, combination, input_variance, noise_variance), question.form)
     most_rounds = _CURVE_WORK // theory.round_cost
     rounds = min(_USUAL_ROUNDS, most_rounds // 20) if question.rounds is None else question.rounds

@@ -92,7 +92,7 @@ def test_it_goes_from_empty_to_live_and_survives_a_restart(page, own_server):
 def test_a_server_that_is_not_ready_says_why_until_it_is(page, server):
     refusal = {"error": {"code": "unavailable", "message": "the kernels are being compiled"}}
     page.route("**/readyz", lambda route: route.fulfill(status=503, json=refusal))
-    page.goto(server.url)
+    page.goto(f"{server.url}/#/none")
     expect(page.locator("#starting")).to_contain_text("the kernels are being compiled")
     server.wait_until_ready()
     page.unroute("**/readyz")

@@ -87,8 +87,8 @@ export function networkView({ network: name, kind }, signal) {
     });
   });
 
-  const followTheory = restarting(signal, (step, signal) => {
-    if (step === undefined) return;
+  const followTheory = restarting(signal, (settings, signal) => {
+    if (!settings) return;
     poll(`${path}/theory`, {
       signal,
       received(theory) {
@@ -106,7 +106,7 @@ export function networkView({ network: name, kind }, signal) {
     signal,
     received(spec) {
       tell("spec", spec);
-      followTheory(spec.step_size);
+      followTheory(spec.step_size && JSON.stringify([spec.step_size, spec.combination]));
       return 5000 + (spec.nodes?.length ?? 0) + (spec.links?.length ?? 0);
     },
   });

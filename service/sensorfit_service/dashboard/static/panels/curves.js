@@ -11,7 +11,7 @@ const HISTORY_MS = 15_000;
 
 const MSD_LINES = [
   { label: "True", colour: "line-0" },
-  { label: "Estimated", colour: "line-2" },
+  { label: "Estimated", colour: "line-2", spanGaps: true },
   { label: "Theory", colour: "muted", dash: [5, 4] },
 ];
 const PREDICTION = {

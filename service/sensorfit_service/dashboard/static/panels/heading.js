@@ -10,10 +10,10 @@ function settings(spec) {
   return [
     spec.features && plural(featureNames(spec).length, "feature"),
     spec.channels && plural(channelNames(spec, "").length, "channel"),
-    spec.channels && plural(referenceNames(spec).length, "reference"),
+    spec.channels && referenceNames(spec).length && plural(referenceNames(spec).length, "reference"),
     spec.links && plural(spec.links.length, "link"),
     typeof spec.combination === "string" && `${spec.combination} combination`,
-    spec.step_size && `step ${spec.step_size}`,
+    spec.step_size && (typeof spec.step_size === "object" ? "a step for each node" : `step ${spec.step_size}`),
     spec.frozen && "frozen",
   ].filter(Boolean);
 }
