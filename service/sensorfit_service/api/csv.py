@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Iterable
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
@@ -11,10 +10,11 @@ from sensorfit.tables.results import estimate_rows, history_rows
 from sensorfit.tables.spreadsheet import csv_lines
 from sensorfit_service.api.estimates import Nodes, selection
 from sensorfit_service.api.requests import PREFIX, NetworkName, networks_of
+from sensorfit_service.api.schemas import gives
 
 router = APIRouter(prefix=PREFIX, tags=["estimates"])
 
-_GIVES_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+_GIVES_CSV = gives() | {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 
 
 def _download(file_name: str, rows: Iterable[Iterable[object]]) -> Response:
