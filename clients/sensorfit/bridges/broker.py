@@ -23,8 +23,8 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from sensorfit.bridges.address import Address
 from sensorfit.protocol.errors import SensorfitError
 
-WINDOW = 20_000
-"""How many unacked messages the broker may send. Mosquitto's own 20 would allow that many for each commit."""
+WINDOW = 60_000
+"""How many unacked messages the broker may send. With Mosquitto's own 20, a short outage would overflow its queue."""
 SESSION_SECONDS = 30 * 86400
 KEEPALIVE_SECONDS = 30
 MAX_INBOX_BYTES = 64 * 2**20
@@ -146,12 +146,16 @@ class Broker:
         self._lost.clear()
         self._loop.add_reader(connected, self._read)
         self._write()
+        full = False
         try:
             while self._client and not self._refusal:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(1):
                         await self._lost.wait()
                 client.loop_misc()
+                was_full, full = full, self._paused or len(self._unacked) >= WINDOW
+                if full and not was_full:
+                    logger.warning("the bridge holds all it can; the broker drops what its own queue cannot take")
         finally:
             self._let_go()
             client.on_socket_close = client.on_socket_unregister_write = None  # paho calls them when it is collected
@@ -196,10 +200,10 @@ class Broker:
                 return
             before = self._received
             self._client.loop_read()
-            decrypted = self._client and isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
-            if self._received == before and not decrypted:
-                return
-        self._loop.call_soon(self._read)  # what TLS has decrypted already would not wake the loop
+            if self._received == before:
+                break
+        if self._client and isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+            self._loop.call_soon(self._read)  # what TLS has decrypted already would not wake the loop
 
     def _write(self) -> None:
         if self._client:
