@@ -33,10 +33,21 @@ def framed(message: str | bytes) -> bytes:
 
 
 async def open_socket(port: int, path: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**20)
     writer.write(HANDSHAKE.format(path).encode())
     assert b" 101 " in await reader.readuntil(b"\r\n\r\n")
     return reader, writer
+
+
+async def receive(reader: asyncio.StreamReader) -> bytes:
+    """The start of the next message; the rest is read and dropped."""
+    head = await reader.readexactly(2)
+    size = head[1] if head[1] < 126 else int.from_bytes(await reader.readexactly(2 if head[1] == 126 else 8))
+    start = await reader.readexactly(min(size, 125))
+    while size > len(start):
+        size -= len(chunk := await reader.read(size - len(start)))
+        assert chunk, "the server closed the socket"
+    return start if head[0] & 15 == Opcode.TEXT else await receive(reader)  # a ping
 
 
 def pipelined(port: int, messages: Mapping[str, Sequence[str | bytes]]) -> float:

@@ -1,24 +1,32 @@
 """The peer of the service benchmarks: a padasip filter a node behind FastAPI, storing nothing.
 
-It runs on the same uvicorn settings as sensorfit. The path names the filter and the count of features.
+It runs on the same uvicorn settings as sensorfit. The path names the filter and the count of features. For `ica` it
+gathers each node's channels, and runs FastICA on them once, when an empty message comes.
 """
 
 import json
 import socket
+import warnings
 
 import numpy as np
 import padasip
 import uvicorn
 from fastapi import FastAPI, Request, Response, WebSocket
+from sklearn.decomposition import FastICA
 
 app = FastAPI()
 networks: dict[str, dict] = {}
+subscribers: dict[str, list[WebSocket]] = {}
 
 
-def learn(name: str, method: str, features: int, text: str | bytes) -> str:
-    filters = networks.setdefault(name, {})
-    message = json.loads(text)
-    samples = message.get("samples", [message])
+def separate(gathered: dict, samples: list[dict]) -> None:
+    for sample in samples:
+        gathered.setdefault(sample["node"], []).append(sample["x"])
+    while gathered and not samples:
+        FastICA(random_state=0).fit(np.array(gathered.popitem()[1]))
+
+
+def adapt(filters: dict, method: str, features: int, samples: list[dict]) -> None:
     for sample in samples:
         if (node := filters.get(sample["node"])) is None:
             kind, mu = (padasip.filters.FilterLMS, 1e-3) if method == "lms" else (padasip.filters.FilterRLS, 0.999)
@@ -28,6 +36,12 @@ def learn(name: str, method: str, features: int, text: str | bytes) -> str:
             node.adapt(sample["d"], x)
         else:
             node.predict(x)
+
+
+def learn(name: str, method: str, features: int, text: str | bytes) -> str:
+    message, nodes = json.loads(text), networks.setdefault(name, {})
+    samples = message.get("samples", [message])
+    separate(nodes, samples) if method == "ica" else adapt(nodes, method, features, samples)
     return json.dumps({"seq": message.get("seq"), "accepted": len(samples)})
 
 
@@ -36,6 +50,18 @@ async def stream(websocket: WebSocket, method: str, features: int, name: str) ->
     await websocket.accept()
     async for text in websocket.iter_text():
         await websocket.send_text(learn(name, method, features, text))
+        if name in subscribers:
+            estimates = json.dumps({node: {"w": each.w.tolist()} for node, each in networks[name].items()})
+            for subscriber in subscribers[name]:
+                await subscriber.send_text(estimates)
+
+
+@app.websocket("/estimates/{name}")
+async def subscribe(websocket: WebSocket, name: str) -> None:
+    await websocket.accept()
+    subscribers.setdefault(name, []).append(websocket)
+    await websocket.send_text("{}")
+    await websocket.receive()
 
 
 @app.post("/{method}/{features}/{name}")
@@ -44,6 +70,7 @@ async def post(request: Request, method: str, features: int, name: str) -> Respo
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
     print(listener.getsockname()[1], flush=True)
     settings = {"ws": "websockets-sansio", "ws_per_message_deflate": False, "access_log": False, "log_level": "error"}

@@ -1,91 +1,30 @@
 """Samples a second from the sender to a durable ack and applied, beside padasip behind FastAPI storing nothing.
 
-python -m benchmarks.service [interfaces] [shapes] [latency] [--scale N]
+python -m benchmarks.service [interfaces] [shapes] [subscribers] [latency] [--scale N]
 """
 
 import argparse
+import asyncio
 import itertools
 import json
 import os
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
-import msgspec
 import numpy as np
 from websockets.sync.client import connect
 
-from benchmarks.load import peer_server, pipelined, posted
+from benchmarks.load import framed, open_socket, peer_server, pipelined, posted, receive
 from benchmarks.measure import rate, table
+from benchmarks.peers import vowpal_wabbit
+from benchmarks.workload import Workload
 from sensorfit import Client
-from sensorfit.protocol.frames import encode_frame
-from sensorfit.protocol.samples import NO_TICK, Samples
 from tests.servers import Server
 
 REPEATS = 3
 _numbers = itertools.count()
-
-
-@dataclass
-class Workload:
-    title: str
-    nodes: int
-    features: int
-    samples: int
-    spec: dict[str, Any] = field(default_factory=dict)
-    networks: int = 1
-    senders: str = "in turn"  # or "skewed", or "one"
-    unlabelled: float = 0
-    named: bool = False
-
-    @cached_property
-    def data(self) -> Samples:
-        rng, count = np.random.default_rng(0), self.samples // self.networks
-        node, tick = np.arange(count) % self.nodes, np.full(count, NO_TICK)
-        if self.senders != "in turn":
-            share = 1 / np.arange(1, self.nodes + 1)
-            node = rng.choice(self.nodes, count, p=share / share.sum()) * (self.senders == "skewed")
-            tick = np.arange(count)
-        x = rng.standard_normal((count, self.features))
-        d = x @ rng.standard_normal((self.features, 1)) + 0.3 * rng.standard_normal((count, 1))
-        d[rng.random(count) < self.unlabelled] = np.nan
-        return Samples([f"n{i}" for i in range(self.nodes)], node, x, d, tick)
-
-    def full_spec(self) -> dict[str, Any]:
-        spec = {"kind": "diffusion", "nodes": self.data.names, "features": self.features} | self.spec
-        shared = [f"x{i}" for i in range(max(1, self.features * 3 // 4))]
-        return spec | ({"shared": shared} if spec["kind"] == "diffusion" else {})
-
-    def frames(self) -> list[bytes]:
-        size = max(1, 2**20 // (8 * self.features + 20))
-        return [encode_frame(self.data[at : at + size], "g", at // size + 1) for at in range(0, len(self.data), size)]
-
-    def rows(self, count: int) -> list[dict[str, Any]]:
-        data, names = self.data[: max(1, count // self.networks)], [f"x{i}" for i in range(self.features)]
-        return [
-            {"node": data.names[node], "x": dict(zip(names, x, strict=True)) if self.named else x}
-            | ({} if np.isnan(d) else {"d": d})
-            | ({} if tick == NO_TICK else {"tick": tick})
-            for node, x, d, tick in zip(
-                data.node.tolist(),
-                data.x.round(6).tolist(),
-                data.d[:, 0].round(6).tolist(),
-                data.tick.tolist(),
-                strict=True,
-            )
-        ]
-
-    def json(self, count: int, size: int) -> tuple[list[str], int]:
-        """Messages of `size` samples for one network, and how many samples that makes over all networks."""
-        rows = self.rows(count)
-        batches = (
-            {"producer": "g", "seq": at // size + 1, "samples": rows[at : at + size]}
-            for at in range(0, len(rows), size)
-        )
-        return [msgspec.json.encode(batch).decode() for batch in batches], len(rows) * self.networks
 
 
 class Bench:
@@ -129,7 +68,8 @@ class Bench:
 
     def peer(self, work: Workload, messages: list[str], count: int, rest: bool = False) -> float:
         """Its filters are kept from one repeat to the next, so it is not charged for making them."""
-        method = "rls" if work.spec.get("kind") == "pooled" else "lms"
+        method = {"diffusion": "lms", "pooled": "rls", "iva": "ica"}[work.kind]
+        messages = [*messages, '{"samples": []}']
         paths = [f"/{method}/{work.features}/n{next(_numbers)}" for _ in range(work.networks)]
         if rest:
             return count / min(posted(self.peer_port, paths[0], messages) for _ in range(REPEATS))
@@ -138,13 +78,13 @@ class Bench:
 
 def interfaces(bench: Bench, work: Workload) -> Iterator[list[Any]]:
     data, frames = work.data, work.frames()
-    batches, singles, few = work.json(work.samples // 20, 1000), work.json(30_000, 1), work.json(1000, 1)
-    rows = work.rows(work.samples // 20)
-    d, x = data.d.reshape(-1, work.nodes), data.x.reshape(-1, work.nodes, work.features)
+    batches, singles, few = work.json(200_000, 1000), work.json(30_000, 1), work.json(1000, 1)
+    rows, x = work.rows(100_000), data.x.reshape(-1, work.nodes, work.features)
+    d = data.d.reshape(-1, work.nodes) if data.d.size else None
 
     def one_by_one(stream: Any) -> None:
         for row in rows:
-            stream.send(row["node"], d=row["d"], x=row["x"])
+            stream.send(row["node"], d=row.get("d"), x=row["x"])
 
     def line(interface: str, ours: float, peer: float) -> list[Any]:
         return [work.title, interface, rate(ours), rate(peer), ours / peer]
@@ -152,7 +92,9 @@ def interfaces(bench: Bench, work: Workload) -> Iterator[list[Any]]:
     peer = bench.peer(work, *batches)
     yield line("client, `send_rounds`", bench.through_client(work, lambda s: s.send_rounds(d, x), len(data)), peer)
     yield line("client, `send`", bench.through_client(work, one_by_one, len(rows)), peer)
-    yield line("socket, binary frames", bench.socket(work, frames, len(data)), peer)
+    yield line("socket, binary frames", binary := bench.socket(work, frames, len(data)), peer)
+    if work.title == "diffusion":
+        yield line("the same, against Vowpal Wabbit in process", binary, vowpal_wabbit(d, x))
     yield line("socket, JSON batches", bench.socket(work, *batches), peer)
     yield line("socket, single samples", bench.socket(work, *singles), bench.peer(work, *singles))
     peer = bench.peer(work, *batches, rest=True)
@@ -178,6 +120,34 @@ def shapes(bench: Bench, scale: int) -> Iterator[list[Any]]:
         peer, text = bench.peer(work, *batches), bench.socket(work, *batches)
         binary = bench.socket(work, work.frames(), len(work.data) * work.networks)
         yield [work.title, rate(peer), rate(text), text / peer, rate(binary), binary / peer]
+
+
+def subscribers(bench: Bench, scale: int) -> Iterator[list[Any]]:
+    """From one sample to the last of 100 subscribers having every node's weights."""
+
+    async def delay(port: int, samples: str, estimates: str, work: Workload) -> float:
+        reader, writer = await open_socket(port, samples)
+        for message in work.json(work.nodes, 10_000)[0]:
+            writer.write(framed(message))
+            await receive(reader)
+        sockets, delays = [await open_socket(port, estimates) for _ in range(100)], []
+        await asyncio.gather(*(receive(reader) for reader, _ in sockets))
+        for _ in range(REPEATS):
+            await asyncio.sleep(scale)
+            start = time.perf_counter()
+            writer.write(framed(json.dumps(work.rows(1)[0])))
+            await asyncio.gather(*(receive(reader) for reader, _ in sockets))
+            delays.append(time.perf_counter() - start)
+        for _, writer in sockets:
+            writer.close()
+        return min(delays) * 1e3
+
+    for nodes in (1000 * scale, 10_000 * scale):
+        work, name = Workload("", nodes, 8, nodes, {"max_wait": 0}), f"n{next(_numbers)}"
+        path = f"/v1/networks/{bench.client.create(name, work.full_spec()).name}"
+        ours = asyncio.run(delay(bench.server.port, f"{path}/samples", f"{path}/estimates?fields=w", work))
+        peer = asyncio.run(delay(bench.peer_port, f"/lms/8/{name}", f"/estimates/{name}", work))
+        yield [f"{nodes:,}", ours, peer, peer / ours]
 
 
 def latency(bench: Bench) -> Iterator[list[Any]]:
@@ -211,7 +181,7 @@ def latency(bench: Bench) -> Iterator[list[Any]]:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["interfaces", "shapes", "latency"])
+    parser.add_argument("parts", nargs="*", default=["interfaces", "shapes", "subscribers", "latency"])
     parser.add_argument("--scale", type=int, default=1, help="multiplies the size of each shape")
     options = parser.parse_args(arguments)
     with (
@@ -222,16 +192,21 @@ def main(arguments: list[str] | None = None) -> None:
     ):
         bench = Bench(server, client, peer_port)
         if "interfaces" in options.parts:
-            kinds = {"diffusion": {}, "diffusion, uniform": {"combination": "uniform"}, "pooled": {"kind": "pooled"}}
-            rows = (
-                row
-                for title, spec in kinds.items()
-                for row in interfaces(bench, Workload(title, 1000, 16, 2_000_000, spec))
-            )
-            table("Interfaces, 1,000 nodes and 16 features", ["kind", "interface", "sensorfit", "peer", "ratio"], rows)
+            kinds = [
+                Workload("diffusion", 1000, 16, 4_000_000),
+                Workload("diffusion, uniform", 1000, 16, 4_000_000, {"combination": "uniform"}),
+                Workload("pooled", 1000, 16, 4_000_000, {"kind": "pooled"}),
+                Workload("iva", 4, 8, 1_000_000, {"kind": "iva"}),
+            ]
+            rows = (row for _ in range(len(kinds)) for row in interfaces(bench, kinds.pop(0)))
+            title = "Interfaces: 1,000 nodes and 16 features, or for iva 4 nodes and 8 channels"
+            table(title, ["kind", "interface", "sensorfit", "peer", "ratio"], rows)
         if "shapes" in options.parts:
             header = ["shape", "peer, JSON", "JSON", "ratio", "binary", "ratio"]
             table("Shapes, default diffusion over the socket", header, shapes(bench, options.scale))
+        if "subscribers" in options.parts:
+            header = ["nodes", "sensorfit", "peer", "ratio"]
+            table("Weights of 8 features to 100 subscribers, in ms", header, subscribers(bench, options.scale))
         if "latency" in options.parts:
             table("Latency on a quiet server, in ms", ["from and to", "p50", "p99"], latency(bench))
 

@@ -1,7 +1,7 @@
 """The single writer of a network: admit, log, ack, apply, publish.
 
-One task takes turns at messages, forced rounds and requests, so the engine needs no lock. All work on it runs in
-a thread, and the event loop only moves bytes.
+One task takes turns at messages, forced rounds and requests, so the engine needs no lock. Work on it runs in a
+thread, so the event loop does little but move bytes.
 """
 
 import asyncio
@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 MAX_REQUESTS = 4096
 RETRY_SECONDS = 0.5
+SMALL_GROUP_BYTES = 4096
+"""Admitting so little takes less time than handing it to a thread."""
 
 logger = logging.getLogger("sensorfit")
 
@@ -153,7 +155,8 @@ class Runner:
         if self.failed:  # its snapshot cannot tell a resend from a gap
             self.inbox.answer([self.failed] * len(self.inbox.group()))
             return None, b""
-        entry, record, answers = await asyncio.to_thread(self._admit, self.inbox.group())
+        group, small = self.inbox.group(), self.inbox.size <= SMALL_GROUP_BYTES
+        entry, record, answers = self._admit(group) if small else await asyncio.to_thread(self._admit, group)
         try:
             if entry:
                 await self._journal.append(record)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import uvicorn
 
 from sensorfit.protocol.errors import SensorfitError
@@ -26,6 +27,9 @@ from sensorfit_service.networks import Networks
 from sensorfit_service.settings import Settings
 from sensorfit_service.store.sqlite import SqliteStore
 from sensorfit_service.warming import warm_all
+
+DEAF_PEER_SECONDS = 120
+"""A peer that takes none of what it is sent for this long is dropped."""
 
 logger = logging.getLogger("sensorfit")
 
@@ -68,6 +72,8 @@ def _listen(host: str, port: int, scheme: str) -> tuple[socket.socket, str]:
     except OSError as error:
         raise SensorfitError(f"cannot listen on {host} port {port}: {error}; give another --host or --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # uvicorn's close waits for a peer to read, which one may never do
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, DEAF_PEER_SECONDS * 1000)
     return listener, f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
@@ -81,11 +87,18 @@ def _storage(settings: Settings, ready: threading.Event) -> tuple[Networks, Toke
     return networks, networks.tokens
 
 
+def _tune_process() -> None:
+    sys.setswitchinterval(0.001)  # a thread that comes back from a kernel or a commit waits this long for the GIL
+    # glibc reuses blocks up to the size of the largest yet freed (at most 32 MiB; see M_MMAP_THRESHOLD in mallopt(3)).
+    # Otherwise each group of samples gets fresh pages, and faulting those in costs more than all its copies.
+    np.empty(31 * 2**20, np.uint8)
+
+
 def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[], None] = lambda: None) -> None:
     """Serve until SIGINT or SIGTERM. `tidy` is called where the process has to end without returning."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(logging.INFO)
-    sys.setswitchinterval(0.001)  # a thread that comes back from a kernel or a commit waits this long for the GIL
+    _tune_process()
     ready = threading.Event()
     networks, tokens = _storage(settings, ready)
     keyring = Keyring(tokens, settings.host, settings.admin_token)

@@ -83,7 +83,9 @@ class Engine:
     def flushing(self) -> Forced | None:
         return Forced(self.queues.arrivals, wait_ran_out=False) if self.queues.waiting else None
 
-    def apply(self, entry: Entry, now: float, outputs: bool = False, recorded: Callable[[], object] | None = None) -> list[Outputs]:
+    def apply(
+        self, entry: Entry, now: float, outputs: bool = False, recorded: Callable[[], object] | None = None
+    ) -> list[Outputs]:
         """Advance by one entry. `now` only times the waits, and `outputs` only asks for them: neither is state.
 
         `recorded` is called once admission knows of these samples. From then on, another thread may `admit`.

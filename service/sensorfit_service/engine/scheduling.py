@@ -3,6 +3,7 @@
 Samples are rows of `slots`, in order of arrival, and each node's form a linked list. The nodes that have a
 sample waiting are in a binary heap by the tick of their first. Nodes that come in a row with one tick share an
 entry of the heap, as a chain of siblings, so a round of all nodes costs one push and one pop.
+Nothing here allocates, so Numba's counting of references, which would take most of the time, is off.
 """
 
 from sensorfit_kernels.compiled import kernel
@@ -30,7 +31,7 @@ def _offer(queues: Indices, heap: Indices, counts: Indices, node: int, tick: int
     counts[OPEN_TAIL], counts[OPEN_TICK] = node, tick
 
 
-@kernel
+@kernel(_nrt=False)
 def _pop(queues: Indices, heap: Indices, counts: Indices, tick: int, members: Indices, end: int) -> int:
     """Append the nodes at the top of the heap that have this tick to `members`, and return its new end."""
     while counts[HEAP_SIZE] and heap[0, 0] == tick:
@@ -54,7 +55,7 @@ def _pop(queues: Indices, heap: Indices, counts: Indices, tick: int, members: In
     return end
 
 
-@kernel
+@kernel(_nrt=False)
 def _close(
     slots: Indices, queues: Indices, heap: Indices, counts: Indices, order: Indices, starts: Indices, end: int
 ) -> None:
@@ -87,7 +88,7 @@ def _close(
     starts[counts[ROUNDS]] = end
 
 
-@kernel
+@kernel(_nrt=False)
 def enqueue(
     slots: Indices,
     queues: Indices,
@@ -119,7 +120,7 @@ def enqueue(
             _close(slots, queues, heap, counts, order, starts, end)
 
 
-@kernel
+@kernel(_nrt=False)
 def force(
     slots: Indices,
     queues: Indices,

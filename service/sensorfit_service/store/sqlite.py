@@ -24,6 +24,7 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;  -- in WAL mode, anything less may lose a commit to a power cut
 PRAGMA fullfsync = ON;  -- on macOS a plain fsync stops at the drive's cache
 PRAGMA secure_delete = OFF;  -- some builds would overwrite every truncated entry
+PRAGMA cache_size = -32768;  -- KiB: holds a log, whose pages are all visited again when it is truncated
 PRAGMA wal_autocheckpoint = 2048;  -- 64 MiB: logs reuse their pages in that time, and only the last use is copied
 PRAGMA journal_size_limit = 83886080;
 """
