@@ -78,7 +78,9 @@ def estimated_msd() -> Iterator[list[object]]:
 
 
 def main() -> None:
-    table("MSD in dB on the paper's network", ["Fleet", "Step", "Solo", "uniform", "adaptive", "No links"], cooperation())
+    table(
+        "MSD in dB on the paper's network", ["Fleet", "Step", "Solo", "uniform", "adaptive", "No links"], cooperation()
+    )
     header = ["Fleet", "Options", "True, dB", "Estimated, dB", "95% intervals after 30 rounds", "after 3,000"]
     table("MSD without the truth, and prediction intervals", header, estimated_msd())
     if folder := public_data():

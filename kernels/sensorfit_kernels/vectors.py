@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 LANES = 8
 
+Vector = Any
+
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _LANE = ir.IntType(32)
 _FUSE = ("contract",)
@@ -108,6 +110,21 @@ def load_first(_: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """`prefetch(array, index)`: start to fetch a cache line, which need not lie within the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _LANE, _LANE, _LANE])
+        read, keep, data = _LANE(0), _LANE(3), _LANE(1)
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, read, keep, data]
+        )
+
+    return types.void(array, index), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """`store(array, index, vector)`: write the lanes from `array[index]` on."""
 
@@ -130,6 +147,29 @@ def total(_: Any, vector: Any) -> Any:
         return builder.extract_element(value, _LANE(0))
 
     return types.float64(vector), generate
+
+
+@intrinsic
+def all_below(_: Any, vector: Any, limit: Any) -> Any:
+    """`all_below(vector, limit)`: whether every lane is less than a number. NaN is not."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        below = builder.fcmp_ordered("<", arguments[0], _as_vector(context, builder, arguments[1], limit))
+        return builder.icmp_unsigned("==", builder.bitcast(below, ir.IntType(LANES)), ir.IntType(LANES)(-1))
+
+    return types.boolean(vector, limit), generate
+
+
+@intrinsic
+def rarely(_: Any, condition: Any) -> Any:
+    """`rarely(condition)`: the condition, with a hint to keep vectors in registers for the other branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flag = ir.IntType(1)
+        expect = cgutils.get_or_insert_function(builder.module, ir.FunctionType(flag, [flag, flag]), "llvm.expect.i1")
+        return builder.call(expect, [arguments[0], flag(0)])
+
+    return types.boolean(types.boolean), generate
 
 
 def _define(instruction: str, *operators: Any) -> None:

@@ -1,31 +1,27 @@
 """The adapt step, for the samples `first:stop` of one round.
 
 Both kernels write each prediction to `values` unless that is empty. They return how many samples had a label, how many
-they learnt from, and the squared errors on those of the network and of the solo filters.
+they learnt from, and the squared errors on those of the network and of the solo filters. Whatever a usual sample does
+not need is a call behind `rarely`.
 """
 
 import math
 
-from sensorfit_kernels.diffusion.faults import admit, isolate
-from sensorfit_kernels.diffusion.newcomers import welcome
-from sensorfit_kernels.diffusion.rows import add, assign, clear, dot, inline, multiply, routine
-from sensorfit_kernels.diffusion.state import COMMON, DIRECTION, INPUT, PRODUCT, State
+from sensorfit_kernels.diffusion.compact import inline, routine
+from sensorfit_kernels.diffusion.faults import ALWAYS_STABLE, LARGEST_SQUARE, SAFE, admit, start_afresh, tame
+from sensorfit_kernels.diffusion.newcomers import locate, welcome
+from sensorfit_kernels.diffusion.rows import add, dot, is_diagonal, multiply, natural, product
+from sensorfit_kernels.diffusion.state import ALL_SAMPLED, COMMON, DIRECTION, INPUT, PENDING, PRODUCT, State
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
-from sensorfit_kernels.regression.guard import FEWEST, WILD, clipped, is_usual, remember, restart
-from sensorfit_kernels.vectors import LANES, load, load_first, splat, store, total
+from sensorfit_kernels.regression.guard import clipped, is_usual, remember
+from sensorfit_kernels.vectors import LANES, Vector, all_below, load, load_first, prefetch, rarely, splat, store, total
 
 Tally = tuple[int, int, float, float]
 
-ALWAYS_STABLE = 2 / 3
-"""LMS on Gaussian inputs is mean-square stable while μ E[xᵀSx] is below this."""
-SAFE = 0.5
-HOPELESS = 200.0
-"""No stable filter meets a sample with μ xᵀSx this large."""
-LARGEST_SQUARE = (1e5 * LARGEST_VALUE) ** 2
-
-_BLOWN_UP = 1e6  # e² over the mean of d²
 _FAR = 25.0  # how many times its usual power an input may count for
-_SCATTER_ALL = 16384  # samples, after which one in eight is enough
+_GOLDEN = 40503  # ALL_SAMPLED over the golden ratio, whose multiples favour no node
+_SURPRISES = 32
+_AHEAD = 512  # values
 
 
 @routine
@@ -37,92 +33,117 @@ def _leak(state: State, k: int, share: float) -> None:
             add(array, k, -min(share, 1.0), state.vectors, PRODUCT)
 
 
-@routine
-def _tame(state: State, k: int, d: float, square: float, power: float) -> bool:
-    """Notice that a step is too large, or no longer is. Returns whether the node had to start again from zero."""
-    node = state.nodes[k]
-    unstable = node.step * max(node.power, power) > ALWAYS_STABLE
-    label_power = max(node.label_mean**2 + node.label_spread, d * d, state.network[0].label_spread)
-    blown_up = unstable and node.count >= 1 and square > (WILD if node.diverging else _BLOWN_UP) * label_power > 0
-    blown_up |= not square <= LARGEST_SQUARE
-    node.diverging = unstable and (node.diverging or blown_up or node.step * power > HOPELESS)
-    if blown_up:
-        assign(state.w, k, -1.0, state.vectors, COMMON)
-        node.level = node.solo_level = node.solo_noise = 0.0
-        node.noise = label_power
-        isolate(state.network[0], node)
-        if len(state.solo):
-            clear(state.solo, k)
-    return bool(blown_up)
+@inline
+def _input(x: Floats, row: int, j: int) -> Vector:
+    prefetch(x, (row, j + _AHEAD))  # some CPUs do not fetch ahead of masked loads by themselves
+    return load_first(x, (row, j), x.shape[1] - j)
+
+
+@inline
+def _find_direction(state: State, diagonal: bool) -> float:
+    """direction = gain · input. Returns inputᵀ direction."""
+    vectors, summed = state.vectors, splat(0.0)
+    for j in range(0, vectors.shape[1], LANES):
+        part = product(vectors, INPUT, state.gain, diagonal, j)
+        summed += part * load(vectors, (INPUT, j))
+        store(vectors, (DIRECTION, j), part)
+    return float(abs(total(summed)))
 
 
 @inline
 def adapt_fixed(state: State, who: Indices, x: Floats, d: Floats, first: int, stop: int, values: Floats) -> Tally:
-    """ψₖ = wₖ + μₖ S xₖ (dₖ − wₖᵀxₖ), in place. The intercept is the own weight of a feature that is always 1."""
-    settings, w, vectors = state.settings[0], state.w, state.vectors
-    literal, plain, intercept, leakage = settings.literal, settings.plain_gain, settings.intercept, settings.leakage
-    direction = INPUT if plain else DIRECTION
-    present, learnt, squares, solo_squares = 0, 0, 0.0, 0.0
+    """ψₖ = wₖ + μₖ S xₖ (dₖ − wₖᵀxₖ), in place. The intercept is the own weight of a feature that is always 1.
+
+    In a lazy network, the shared part of the change goes to `pending` instead.
+    """
+    settings, network, w, vectors = state.settings[0], state.network[0], state.w, state.vectors
+    literal, intercept, leakage = settings.literal, settings.intercept, settings.leakage
+    extras = len(state.loans.node) > 0 or leakage > 0
+    plain_gain, plain_projector = is_diagonal(state.gain), is_diagonal(state.projector)
+    absent, skipped, squares, solo_squares = 0, 0, 0.0, 0.0
     for row in range(first, stop):
-        k, label = who[row], d[row]
-        node = state.nodes[k]
-        if label != label:
+        k, label = natural(who[natural(row)]), d[natural(row)]
+        if rarely(label != label):
+            absent += 1
             continue
-        node.error = math.nan
-        present += 1
-        if node.samples == node.skipped and node.strikes == 0:
+        node = state.nodes[k]
+        if rarely(node.count == 0):
             welcome(state, k)
         node.samples += 1
 
-        products = squared = splat(0.0)
+        products = splat(0.0)
         for j in range(0, w.shape[1], LANES):
-            part = load_first(x, (row, j), x.shape[1] - j)
-            store(vectors, (INPUT, j), part)
+            part = _input(x, row, j)
             products += part * (load(w, (k, j)) + load(vectors, (COMMON, j)))
-            squared += part * part
-        value, power = total(products) + node.level, total(squared) + intercept
-        size = power
-        if not plain:
-            multiply(vectors, DIRECTION, vectors, INPUT, state.gain)
-            power = dot(vectors, DIRECTION, vectors, INPUT) + intercept
+            store(vectors, (INPUT, j), part)
+        value, power = total(products) + node.level, _find_direction(state, plain_gain) + intercept
         if len(values):
-            values[row] = value
+            values[natural(row)] = value
         error, step = label - value, node.step
-        square = error * error
         solo_error = error if literal else label - node.solo_level - dot(state.solo, k, vectors, INPUT)
 
-        if not (is_usual(node, label, square, power) & (size + square + label * label < LARGEST_VALUE)):
-            if not admit(state, k, x, row, label, square, power):
+        moderate = power + error * error + solo_error * solo_error + label * label < LARGEST_VALUE
+        usual = moderate and is_usual(node, label, error * error, power)
+        if rarely(not (usual and step * max(power, node.power) <= ALWAYS_STABLE)):
+            if not (usual or admit(state, k, x, row, label, error * error, power)):
+                node.error = math.nan
+                skipped += 1
                 continue
-        if (step * power > ALWAYS_STABLE) | (square > LARGEST_VALUE) | (node.diverging != 0) | (not literal):
-            if _tame(state, k, label, max(square, solo_error * solo_error), power):
+            if tame(state, k, label, max(error * error, solo_error * solo_error), power):
                 error = solo_error = label
             if node.diverging:
                 step = min(step, SAFE / max(power, node.power))
-        learnt += 1
         squares += error * error
-        if leakage:
-            _leak(state, k, step * leakage)
-        if literal:
-            remember(node, label, error * error, power)
-        else:
+        if not literal:
             solo_squares += solo_error * solo_error
-            error = clipped(error, node.noise, node.count)
-            solo_error = clipped(solo_error, node.solo_noise, node.count)
-            node.solo_noise += remember(node, label, error * error, power) * (solo_error**2 - node.solo_noise)
-            node.age += 1
-            node.solo_level += intercept * step * solo_error
-            add(state.solo, k, step * solo_error, vectors, direction)
-        node.error = error
+            error, solo_error = clipped(error, node.noise, node.count), clipped(solo_error, node.solo_noise, node.count)
+        if rarely(extras):
+            node.error = error
+            if leakage:
+                _leak(state, k, step * leakage)
+
+        if network.lazy:
+            for j in range(0, w.shape[1], LANES):
+                shared = product(vectors, DIRECTION, state.projector, plain_projector, j)
+                store(w, (k, j), load(w, (k, j)) + step * error * (load(vectors, (DIRECTION, j)) - shared))
+                store(vectors, (PENDING, j), load(vectors, (PENDING, j)) + step * error * shared)
+        else:
+            add(w, k, step * error, vectors, DIRECTION)
         node.level += intercept * step * error
-        add(w, k, step * error, vectors, direction)
-    return present, learnt, squares, solo_squares
+        rate = remember(node, label, error * error, power)
+        if not literal:
+            add(state.solo, k, step * solo_error, vectors, DIRECTION)
+            node.solo_level += intercept * step * solo_error
+            node.solo_noise += rate * (solo_error * solo_error - node.solo_noise)
+            node.age += 1
+    return stop - first - absent, stop - first - absent - skipped, squares, solo_squares
+
+
+@routine
+def _scatter(state: State, k: int, weight: float, leverage: float) -> None:
+    """Add the input to the network's scatter, and bring the survey forward if the whitening no longer fits."""
+    network, vectors, scatter = state.network[0], state.vectors, state.scatter
+    outcast = state.nodes[k].isolated > 0 and 2 * network.isolated <= network.labelled
+    if outcast or dot(vectors, INPUT, vectors, INPUT) == 0:
+        return
+    woken = False  # a feature that was constant
+    for i in range(len(scatter)):
+        value = vectors[INPUT, i]
+        woken |= state.gain[-2, i] == 0 and value * value > 1e-150
+        for j in range(0, i + 1, LANES):
+            store(scatter, (i, j), load(scatter, (i, j)) + weight * value * load(vectors, (INPUT, j)))
+    network.scattered += 1
+    network.surprises += leverage > 10 * len(scatter)
+    if woken:
+        network.sampling, network.survey_due = ALL_SAMPLED, min(network.survey_due, network.seen + 2 * _SURPRISES)
+    if network.surprises > _SURPRISES + network.scattered / 16:
+        network.survey_due = 0
 
 
 @inline
-def auto_step(age: float, memory: float, features: int) -> float:
-    """The step in whitened coordinates. At its floor, 2 / memory, LMS is as precise as a fit to `memory` samples."""
-    return 1 / (features + min(age, memory) / 2)
+def auto_span(age: float, memory: float, features: int) -> float:
+    """One over the step in whitened coordinates. At the floor, 2 / memory, LMS is as good as a fit to `memory`."""
+    return features + min(age, memory) / 2
 
 
 @inline
@@ -131,84 +152,74 @@ def adapt_auto(state: State, who: Indices, x: Floats, d: Floats, first: int, sto
 
         w += G c e / (cᵀG c + 1 / step),
 
-    while the centre and the level are the node's running means of x and d.
+    while the centre is the node's running mean of x, and the level its prediction there.
     """
     settings, network, w, solo, vectors = state.settings[0], state.network[0], state.w, state.solo, state.vectors
-    features, memory = x.shape[1], settings.memory
-    present, learnt, squares, solo_squares = 0, 0, 0.0, 0.0
+    features, memory, intercept, leakage = x.shape[1], settings.memory, settings.intercept, settings.leakage
+    plain_gain = is_diagonal(state.gain)
+    present, skipped, squares, solo_squares = 0, 0, 0.0, 0.0
     for row in range(first, stop):
-        k, label = who[row], d[row]
-        node = state.nodes[k]
-        if label != label:
+        k, label = natural(who[natural(row)]), d[natural(row)]
+        if rarely(label != label):
             continue
         present += 1
-        if node.samples == node.skipped and node.strikes == 0:
+        node = state.nodes[k]
+        if rarely(node.count == 0):
             welcome(state, k)
         node.samples += 1
 
         products = solo_products = squared = splat(0.0)
         for j in range(0, w.shape[1], LANES):
-            part = load_first(x, (row, j), features - j) - load(state.centre, (k, j))
-            store(vectors, (INPUT, j), part)
+            part = _input(x, row, j) - load(state.centre, (k, j))
             products += part * load(w, (k, j))
             solo_products += part * load(solo, (k, j))
             squared += part * part
-        rise, solo_rise, size = total(products), total(solo_products), total(squared)
-        multiply(vectors, DIRECTION, vectors, INPUT, state.gain)
-        leverage = abs(dot(vectors, DIRECTION, vectors, INPUT))
+            store(vectors, (INPUT, j), part)
+        rise, solo_rise, leverage = total(products), total(solo_products), _find_direction(state, plain_gain)
         if len(values):
-            values[row] = node.level + rise
+            values[natural(row)] = node.level + rise
         error, solo_error = label - node.level - rise, label - node.solo_level - solo_rise
-        square, power = error * error, leverage + features
+        square, solo_square, power = error * error, solo_error * solo_error, leverage + features
 
-        if not (is_usual(node, label, square, power) & (size + square + label * label < LARGEST_VALUE)):
+        moderate = all_below(squared, LARGEST_VALUE) and square + solo_square + leverage + label * label < LARGEST_VALUE
+        if rarely(not (moderate and is_usual(node, label, square, power))):
             if not admit(state, k, x, row, label, square, power):
+                skipped += 1
                 continue
-        if not (square + solo_error * solo_error + leverage <= LARGEST_SQUARE):
-            # Values near both ends of the range of doubles have met.
-            clear(w, k)
-            clear(solo, k)
-            restart(node)
-            node.level = node.solo_level = node.solo_noise = node.centred = node.age = 0.0
-            continue
-        learnt += 1
+            if not square + solo_square + leverage <= LARGEST_SQUARE:  # values near both ends of the doubles have met
+                start_afresh(state, k)
+                skipped += 1
+                continue
         squares += square
-        solo_squares += solo_error * solo_error
+        solo_squares += solo_square
+        if rarely(node.centred == 0 and intercept > 0):
+            locate(state, k, x, row, label, error, solo_error)
+            continue
 
-        rate = level_rate = 0.0
-        if node.centred == 0 and settings.intercept:  # the first sample only says where the node is
-            rate, level_rate, leverage = 1.0, 1 / min(node.age + 1, memory / 2), 0.0
-            node.last_label = label
-            if node.count < FEWEST:
-                node.label_mean = label
-        else:
+        trust = 1.0
+        if rarely(power > _FAR * 2 * features):
             trust = min(_FAR * max(node.power, 2.0 * features) / power, 1.0)
-            error = clipped(error, node.noise, node.count)
-            solo_error = clipped(solo_error, node.solo_noise, node.count)
-            node.solo_noise += remember(node, label, error**2, trust * power) * (solo_error**2 - node.solo_noise)
-            if settings.intercept:
-                rate = level_rate = trust / min(node.centred + 1, memory / 2)
-                if node.age > node.centred:
-                    level_rate = trust / min(node.age + 1, memory / 2)
-            sampled = (network.seen + present) * 40503 & 0xFFFF < 0x2000  # the golden ratio favours no node
-            if (sampled or network.seen - network.whitened_since < _SCATTER_ALL) and size > 0:
-                if not node.isolated or 2 * network.isolated > network.labelled:
-                    network.scattered += 1
-                    network.surprises += leverage > 10 * features
-                    for i in range(features):
-                        add(state.scatter, i, trust * vectors[INPUT, i], vectors, INPUT)
-
-        step = auto_step(node.age, memory, features) * (1 - rate)
-        if settings.leakage:
-            _leak(state, k, step * settings.leakage)
-        step /= 1 + step * leverage
+        if rarely((network.seen + present) * _GOLDEN & (ALL_SAMPLED - 1) < network.sampling):
+            _scatter(state, k, trust, leverage)
+        error, solo_error = clipped(error, node.noise, node.count), clipped(solo_error, node.solo_noise, node.count)
+        rate = intercept * trust / min(node.centred + 1, memory / 2)
+        level_rate = intercept * trust / min(node.level_age + 1, memory / 2)
+        span = auto_span(node.age, memory, features)
+        if rarely(leakage > 0):
+            _leak(state, k, leakage / span)
+        step = (1 - level_rate) / (span + (1 - level_rate) * leverage)
         for j in range(0, w.shape[1], LANES):
-            direction = load(vectors, (DIRECTION, j))
+            part, direction = load(vectors, (INPUT, j)), load(vectors, (DIRECTION, j))
             store(w, (k, j), load(w, (k, j)) + step * error * direction)
             store(solo, (k, j), load(solo, (k, j)) + step * solo_error * direction)
-            store(state.centre, (k, j), load(state.centre, (k, j)) + rate * load(vectors, (INPUT, j)))
+            store(state.centre, (k, j), load(state.centre, (k, j)) + rate * part)
         node.level += rate * rise + level_rate * error
         node.solo_level += rate * solo_rise + level_rate * solo_error
+        weight = remember(node, label, error * error, trust * power)
+        node.solo_noise += weight * (solo_error * solo_error - node.solo_noise)
+        node.solo_bias += weight * (solo_error - node.solo_bias)
         node.centred += 1
-        node.age += leverage > 0
-    return present, learnt, squares, solo_squares
+        node.level_age += 1
+        if leverage > 0:
+            node.age += 1
+    return present, present - skipped, squares, solo_squares

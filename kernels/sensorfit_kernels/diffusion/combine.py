@@ -1,16 +1,17 @@
 """The combine step: wₖ = ψₖ + Π (Σₗ aₗₖ ψₗ − ψₖ), where Π keeps the shared part."""
 
-from sensorfit_kernels.diffusion.adapt import HOPELESS, LARGEST_SQUARE
-from sensorfit_kernels.diffusion.rows import add, assign, clear, dot, inline, multiply, routine, subtract
+from sensorfit_kernels.diffusion.compact import inline, routine
+from sensorfit_kernels.diffusion.faults import HOPELESS, LARGEST_SQUARE
+from sensorfit_kernels.diffusion.newcomers import average_fleet
+from sensorfit_kernels.diffusion.rows import add, clear, dot, is_diagonal, multiply, natural, product, subtract
 from sensorfit_kernels.diffusion.state import (
     ALONE,
+    BANKS,
     CHANGE,
     COMMON,
     DIRECTION,
     GROUP_MEANS,
-    GROUPS,
     INPUT,
-    MASK,
     PRODUCT,
     State,
 )
@@ -19,58 +20,58 @@ from sensorfit_kernels.vectors import LANES, load, load_first, splat, store
 
 
 @inline
-def _project(state: State, plain: bool, array: Floats, row: int) -> None:
-    """vectors[PRODUCT] = Π array[row]"""
-    vectors = state.vectors
-    if plain:
-        for j in range(0, vectors.shape[1], LANES):
-            store(vectors, (PRODUCT, j), load(array, (row, j)) * load(vectors, (MASK, j)))
-    else:
-        multiply(vectors, PRODUCT, array, row, state.projector)
-
-
-@routine
-def combine_links(state: State) -> None:
-    w, spare, links, plain = state.w, state.spare, state.links, state.settings[0].plain_projector != 0
-    for k in range(len(w)):
-        for j in range(0, w.shape[1], LANES):
-            mean = splat(0.0)
-            for link in range(links.starts[k], links.starts[k + 1]):
-                mean += links.weight[link] * load(w, (links.node[link], j))
-            store(spare, (k, j), mean - load(w, (k, j)))
-    for k in range(len(w)):
-        _project(state, plain, spare, k)
-        add(w, k, 1.0, state.vectors, PRODUCT)
-
-
-@routine
-def combine_groups(state: State) -> None:
-    """Without links, all the nodes of a group take one mean, in which each counts by its voice."""
-    w, nodes, vectors, plain = state.w, state.nodes, state.vectors, state.settings[0].plain_projector != 0
-    for group in range(GROUPS):
-        clear(vectors, GROUP_MEANS + group)
-        vectors[INPUT, group] = 0.0
-    for k in range(len(w)):
-        if nodes[k].group != ALONE:
-            vectors[INPUT, nodes[k].group] += nodes[k].voice
-            add(vectors, GROUP_MEANS + nodes[k].group, nodes[k].voice, w, k)
-    for group in range(GROUPS):
-        if vectors[INPUT, group] > 0:
-            assign(vectors, GROUP_MEANS + group, 1 / vectors[INPUT, group], vectors, GROUP_MEANS + group)
-    for k in range(len(w)):
-        if nodes[k].group != ALONE and vectors[INPUT, nodes[k].group] > 0:
-            subtract(vectors, CHANGE, vectors, GROUP_MEANS + nodes[k].group, w, k)
-            _project(state, plain, vectors, CHANGE)
-            add(w, k, 1.0, vectors, PRODUCT)
+def _add_shared(state: State, k: int, array: Floats, row: int, diagonal: bool) -> None:
+    """wₖ += Π array[row]"""
+    for j in range(0, array.shape[1], LANES):
+        store(state.w, (k, j), load(state.w, (k, j)) + product(array, row, state.projector, diagonal, j))
 
 
 @inline
-def move_to_common(state: State, k: int) -> None:
-    """With aₗₖ = 1/N the shared part is kept once, in `common`, so only nodes that have adapted need to combine."""
+def combine_links(state: State) -> None:
+    w, spare, (starts, source, weight) = state.w, state.spare, state.links
+    for k in range(len(w)):
+        for j in range(0, w.shape[1], 2 * LANES):  # two vectors for each pass over the links; the last may be one
+            next_j = min(j + LANES, w.shape[1] - LANES)
+            left, right = splat(0.0) - load(w, (k, j)), splat(0.0) - load(w, (k, next_j))
+            for link in range(starts[k], starts[k + 1]):
+                other, share = source[natural(link)], weight[natural(link)]
+                left += share * load(w, (other, j))
+                right += share * load(w, (other, next_j))
+            store(spare, (k, j), left)
+            store(spare, (k, next_j), right)
+    diagonal = is_diagonal(state.projector)
+    for k in range(len(w)):
+        _add_shared(state, k, spare, k, diagonal)
+
+
+@inline
+def combine_groups(state: State) -> None:
+    """Without links, all the nodes of a group take one mean, in which each counts by its voice."""
+    w, nodes, vectors = state.w, state.nodes, state.vectors
+    last, diagonal = GROUP_MEANS + BANKS * state.network[0].groups, is_diagonal(state.projector)
+    for row in range(GROUP_MEANS, last):
+        clear(vectors, row)
+    for k in range(len(w)):
+        if nodes[k].group != ALONE:
+            add(vectors, GROUP_MEANS + BANKS * nodes[k].group + (k & (BANKS - 1)), nodes[k].voice, w, k)
+    for row in range(GROUP_MEANS, last, BANKS):
+        for bank in range(1, BANKS):
+            add(vectors, row, 1.0, vectors, row + bank)
+    for k in range(len(w)):
+        if nodes[k].group != ALONE:
+            subtract(vectors, CHANGE, vectors, GROUP_MEANS + BANKS * nodes[k].group, w, k)
+            _add_shared(state, k, vectors, CHANGE, diagonal)
+
+
+@routine
+def combine_into_common(state: State) -> None:
+    """With aₗₖ = 1/N all nodes end with the same shared part, which is then kept once."""
     w, vectors = state.w, state.vectors
-    _project(state, state.settings[0].plain_projector != 0, w, k)
-    add(w, k, -1.0, vectors, PRODUCT)
-    add(vectors, COMMON, 1 / len(w), vectors, PRODUCT)
+    for k in range(len(w)):
+        multiply(vectors, PRODUCT, w, k, state.projector)
+        add(w, k, -1.0, vectors, PRODUCT)
+        add(vectors, COMMON, 1 / len(w), vectors, PRODUCT)
+    average_fleet(state)
 
 
 @routine

@@ -6,8 +6,9 @@ alone, where it can harm no neighbour. A wild value that merely repeats is a sen
 
 from typing import Any
 
-from sensorfit_kernels.diffusion.rows import routine
-from sensorfit_kernels.diffusion.state import ALONE, INPUT, State
+from sensorfit_kernels.diffusion.compact import routine
+from sensorfit_kernels.diffusion.rows import assign, clear
+from sensorfit_kernels.diffusion.state import ALONE, COMMON, INPUT, State
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
 from sensorfit_kernels.regression.guard import (
     FEWEST,
@@ -23,6 +24,14 @@ from sensorfit_kernels.regression.guard import (
 STUCK_INPUT, CHANGED = range(REPEATED_LABEL + 1, REPEATED_LABEL + 3)
 """Faults beyond the guard's verdicts."""
 
+ALWAYS_STABLE = 2 / 3
+"""LMS on Gaussian inputs is mean-square stable while μ E[xᵀSx] is below this."""
+SAFE = 0.5
+HOPELESS = 200.0
+"""No stable filter meets a sample with μ xᵀSx this large."""
+LARGEST_SQUARE = (1e5 * LARGEST_VALUE) ** 2
+
+_BLOWN_UP = 1e6  # e² over the mean of d²
 _STRIKES = 12.0
 _NEWCOMER_STRIKES = 3.0
 _REPEATED_STRIKE = 1 / 8
@@ -33,7 +42,7 @@ _LITERAL_SLACK = 64000.0  # so that no Gaussian stream, however young, ever depa
 @routine
 def isolate(network: Any, node: Any) -> None:
     if not node.isolated:
-        network.review_due = 0
+        network.review_due = network.lazy = 0
     node.isolated, node.group = node.samples, ALONE
 
 
@@ -72,7 +81,7 @@ def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, po
         verdict, strike = STUCK_INPUT, _REPEATED_STRIKE
     learn = verdict == FINE or (verdict == REPEATED_LABEL and not settings.auto)
 
-    if verdict == FINE or verdict == REPEATED_LABEL:
+    if verdict in (FINE, REPEATED_LABEL):
         node.strikes = 0.0
         if verdict == REPEATED_LABEL and (d - network.label_mean) ** 2 > WILD * network.label_spread > 0:
             isolate(network, node)
@@ -82,12 +91,48 @@ def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, po
         node.strikes += strike
         newcomer = node.samples == node.skipped + 1 and verdict != STUCK_INPUT
         if node.strikes >= (_NEWCOMER_STRIKES if newcomer else _STRIKES):
-            restart(node)
+            jump = (d - node.label_mean) ** 2
+            if settings.auto and verdict == WILD_INPUT and not newcomer and jump > WILD * node.label_spread:
+                # x and d have left their range together, as in a stepped calibration: that is news of the slopes.
+                node.noise = node.solo_noise = max(node.noise, min(square, LARGEST_SQUARE))
+                node.label_spread, node.strikes = jump, 0.0
+            else:
+                restart(node)
+                node.centred = node.level_age = node.solo_noise = 0.0
             isolate(network, node)
-            node.centred = node.age = node.solo_noise = 0.0
-            verdict, learn = STUCK_INPUT if verdict == STUCK_INPUT else CHANGED, True
+            node.age, verdict, learn = 0.0, STUCK_INPUT if verdict == STUCK_INPUT else CHANGED, True
     if verdict != FINE:
         node.fault, node.fault_at = verdict, node.samples
     node.skipped += not learn
-    node.alert = verdict != FINE or node.repeats > 0
+    node.alert = verdict != FINE or node.repeats > 0 or node.diverging != 0
     return bool(learn)
+
+
+@routine
+def start_afresh(state: State, k: int) -> None:
+    """Forget the node's model."""
+    node = state.nodes[k]
+    assign(state.w, k, -1.0, state.vectors, COMMON)
+    if len(state.solo):
+        clear(state.solo, k)
+    node.level = node.solo_level = node.solo_noise = node.solo_bias = 0.0
+    if state.settings[0].auto:
+        restart(node)
+        node.centred = node.age = node.level_age = 0.0
+
+
+@routine
+def tame(state: State, k: int, d: float, square: float, power: float) -> bool:
+    """Notice that a numeric step is too large, or no longer is. Returns whether the node had to start from zero."""
+    node = state.nodes[k]
+    unstable = node.step * max(node.power, power) > ALWAYS_STABLE
+    label_power = max(node.label_mean**2 + node.label_spread, d * d, state.network[0].label_spread)
+    blown_up = unstable and node.count >= 1 and square > (WILD if node.diverging else _BLOWN_UP) * label_power > 0
+    blown_up |= not square <= LARGEST_SQUARE
+    node.diverging = unstable and (node.diverging != 0 or blown_up or node.step * power > HOPELESS)
+    node.alert |= node.diverging
+    if blown_up:
+        start_afresh(state, k)
+        node.noise = label_power
+        isolate(state.network[0], node)
+    return bool(blown_up)

@@ -1,33 +1,31 @@
 """The loop over rounds."""
 
 from sensorfit_kernels.diffusion.adapt import adapt_auto, adapt_fixed
-from sensorfit_kernels.diffusion.combine import combine_groups, combine_links, lend_samples, move_to_common
-from sensorfit_kernels.diffusion.newcomers import average_fleet
+from sensorfit_kernels.diffusion.combine import combine_groups, combine_into_common, combine_links, lend_samples
+from sensorfit_kernels.diffusion.compact import entry, inline
 from sensorfit_kernels.diffusion.review import review
-from sensorfit_kernels.diffusion.rows import assign, entry
-from sensorfit_kernels.diffusion.state import State
+from sensorfit_kernels.diffusion.rows import add, assign, clear, is_diagonal
+from sensorfit_kernels.diffusion.state import COMMON, PENDING, State, open_state
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.vectors import LANES
 
 _SCORED_PER_NODE = 100.0
-_SURPRISES = 32
 
 
-@entry
-def learn(state: State, starts: Indices, who: Indices, x: Floats, d: Floats, first: int, values: Floats) -> int:
-    """Learn rounds from `first` until a survey is due, and return where that was, or the number of rounds plus one.
-
-    Algorithm 1 combines in every round. Anything else does so once in as many samples as there are nodes, which is the
-    same for full rounds, and lets sparse ones cost what they hold.
+@inline
+def _learn(state: State, starts: Indices, who: Indices, x: Floats, d: Floats, first: int, values: Floats) -> int:
+    """Algorithm 1 combines in every round. Anything else does so once in as many samples as there are nodes, which is
+    the same for full rounds, and lets sparse ones cost what they hold. A wide, dense projector is applied more seldom.
     """
     settings, network, nodes = state.settings[0], state.network[0], len(state.nodes)
     lending = len(state.loans.node) > 0
+    period = nodes if is_diagonal(state.projector) else nodes * (1 + settings.features // 32)
     if network.review_due == 0:
         review(state)
     for r in range(first, len(starts) - 1):
-        start, stop = starts[r], starts[r + 1]
-        if lending:
-            for k in range(nodes):
-                assign(state.spare, k, 1.0, state.w, k)
+        start, stop, lazy = starts[r], starts[r + 1], network.lazy
+        for k in range(nodes * lending):
+            assign(state.spare, k, 1.0, state.w, k)
         if settings.auto:
             present, learnt, squares, solo_squares = adapt_auto(state, who, x, d, start, stop, values)
         else:
@@ -41,28 +39,34 @@ def learn(state: State, starts: Indices, who: Indices, x: Floats, d: Floats, fir
             network.solo_mse += (solo_squares - learnt * network.solo_mse) / network.scored
         if lending:
             lend_samples(state, who, x, d, start, stop)
+        if lazy:
+            add(state.vectors, COMMON, 1 / nodes, state.vectors, PENDING)
+            clear(state.vectors, PENDING)
 
         if network.seen >= network.review_due:
             review(state)
-        exact = settings.literal and not network.isolated
-        if settings.alone:
+        if settings.alone or network.lazy:
             pass
-        elif exact and settings.everyone:
-            if network.lazy and not lending:
-                for row in range(start, stop):
-                    if d[row] == d[row]:
-                        move_to_common(state, who[row])
-            else:
-                for k in range(nodes):
-                    move_to_common(state, k)
-                average_fleet(state)
-            network.lazy = True
-        elif network.seen >= network.combine_due or (settings.literal and (lending or not settings.everyone)):
+        elif settings.literal and settings.everyone and not network.isolated:
+            combine_into_common(state)
+            network.lazy = not lending
+        elif network.seen >= network.combine_due or (settings.literal and not settings.everyone):
             if settings.everyone:
                 combine_groups(state)
             else:
                 combine_links(state)
-            network.combine_due = network.seen + min(nodes, 1 + network.seen // 8)
-        if network.seen >= network.survey_due or network.surprises > _SURPRISES + network.scattered / 16:
+            network.combine_due = network.seen + min(period, 1 + network.seen // 8)
+        if network.seen >= network.survey_due:
             return r + 1
     return len(starts)
+
+
+@entry
+def learn(table: Indices, starts: Indices, who: Indices, x: Floats, d: Floats, first: int, values: Floats) -> int:
+    """Learn rounds from `first` until a survey is due, and return where that was, or the number of rounds plus one."""
+    # The same code three times, so that rows of one or two vectors stay in registers.
+    if x.shape[1] <= LANES:
+        return _learn(open_state(table, LANES), starts, who, x, d, first, values)
+    if x.shape[1] <= 2 * LANES:
+        return _learn(open_state(table, 2 * LANES), starts, who, x, d, first, values)
+    return _learn(open_state(table, -(-x.shape[1] // LANES) * LANES), starts, who, x, d, first, values)

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.basis import Shared
+from sensorfit_kernels.diffusion.handle import table_of
 from sensorfit_kernels.diffusion.learn import learn
 from sensorfit_kernels.diffusion.newcomers import read_models
 from sensorfit_kernels.diffusion.options import MEMORY, Options
-from sensorfit_kernels.diffusion.resize import Room, carry_over
+from sensorfit_kernels.diffusion.resize import Room, carry_over, same_options
 from sensorfit_kernels.diffusion.response import response
-from sensorfit_kernels.diffusion.state import ALONE, INPUT, STATIC, State
+from sensorfit_kernels.diffusion.state import ALONE, PENDING, STATIC, State
 from sensorfit_kernels.diffusion.status import statuses
 from sensorfit_kernels.diffusion.survey import Survey
 from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Links, Rounds
@@ -89,10 +90,18 @@ class Diffusion(Regression):
         self._survey = Survey(self._basis, self._auto)
 
     def _take(self, options: Options, state: State, basis: Floats) -> None:
-        self._arrays, self._basis, self._room = state, basis, Room()
-        self._network = state.network[0]
+        self._basis, self._room = basis, Room()
+        self._hold(state)
         self._auto, self._literal = bool(state.settings[0]["auto"]), bool(state.settings[0]["literal"])
         self._newcomer_step = options.newcomer_step()
+
+    def _hold(self, state: State) -> None:
+        self._arrays, self._table, self._network = state, table_of(state), state.network[0]
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A copy's arrays lie elsewhere."""
+        vars(self).update(fields, _room=Room())
+        self._hold(self._arrays)
 
     @classmethod
     def warm_up(cls) -> None:
@@ -108,7 +117,7 @@ class Diffusion(Regression):
             self._meet_first_round(rounds)
         first, count = 0, len(starts) - 1
         while first < count:
-            stop = learn(state, starts, node, x, d, first, values)
+            stop = learn(self._table, starts, node, x, d, first, values)
             if network["unusable"]:
                 network["unusable"] = 0
                 check_values(d, x)
@@ -131,18 +140,15 @@ class Diffusion(Regression):
 
     def _models(self, node: Indices, borrowing: bool) -> Floats:
         models = np.empty((len(node), self.features + 1))
-        read_models(self._arrays, np.require(node, np.int64, "CW"), borrowing, models)
+        read_models(self._table, self._arrays.w.shape[1], self._rows(node), borrowing, models)
         return models
 
     def coefficients(self, node: Indices) -> Floats:
         return self._models(node, borrowing=not self._literal)
 
-    def sharing(self, node: Indices) -> tuple[Floats, Floats]:
-        return self._basis, 1.0 * (self._arrays.nodes["group"][node] != ALONE)
-
     def predict(self, node: Indices, x: Floats) -> Arrays:
         """`value`, and `std`, the standard deviation of d about it."""
-        state, features = self._arrays, self.features
+        state, features, (node, x) = self._arrays, self.features, self._checked_samples(node, x)
         models = self._models(node, borrowing=True)
         variance = np.full(len(node), self._network["noise"] or self.mse)
         known = np.flatnonzero(node >= 0)
@@ -153,7 +159,7 @@ class Diffusion(Regression):
             variance[known] = state.nodes["noise"][node[known]]
             if self._auto and len(known):  # the errors so far show the filter's own only for usual inputs
                 inputs = x[known] - state.centre[node[known], :features]
-                leverage = np.einsum("ki,ki->k", inputs @ state.gain[:, :features], inputs)
+                leverage = np.einsum("ki,ki->k", inputs @ state.gain[:features, :features], inputs)
                 variance[known] *= 1 + np.maximum(leverage - features, 0) * state.nodes["step"][node[known]] / 2
             return {"value": np.einsum("ki,ki->k", models[:, :-1], x) + models[:, -1], "std": np.sqrt(variance)}
 
@@ -200,10 +206,9 @@ class Diffusion(Regression):
 
     def _groups(self, node: Indices) -> dict[str, Any]:
         """Without links, every node of a group gives a member the same weight."""
-        group, voice = self._arrays.nodes["group"], self._arrays.nodes["voice"]
-        voices = np.bincount(group - ALONE, voice)[group[node] - ALONE]
-        weight = np.divide(voice[node], voices, out=np.zeros(len(node)), where=(voices > 0) & (group[node] != ALONE))
-        return {"group": [None if each == ALONE else each for each in group[node].tolist()], "weight": weight}
+        group = self._arrays.nodes["group"][node]
+        weight = np.where(group == ALONE, 0.0, self._arrays.nodes["voice"][node])
+        return {"group": [None if each == ALONE else each for each in group.tolist()], "weight": weight}
 
     @property
     def has_fixed_combination(self) -> bool:
@@ -226,13 +231,15 @@ class Diffusion(Regression):
         )
 
     def _add_nodes(self, count: int) -> None:
-        self._arrays = self._room.add_nodes(self._arrays, count, self._newcomer_step)
+        self._hold(self._room.add_nodes(self._arrays, count, self._newcomer_step))
 
     def _reconfigure(self, rows: Indices, options: Mapping[str, Any]) -> None:
         checked = Options(**options)
         state, basis = checked.new_state(len(rows))
-        old, was_auto = self._survey, self._auto
-        carry_over(self._arrays, state, rows, np.array_equal(basis, self._basis))
+        old, was_auto, same_basis = self._survey, self._auto, np.array_equal(basis, self._basis)
+        if same_basis and np.array_equal(rows, np.arange(self.nodes)) and same_options(self._arrays, state):
+            return
+        carry_over(self._arrays, state, rows, same_basis)
         self._take(checked, state, basis)
         self._survey = Survey(basis, self._auto)
         if was_auto == self._auto:
@@ -242,15 +249,16 @@ class Diffusion(Regression):
             self._survey.is_opening = False
         # No round, only the review that is now due, so that the weights of links are those of the new options.
         nothing = np.zeros(0, np.int64)
-        learn(state, np.zeros(1, np.int64), nothing, np.zeros((0, self.features)), _NO_VALUES, 0, _NO_VALUES)
+        learn(self._table, np.zeros(1, np.int64), nothing, np.zeros((0, self.features)), _NO_VALUES, 0, _NO_VALUES)
 
     def _learnt_arrays(self) -> Arrays:
         state = self._arrays
-        names = ["w", "centre", "solo", "smooth", "scatter"] + ["gain", "inverse_gain", "projector", "metric"] * self._auto
+        names = ["w", "centre", "solo", "smooth", "scatter"]
+        names += ["gain", "inverse_gain", "projector", "metric"] * self._auto
         return {
             "network": state.network.view(np.int64),
             "nodes": state.nodes.view(np.int64),
-            "vectors": state.vectors[:INPUT],
+            "vectors": state.vectors[:PENDING],
             "link_weights": state.links.weight,
             **{name: getattr(state, name) for name in names},
         }

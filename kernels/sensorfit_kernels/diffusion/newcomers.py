@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from sensorfit_kernels.diffusion.rows import add, assign, clear, dot, entry, inline, routine
-from sensorfit_kernels.diffusion.state import CHANGE, COMMON, FLEET_CENTRE, FLEET_W, PRODUCT, State
+from sensorfit_kernels.diffusion.compact import entry, inline, routine
+from sensorfit_kernels.diffusion.rows import add, assign, clear, dot
+from sensorfit_kernels.diffusion.state import CHANGE, COMMON, FLEET_CENTRE, FLEET_W, PRODUCT, State, open_state
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.regression.guard import FEWEST, WILD
+from sensorfit_kernels.vectors import LANES, load_first, store
 
 
 @inline
@@ -44,6 +46,8 @@ def borrow(state: State, k: int) -> float:
 def welcome(state: State, k: int) -> None:
     """Before a node's first sample: the fleet's idea of a wild sample and, except in Algorithm 1, a borrowed model."""
     settings, network, node = state.settings[0], state.network[0], state.nodes[k]
+    if has_learnt(node) or node.strikes:
+        return
     if network.label_spread > 0:
         node.count, node.noise, node.solo_noise, node.power = FEWEST, network.noise, network.noise, network.power
         node.label_mean, node.label_spread = network.label_mean, network.label_spread
@@ -53,6 +57,19 @@ def welcome(state: State, k: int) -> None:
             assign(array, k, 1.0, state.vectors, CHANGE)
         if settings.auto:
             assign(state.centre, k, 1.0, state.vectors, PRODUCT)
+
+
+@routine
+def locate(state: State, k: int, x: Floats, row: int, d: float, error: float, solo_error: float) -> None:
+    """With "auto" and an intercept, a first sample only says where the node is."""
+    node = state.nodes[k]
+    for j in range(0, x.shape[1], LANES):
+        store(state.centre, (k, j), load_first(x, (row, j), x.shape[1] - j))
+    node.centred, node.level_age, node.last_label = 1.0, node.level_age + 1, d
+    kept = 1 - 1 / min(node.level_age, state.settings[0].memory / 2)
+    node.level, node.solo_level = d - kept * error, d - kept * solo_error
+    if node.count < FEWEST:
+        node.label_mean = d
 
 
 @routine
@@ -76,8 +93,9 @@ def average_fleet(state: State) -> None:
 
 
 @entry
-def read_models(state: State, chosen: Indices, borrowing: bool, out: Floats) -> None:
+def read_models(table: Indices, width: int, chosen: Indices, borrowing: bool, out: Floats) -> None:
     """Write w and then the intercept of each chosen node to a row of `out`."""
+    state = open_state(table, width)
     vectors, features = state.vectors, out.shape[1] - 1
     for i in range(len(chosen)):
         k = chosen[i]

@@ -48,7 +48,7 @@ def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Flo
     wild = _wild_values(node, values).any(axis=1)
     wild &= not wild.all()
     suspects, skipped = np.unique(node[wild], return_counts=True)
-    for name in ("skipped", "isolated", "strikes", "count", "centred", "age"):
+    for name in ("skipped", "isolated", "strikes", "count", "centred", "age", "level_age", "solo_bias"):
         nodes[name][node] = 0
     nodes["fault"][node[nodes["fault"][node] != STUCK_INPUT]] = FINE
     nodes["skipped"][suspects], nodes["fault_at"][suspects] = skipped, nodes["samples"][suspects]
@@ -70,7 +70,7 @@ def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Flo
     x, d = centred[:, :-1], centred[:, -1]
     scatter = x.T @ x
     whiten(state, coordinates, scatter, freedom)
-    w = state.gain[:, :features] @ (x.T @ d) / max(freedom, 1)
+    w = state.gain[:features, :features] @ (x.T @ d) / max(freedom, 1)
     squares = (d - x @ w) ** 2
     noise = squares.sum() / (freedom - features) if freedom > 2 * features else d @ d / max(freedom, 1)
 
@@ -80,10 +80,11 @@ def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Flo
         state.centre[fitted, :features] = means[:, :-1]
         nodes["level"][fitted] = nodes["solo_level"][fitted] = means[:, -1]
     nodes["age"][fitted] = counts * scatter.any()
-    nodes["centred"][fitted] = counts
+    nodes["centred"][fitted] = nodes["level_age"][fitted] = counts
     if freedom > 2 * features:  # the guard's figures, with the network's standing in for a few samples
         nodes["count"][fitted] = np.minimum(counts + 3, WINDOW)
-        nodes["noise"][fitted] = nodes["solo_noise"][fitted] = (np.add.reduceat(squares, starts) + 4 * noise) / (counts + 3)
+        nodes["noise"][fitted] = (np.add.reduceat(squares, starts) + 4 * noise) / (counts + 3)
+        nodes["solo_noise"][fitted] = nodes["noise"][fitted]
         nodes["power"][fitted] = 2 * features
         nodes["label_mean"][fitted] = means[:, -1]
         nodes["label_spread"][fitted] = (np.add.reduceat(within[:, -1] ** 2, starts) + 4 * d.var()) / (counts + 3)

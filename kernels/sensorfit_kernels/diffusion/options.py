@@ -8,17 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.basis import Shared, shared_basis
+from sensorfit_kernels.diffusion.rows import new_matrix
 from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
+    BANKS,
     GROUP_MEANS,
     GROUPS,
     NETWORK,
-    NODE,
     RELATIVE_VARIANCE,
     SETTINGS,
     STATIC,
     Graph,
     State,
+    new_nodes,
 )
 from sensorfit_kernels.diffusion.whitening import set_gain
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Links
@@ -52,7 +54,7 @@ class Options:
         features, basis = self.features, shared_basis(self.shared, self.features)
         steps, links = self._steps(), self._links(nodes)
         if steps is not None and steps.shape not in ((), (nodes,)):
-            raise ValueError(f"step_size has the shape {steps.shape}; give one number, or one for each of {nodes} nodes")
+            raise ValueError(f"step_size has the shape {steps.shape}; give a number, or one for each of {nodes} nodes")
         rules = {"adaptive": ADAPTIVE, "relative-variance": RELATIVE_VARIANCE}
         rule = rules.get(self.combination, STATIC) if isinstance(self.combination, str) else STATIC
         auto, literal = steps is None, steps is not None and rule == STATIC
@@ -66,10 +68,12 @@ class Options:
         state = State(
             settings,
             np.zeros(1, NETWORK),
-            np.zeros(nodes, NODE),
+            new_nodes(nodes),
+            np.zeros(nodes, np.int64),
             *(aligned_zeros(nodes * used, features) for used in (True, True, auto, not literal, not literal)),
-            aligned_zeros(GROUP_MEANS + GROUPS, features),
-            *(aligned_zeros(features * used, features) for used in (True, True, True, True, self.leakage > 0, auto)),
+            aligned_zeros(GROUP_MEANS + GROUPS * BANKS, features),
+            aligned_zeros(features * auto, features),
+            *(new_matrix(features) for _ in range(5)),
             graph,
             graph.weight.copy(),
             _graph(self._loans(nodes, auto), nodes),
@@ -102,7 +106,8 @@ class Options:
             raise ValueError(f"combination is {rule!r}; give {', '.join(LEARNT_RULES + STATIC_RULES)} or a matrix")
         if self.links is None and rule != "none":
             return None
-        return rule_weights("uniform" if rule in LEARNT_RULES else rule, nodes, () if self.links is None else self.links)
+        pairs = () if self.links is None else self.links
+        return rule_weights("uniform" if rule in LEARNT_RULES else rule, nodes, pairs)
 
     def _loans(self, nodes: int, auto: bool) -> Links | None:
         if self.data_sharing is None:

@@ -5,9 +5,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.diffusion.state import COMMON, FLEET_CENTRE, FLEET_W, Graph, State
+from sensorfit_kernels.diffusion.state import (
+    ALL_SAMPLED,
+    ALONE,
+    COMMON,
+    FLEET_CENTRE,
+    FLEET_W,
+    NODE,
+    Graph,
+    State,
+    new_nodes,
+)
 from sensorfit_kernels.estimator import Arrays, Indices
 from sensorfit_kernels.vectors import aligned_zeros
+
+
+def _zeros_like(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    if array.ndim == 2:
+        return aligned_zeros(rows, array.shape[1])
+    return new_nodes(rows) if array.dtype == NODE else np.zeros(rows, array.dtype)
 
 
 class Room:
@@ -19,8 +35,7 @@ class Room:
     def _append(self, name: str, array: NDArray[Any], count: int, values: Any = None) -> NDArray[Any]:
         size = len(array) + count
         if name not in self._arrays or len(self._arrays[name]) < size:
-            rows = size + size // 2
-            self._arrays[name] = aligned_zeros(rows, array.shape[1]) if array.ndim == 2 else np.zeros(rows, array.dtype)
+            self._arrays[name] = _zeros_like(array, size + size // 2)
             self._arrays[name][: len(array)] = array
         if values is not None:
             self._arrays[name][len(array) : size] = values
@@ -38,10 +53,11 @@ class Room:
 
     def add_nodes(self, state: State, count: int, step: float) -> State:
         settings, joined = state.settings[0], len(state.nodes) + np.arange(count)
-        names = ["nodes", "w", "spare"] + ["centre"] * settings["auto"] + ["solo", "smooth"] * (not settings["literal"])
+        names = ["nodes", "free", "w", "spare"] + ["centre"] * settings["auto"]
+        names += ["solo", "smooth"] * (not settings["literal"])
         grown: dict[str, Any] = {name: self._append(name, getattr(state, name), count) for name in names}
         grown["nodes"]["step"][joined] = step
-        grown["nodes"]["voice"][joined] = settings["literal"]
+        grown["nodes"]["group"][joined] = ALONE  # until the next review
         grown["links"] = self._append_loners("links", state.links, joined, 1.0)
         grown["loans"] = self._append_loners("loans", state.loans, joined, 0.0)
         if not settings["everyone"]:
@@ -49,6 +65,15 @@ class Room:
         if not state.network[0]["lazy"]:
             grown["w"][joined] = state.vectors[FLEET_W]
         return state._replace(**grown)
+
+
+def same_options(old: State, new: State) -> bool:
+    """Whether two states with one basis would treat samples alike."""
+    pairs = [(old.settings, new.settings), (old.rule_weight, new.rule_weight)]
+    pairs += [*zip(old.links[:2] + old.loans, new.links[:2] + new.loans, strict=True)]
+    if not new.settings[0]["auto"]:
+        pairs.append((old.nodes["step"], new.nodes["step"]))
+    return all(np.array_equal(*pair) for pair in pairs)
 
 
 def carry_over(old: State, new: State, rows: Indices, same_basis: bool) -> None:
@@ -86,6 +111,7 @@ def carry_over(old: State, new: State, rows: Indices, same_basis: bool) -> None:
         nodes["centred"] = nodes["diverging"] = 0
         # A filter whose step was too large, or that explains nothing yet, has no slopes worth a small step.
         nodes["age"] *= nodes["noise"] < nodes["label_spread"]
+        nodes["level_age"], network["sampling"] = nodes["age"], ALL_SAMPLED
         nodes["power"] = network["power"] = 2 * now["features"]
         network["whitened_since"] = network["seen"]
     if was["auto"] != now["auto"] or not same_basis:
@@ -94,11 +120,11 @@ def carry_over(old: State, new: State, rows: Indices, same_basis: bool) -> None:
 
 def _drop_centres(old: State, new: State, kept: Indices, source: Indices) -> None:
     """From "auto" to a numeric step: levels become intercepts, and powers are no longer whitened."""
-    centre, nodes, network, features = old.centre[source], new.nodes, new.network[0], len(new.gain)
+    centre, nodes, network, features = old.centre[source], new.nodes, new.network[0], new.settings[0]["features"]
     nodes["level"][kept] -= (old.w[source] * centre).sum(axis=1)
     nodes["solo_level"][kept] -= (old.solo[source] * centre).sum(axis=1)
     network["fleet_level"] -= new.vectors[FLEET_W] @ new.vectors[FLEET_CENTRE]
     new.vectors[FLEET_CENTRE] = 0
-    spread = (new.gain * old.inverse_gain).sum() + new.settings[0]["intercept"]
-    nodes["power"][kept] = (centre[:, :features] @ new.gain * centre).sum(axis=1) + spread
+    spread = (new.gain * old.inverse_gain)[:features].sum() + new.settings[0]["intercept"]
+    nodes["power"][kept] = (centre[:, :features] @ new.gain[:features] * centre).sum(axis=1) + spread
     network["power"] = nodes["power"].max(initial=0)

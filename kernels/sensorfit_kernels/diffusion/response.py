@@ -32,13 +32,11 @@ def _count_heard(links: Graph, chosen: Indices, heard: Indices, out: Floats) -> 
 
 def response(state: State, basis: Floats, node: Indices) -> Response:
     """Nodes that hear one another share their samples about equally. Alone, LMS settles at an MSD of σ² μ tr(G) / 2."""
-    heard = np.ones(len(node))
+    own = np.ones(len(node))  # the share of its own samples
     if not state.settings[0]["everyone"]:
+        heard = np.empty(len(node))
         _count_heard(state.links, node, np.empty(_COUNTED, np.int64), heard)
-        heard[heard == _COUNTED] = min(len(state.nodes), _REACHED)
+        own /= np.where(heard == _COUNTED, min(len(state.nodes), _REACHED), heard)
     elif not state.settings[0]["alone"]:
-        group = state.nodes["group"]
-        sizes = np.bincount(group - ALONE, state.nodes["voice"] > 0)
-        sizes[0] = 1
-        heard = np.maximum(sizes[group[node] - ALONE], 1)
-    return Response(basis, 1 - 1 / heard, state.nodes["step"][node] * (state.gain.trace() / 2))
+        own = np.where(state.nodes["group"][node] == ALONE, own, state.nodes["voice"][node])
+    return Response(basis, 1 - own, state.nodes["step"][node] * (state.gain.trace() / 2))

@@ -6,9 +6,10 @@ as noise allows. A solo filter with step μ and error variance σ² has the vari
 
 import math
 
-from sensorfit_kernels.diffusion.adapt import auto_step
+from sensorfit_kernels.diffusion.adapt import auto_span
+from sensorfit_kernels.diffusion.compact import routine
 from sensorfit_kernels.diffusion.newcomers import average_fleet, has_learnt
-from sensorfit_kernels.diffusion.rows import add, assign, clear, dot, multiply, routine, squared_distance, subtract
+from sensorfit_kernels.diffusion.rows import add, assign, clear, dot, multiply, squared_distance, subtract
 from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
     ALONE,
@@ -19,13 +20,14 @@ from sensorfit_kernels.diffusion.state import (
     RELATIVE_VARIANCE,
     State,
 )
-from sensorfit_kernels.regression.guard import WILD
+from sensorfit_kernels.regression.guard import WILD, WINDOW
 
 _ROUNDS = 16
 _LITERAL_ROUNDS = 128
 _PROBATION = 32  # samples that an isolated node takes before it may come back
 _PEERS = 8  # without links, the nodes that are asked
 _BIAS = 0.4  # the squared difference that is put up with, over the solo variance
+_OFFSET = 25 / (2 * WINDOW)  # a squared mean error, over the variance, that is five deviations from chance
 _TINY = 1e-250
 
 
@@ -45,6 +47,8 @@ def _follow_solo(state: State, k: int) -> None:
     moved, noise = dot(vectors, CHANGE, vectors, PRODUCT), variance * _chi_square_limit(settings.features, 5.0)
     if node.samples > node.reviewed:
         share = 1 - math.exp((node.reviewed - node.samples) * max(pace / 4, 3 / max(node.age, 1.0)))
+        if node.solo_bias**2 > _OFFSET * node.solo_noise and node.level_age > WINDOW / 2:
+            node.level_age = min(node.level_age, settings.memory / 2) / 2
         if moved > noise:  # a real move, which neither the mean nor the step should lag behind
             share = max(share, 1 - math.sqrt(noise / moved))
             if settings.auto:
@@ -115,39 +119,57 @@ def _weigh_links(state: State) -> None:
 
 
 @routine
-def _gather(state: State, group: int, reach: float) -> int:
-    """Give a group the free nodes near its mean, move the mean to theirs, and return how many there are."""
-    nodes, vectors, members, voices = state.nodes, state.vectors, 0, 0.0
+def _gather(state: State, free: int, group: int, reach: float) -> None:
+    """Give a group the free nodes near its mean, and move the mean to theirs."""
+    vectors, voices = state.vectors, 0.0
     clear(vectors, CHANGE)
-    for k in range(len(nodes)):
-        if nodes[k].voice > 0 and (nodes[k].group == ALONE or nodes[k].group == group):
-            near = squared_distance(state.spare, k, vectors, GROUP_MEANS) <= nodes[k].tolerance + reach
-            nodes[k].group = group if near else ALONE
-            if near:
-                members += 1
-                voices += nodes[k].voice
-                add(vectors, CHANGE, nodes[k].voice, state.spare, k)
-    if members:
+    for i in range(free):
+        k = state.free[i]
+        node = state.nodes[k]
+        near = squared_distance(state.spare, k, vectors, GROUP_MEANS) <= node.tolerance + reach
+        node.group = group if near else ALONE
+        if near:
+            voices += node.voice
+            add(vectors, CHANGE, node.voice, state.spare, k)
+    if voices:
         assign(vectors, GROUP_MEANS, 1 / voices, vectors, CHANGE)
-    return members
 
 
 @routine
 def _form_groups(state: State) -> None:
     """Without links: grow each group from the free node nearest to the mean of the free ones. No state per pair."""
-    nodes, vectors = state.nodes, state.vectors
-    for group in range(GROUPS):
-        if _gather(state, group, math.inf) == 0:
-            break
-        seed, least = 0, math.inf
-        for k in range(len(nodes)):
-            if nodes[k].group == group:
+    network, nodes, vectors, free = state.network[0], state.nodes, state.vectors, 0
+    adaptive = state.settings[0].rule == ADAPTIVE
+    for k in range(len(nodes)):
+        state.free[free] = k
+        free += nodes[k].voice > 0 if adaptive else nodes[k].group != ALONE
+    network.groups = 0
+    while free and network.groups < GROUPS:
+        group = network.groups
+        if adaptive:
+            _gather(state, free, group, math.inf)
+            seed, least = state.free[0], math.inf
+            for i in range(free):
+                k = state.free[i]
                 distance = squared_distance(state.spare, k, vectors, GROUP_MEANS) + nodes[k].tolerance
                 if distance < least:
                     seed, least = k, distance
-        assign(vectors, GROUP_MEANS, 1.0, state.spare, seed)
-        _gather(state, group, nodes[seed].tolerance)
-        _gather(state, group, 0.0)
+            assign(vectors, GROUP_MEANS, 1.0, state.spare, seed)
+            _gather(state, free, group, nodes[seed].tolerance)
+            _gather(state, free, group, 0.0)
+        voices, left = 0.0, 0
+        for i in range(free):
+            voices += nodes[state.free[i]].voice if nodes[state.free[i]].group == group else 0.0
+        for i in range(free):
+            k = state.free[i]
+            if nodes[k].group != group:
+                state.free[left] = k
+                left += 1
+            elif voices:
+                nodes[k].voice /= voices
+            else:
+                nodes[k].group = ALONE
+        free, network.groups = left, group + 1
 
 
 @routine
@@ -162,23 +184,22 @@ def review(state: State) -> None:
     for k in range(len(nodes)):
         node = nodes[k]
         if settings.auto:
-            node.step = auto_step(node.age, settings.memory, settings.features)
+            node.step = 1 / auto_span(node.age, settings.memory, settings.features)
         if not settings.literal and has_learnt(node):
             _follow_solo(state, k)
         network.isolated += node.isolated > 0
         node.voice, node.reviewed = _voice(state, k), node.samples
         node.group = ALONE if node.isolated or settings.rule == ADAPTIVE else 0
 
-    if not settings.everyone:
-        _weigh_links(state)
-    elif settings.rule == ADAPTIVE:
+    if settings.everyone:
         _form_groups(state)
+    else:
+        _weigh_links(state)
     if settings.rule == ADAPTIVE:
         for k in range(len(nodes)):
             if nodes[k].group == ALONE and has_learnt(nodes[k]) and not settings.alone:
                 assign(state.w, k, 1.0, state.solo, k)  # what it took from others is no longer trusted
                 nodes[k].level = nodes[k].solo_level
-    network.lazy *= network.isolated == 0
     average_fleet(state)
     period = (_LITERAL_ROUNDS if settings.literal else _ROUNDS) * len(nodes)
     network.review_due = network.seen + min(period, 1 + network.seen // 4)

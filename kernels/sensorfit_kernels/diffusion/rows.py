@@ -1,15 +1,58 @@
-"""Arithmetic on padded rows, each given as an array and the index of a row."""
+"""Arithmetic on padded rows, each given as an array and the index of a row.
 
-from functools import partial
+A matrix is a square of such rows and two more: its diagonal, and a row that starts with 1 if that is all there is.
+"""
 
-from sensorfit_kernels.compiled import kernel
+import numpy as np
+
+from sensorfit_kernels.diffusion.compact import inline, routine
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.vectors import LANES, load, splat, store, total
+from sensorfit_kernels.vectors import LANES, Vector, aligned_zeros, load, padded, splat, store, total
 
-# These kernels allocate nothing, and counting references to their arrays would cost more than their arithmetic.
-routine = partial(kernel, _nrt=False, no_cpython_wrapper=True)
-inline = partial(routine, forceinline=True)
-entry = partial(kernel, _nrt=False)
+
+def new_matrix(features: int) -> Floats:
+    matrix = aligned_zeros(padded(features) + 2, features)
+    matrix[-1, 0] = 1
+    return matrix
+
+
+def set_matrix(matrix: Floats, square: Floats) -> None:
+    size, diagonal = len(square), square.diagonal()
+    matrix[:size, :size], matrix[-2, :size] = square, diagonal
+    matrix[-1, 0] = np.count_nonzero(square) == np.count_nonzero(diagonal)
+
+
+@inline
+def natural(index: int) -> int:
+    """An index that the compiler knows not to be negative, so that it need not wrap it."""
+    return index & 0x7FFF_FFFF_FFFF_FFFF
+
+
+@inline
+def is_diagonal(matrix: Floats) -> bool:
+    return bool(matrix[natural(matrix.shape[1] + 1), 0] > 0)
+
+
+@inline
+def product(a: Floats, i: int, matrix: Floats, diagonal: bool, j: int) -> Vector:
+    """The values of a[i] matrix from column j on. `diagonal` is read before a loop, where the compiler can use it."""
+    if diagonal:
+        return load(a, (i, j)) * load(matrix, (a.shape[1], j))
+    first = second = third = fourth = splat(0.0)  # so that no sum waits for itself
+    for m in range(0, a.shape[1], 4):
+        first += a[natural(i), m] * load(matrix, (m, j))
+        second += a[natural(i), m + 1] * load(matrix, (m + 1, j))
+        third += a[natural(i), m + 2] * load(matrix, (m + 2, j))
+        fourth += a[natural(i), m + 3] * load(matrix, (m + 3, j))
+    return (first + second) + (third + fourth)
+
+
+@routine
+def multiply(out: Floats, row: int, a: Floats, i: int, matrix: Floats) -> None:
+    """out[row] = a[i] matrix, where the two rows are not the same."""
+    diagonal = is_diagonal(matrix)
+    for j in range(0, out.shape[1], LANES):
+        store(out, (row, j), product(a, i, matrix, diagonal, j))
 
 
 @inline
@@ -56,22 +99,3 @@ def subtract(out: Floats, row: int, a: Floats, i: int, b: Floats, k: int) -> Non
     """out[row] = a[i] − b[k]"""
     for j in range(0, out.shape[1], LANES):
         store(out, (row, j), load(a, (i, j)) - load(b, (k, j)))
-
-
-@inline
-def multiply(out: Floats, row: int, a: Floats, i: int, matrix: Floats) -> None:
-    """out[row] = a[i] matrix, where the two rows are not the same."""
-    first, width = 0, out.shape[1]
-    while first + LANES < width:  # two vectors at a time hide the latency of each sum
-        left = right = splat(0.0)
-        for m in range(len(matrix)):
-            left += a[i, m] * load(matrix, (m, first))
-            right += a[i, m] * load(matrix, (m, first + LANES))
-        store(out, (row, first), left)
-        store(out, (row, first + LANES), right)
-        first += 2 * LANES
-    if first < width:
-        left = splat(0.0)
-        for m in range(len(matrix)):
-            left += a[i, m] * load(matrix, (m, first))
-        store(out, (row, first), left)

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sensorfit_kernels.diffusion.adapt import ALWAYS_STABLE, SAFE
-from sensorfit_kernels.diffusion.faults import STUCK_INPUT
+from sensorfit_kernels.diffusion.faults import ALWAYS_STABLE, SAFE, STUCK_INPUT
 from sensorfit_kernels.diffusion.state import Records, State
 from sensorfit_kernels.regression.guard import REPEATED_LABEL, STUCK_LABEL, WILD, WILD_INPUT, WILD_LABEL, WINDOW
 

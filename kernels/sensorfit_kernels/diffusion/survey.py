@@ -3,13 +3,12 @@
 import numpy as np
 
 from sensorfit_kernels.diffusion.opening import fit_opening, opening_size
-from sensorfit_kernels.diffusion.state import State
-from sensorfit_kernels.diffusion.whitening import shared_coordinates, whiten
+from sensorfit_kernels.diffusion.state import ALL_SAMPLED, State
+from sensorfit_kernels.diffusion.whitening import shared_coordinates, whiten, without_slight_correlations
 from sensorfit_kernels.estimator import Arrays, Floats, Indices
 
-_LONGEST = 16384  # samples between surveys, unless there are many nodes
-_LONGEST_ROUNDS = 128
-_WHILE_CONSTANT = 128  # samples between surveys while a feature has not varied
+_LONGEST = 32768  # samples between surveys, unless there are many nodes or features
+_SCATTERED = 512  # inputs that a survey should have seen, unless there are many features
 _PANEL = 1024  # nodes that stand for a larger fleet
 
 
@@ -37,16 +36,16 @@ class Survey:
 
     def run(self, state: State) -> None:
         network, settings = state.network[0], state.settings[0]
-        age = network["seen"] - network["whitened_since"]
-        pause = min(1 + age // 2, max(_LONGEST, _LONGEST_ROUNDS * len(state.nodes)))
+        age, features = int(network["seen"] - network["whitened_since"]), len(self.origin)
+        pause = min(1 + age // 2, max(_LONGEST, 128 * len(state.nodes), 1024 * features))
         if self.is_opening:
             self._open(state)
-            pause = min(pause, max(opening_size(settings["features"]) - len(self.opening), 1))
+            pause = min(pause, max(opening_size(features) - len(self.opening), 1))
         elif settings["auto"]:
             self._whiten(state)
-        if settings["auto"] and not state.gain.diagonal().all():
-            pause = min(pause, max(_WHILE_CONSTANT, 8 * len(state.nodes), age // 512))
+        share = max(max(_SCATTERED, 8 * features) / pause, 1 / max(32, features // 2))
         state.scatter[:] = network["scattered"] = network["surprises"] = 0
+        network["sampling"] = 0 if self.is_opening else ALL_SAMPLED * min(share, 1)
         network["survey_due"] = network["seen"] + pause
         self._compare_nodes(state)
 
@@ -60,16 +59,17 @@ class Survey:
     def _whiten(self, state: State) -> None:
         """The covariance forgets more slowly than the centres do, or a feature that sticks would wind its gain up."""
         network, features = state.network[0], len(self.scatter)
-        count, fresh = float(network["scattered"]), state.scatter[:, :features]
+        count, fresh = float(network["scattered"]), np.tril(state.scatter[:, :features])
         if not count:
             return
-        horizon = max(4 * state.settings[0]["memory"] * network["labelled"] / 8, _LONGEST / 8, 16 * features)
+        remembered = state.settings[0]["memory"] * network["labelled"] * network["sampling"] / ALL_SAMPLED
+        horizon = max(4 * remembered, 4 * _SCATTERED, 16 * features)
         kept = np.exp(-count / horizon)
         stuck = fresh.diagonal() / count < 1e-12 * self.scatter.diagonal() / max(self.scattered, 1)
         before, self.scattered = self.scattered, kept * self.scattered + count
         scale = np.sqrt(np.where(stuck, self.scattered / max(before, 1), kept))
-        self.scatter = self.scatter * scale[:, None] * scale + (fresh + fresh.T) / 2
-        whiten(state, self.coordinates, self.scatter, self.scattered)
+        self.scatter = self.scatter * scale[:, None] * scale + fresh + np.tril(fresh, -1).T
+        whiten(state, self.coordinates, without_slight_correlations(self.scatter, self.scattered), self.scattered)
 
     def _compare_nodes(self, state: State) -> None:
         network, features = state.network[0], len(self.origin)
@@ -96,7 +96,8 @@ class Survey:
         """With a numeric step, let the nodes of the very first round judge one another."""
         network, x, d = state.network[0], x[d == d], d[d == d]
         if len(d) >= 5:
-            power = np.einsum("ki,ki->k", x @ state.gain[:, : x.shape[1]], x) + state.settings[0]["intercept"]
+            gain = state.gain[: x.shape[1], : x.shape[1]]
+            power = np.einsum("ki,ki->k", x @ gain, x) + state.settings[0]["intercept"]
             network["noise"], network["power"] = _quantile(d * d, 0.75), _quantile(power, 0.75)
             network["label_spread"] = network["noise"] if network["power"] > 0 else 0
 

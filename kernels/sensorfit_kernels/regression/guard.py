@@ -9,6 +9,8 @@ import math
 from typing import Any
 
 from sensorfit_kernels.compiled import kernel
+from sensorfit_kernels.linear import INNER
+from sensorfit_kernels.vectors import rarely
 
 GUARD = [
     ("count", "f8"),  # samples behind the running figures, up to WINDOW
@@ -36,13 +38,13 @@ _CLIP = 16.0
 _REPEATS = 64
 
 
-@kernel(forceinline=True)
+@kernel(**INNER, forceinline=True)
 def is_usual(node: Any, d: float, square: float, power: float) -> bool:
     """The quick test, which NaN fails."""
-    return bool((square <= WILD * node.noise) & (power <= WILD * node.power) & (d != node.last_label) & (not node.alert))
+    return bool(square <= WILD * node.noise and power <= WILD * node.power and d != node.last_label and not node.alert)
 
 
-@kernel
+@kernel(**INNER, forceinline=False)
 def judge(node: Any, d: float, square: float, power: float, fingerprint: float, slack: float) -> int:
     """What is wrong with a sample. `fingerprint` is any number that changes when x does.
 
@@ -65,19 +67,19 @@ def judge(node: Any, d: float, square: float, power: float, fingerprint: float, 
     return REPEATED_LABEL if node.repeats > _REPEATS + 2 * node.longest_run else FINE
 
 
-@kernel(forceinline=True)
+@kernel(**INNER, forceinline=True)
 def clipped(error: float, noise: float, count: float) -> float:
     """Huber's error: at most four standard deviations, once those are known."""
-    if error * error > _CLIP * noise > 0 and count >= 4 * FEWEST:
+    if rarely(error * error > _CLIP * noise) and noise > 0 and count >= 4 * FEWEST:
         return math.copysign(math.sqrt(_CLIP * noise), error)
     return error
 
 
-@kernel(forceinline=True)
+@kernel(**INNER, forceinline=True)
 def remember(node: Any, d: float, square: float, power: float) -> float:
     """Take a sample into the running figures. Returns the weight that it had."""
     rate = 1 / WINDOW
-    if node.count < WINDOW:
+    if rarely(node.count < WINDOW):
         node.count += 1
         rate = 1 / node.count
     change = d - node.label_mean
@@ -89,7 +91,7 @@ def remember(node: Any, d: float, square: float, power: float) -> float:
     return rate
 
 
-@kernel
+@kernel(**INNER, forceinline=False)
 def restart(node: Any) -> None:
     """Forget the running figures."""
     node.count = node.noise = node.power = node.label_mean = node.label_spread = node.strikes = 0.0

@@ -84,7 +84,9 @@ def as_rounds(d, x):
     present = ~np.isnan(d)
     counts = present.sum(axis=1)
     starts = np.r_[0, counts[counts > 0].cumsum()]
-    return Rounds(starts, np.nonzero(present)[1].copy(), x[present], d[present, None], np.full(len(starts) - 1, NO_TICK))
+    return Rounds(
+        starts, np.nonzero(present)[1].copy(), x[present], d[present, None], np.full(len(starts) - 1, NO_TICK)
+    )
 
 
 def errors(model, d, x):

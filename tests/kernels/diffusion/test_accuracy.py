@@ -58,7 +58,10 @@ def test_relative_variance_listens_less_to_noisy_nodes():
         return replace(paper_fleet(seed=seed), noise_variance=np.tile([0.02, 0.5], 6))
 
     options = {"step_size": 0.01, "seeds": SEEDS}
-    assert decibels(uneven, combination="relative-variance", **options)[0] < decibels(uneven, combination="uniform", **options)[0] - 0.5
+    assert (
+        decibels(uneven, combination="relative-variance", **options)[0]
+        < decibels(uneven, combination="uniform", **options)[0] - 0.5
+    )
 
 
 @pytest.mark.parametrize("make", [paper_fleet, partial(paper_fleet, CASE_2_SPREAD), correlated, wrong_basis])

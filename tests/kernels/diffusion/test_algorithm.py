@@ -6,7 +6,15 @@ import pytest
 from sensorfit.simulators.paper import paper_fleet
 from sensorfit.simulators.stream import FleetStream
 from sensorfit_kernels import Diffusion
-from tests.kernels.diffusion.naive import algorithm_1, as_rounds, combination_matrix, fields, gaussian, general_form, ring
+from tests.kernels.diffusion.naive import (
+    algorithm_1,
+    as_rounds,
+    combination_matrix,
+    fields,
+    gaussian,
+    general_form,
+    ring,
+)
 
 SKEWED = np.array([[1.0, 0.5], [0.2, -1.0], [0.0, 0.7], [0.9, 0.0]])
 

@@ -11,7 +11,11 @@ from sensorfit_kernels import Diffusion
 from tests.kernels.diffusion.naive import AIR_SLOPES, air, errors, fields, gaussian, ring
 
 AUTO = [{}, {"links": ring(8)}, {"combination": "uniform"}, {"links": ring(8), "combination": "relative-variance"}]
-FIXED = [{"step_size": 0.02, "combination": rule, "links": links} for rule in ("uniform", "adaptive") for links in (None, ring(8))]
+FIXED = [
+    {"step_size": 0.02, "combination": rule, "links": links}
+    for rule in ("uniform", "adaptive")
+    for links in (None, ring(8))
+]
 
 
 def assert_finite(model):
@@ -154,7 +158,9 @@ EXTREMES = st.sampled_from([0, 1e-300, 1e-99, 1e-8, 1, 1e8, 1e50, 1e100])
 
 
 @given(
-    options=st.sampled_from([*AUTO, *FIXED, {"step_size": 1e100}, {"step_size": 1e-9, "data_sharing": np.full((8, 8), 0.125)}]),
+    options=st.sampled_from(
+        [*AUTO, *FIXED, {"step_size": 1e100}, {"step_size": 1e-9, "data_sharing": np.full((8, 8), 0.125)}]
+    ),
     shared=st.sampled_from(["all", [0], np.array([[1.0], [2.0], [0.0]])]),
     stretches=st.lists(st.tuples(st.integers(1, 60), EXTREMES, EXTREMES, EXTREMES, st.integers(1, 8)), max_size=6),
 )

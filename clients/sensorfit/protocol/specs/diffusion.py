@@ -78,7 +78,9 @@ class DiffusionSpec(RegressionSpec):
     links: Annotated[list[tuple[Name, Name]], Field(max_length=MAX_LINKS)] | None = None
     """Undirected pairs of neighbours. Without them, everyone hears everyone, at a cost that grows with nodes only."""
     step_size: Annotated[
-        Annotated[Literal["auto"], Tag("word")] | Annotated[Step, Tag("number")] | Annotated[dict[Name, Step], Tag("object")],
+        Annotated[Literal["auto"], Tag("word")]
+        | Annotated[Step, Tag("number")]
+        | Annotated[dict[Name, Step], Tag("object")],
         _one_of('"auto", a number, or a number for each node by name'),
     ] = "auto"
     """The LMS step μ in the units of the data, one for each node by name, or "auto", which works in any units."""
