@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import json
 import resource
+import socket
 import tempfile
 import threading
 import time
@@ -18,7 +19,7 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.load import framed, open_socket, receive
+from benchmarks.load import HANDSHAKE, framed, open_socket, receive
 from benchmarks.measure import rate, table
 from benchmarks.workload import Workload
 from tests.servers import Server, wait_for
@@ -53,10 +54,7 @@ def create(server: Server, name: str, work: Workload) -> str:
 
 
 async def flood(server: Server, path: str, frames: list[bytes], seconds: float) -> None:
-    """Send the frames again and again, beside subscribers that never read."""
-    deaf = [await open_socket(server.port, f"{path}/{feed}") for feed in ("estimates", "outputs")]
-    for _, writer in deaf:
-        writer.transport.pause_reading()
+    """Send the frames again and again."""
     reader, writer = await open_socket(server.port, f"{path}/samples")
     end, unacked = time.monotonic() + seconds, 0
     while time.monotonic() < end:
@@ -73,13 +71,16 @@ async def flood(server: Server, path: str, frames: list[bytes], seconds: float) 
 def endurance(server: Server, minutes: float) -> None:
     work = Workload("", 1000, 16, 500_000)
     path, frames = create(server, "endurance", work), [framed(frame) for frame in work.frames(producer=None)]
-    process = psutil.Process(server.process.pid)
+    process, deaf = psutil.Process(server.process.pid), []
 
     def learnt() -> int:
         return server.http.get(f"{path}/estimates?nodes=").json()["samples"]
 
     def rows() -> Iterator[list[Any]]:
-        for part in range(1, int(4 * minutes) + 1):  # fresh sockets, before a ping that nobody answers drops them
+        for part in range(1, int(4 * minutes) + 1):
+            for feed in ("estimates", "outputs"):  # two more each time, since the server drops them after a while
+                deaf.append(socket.create_connection(("127.0.0.1", server.port)))
+                deaf[-1].sendall(HANDSHAKE.format(f"{path}/{feed}").encode())
             with probing(server) as waits:
                 before, start = learnt(), time.monotonic()
                 asyncio.run(flood(server, path, frames, 15))
@@ -124,7 +125,7 @@ async def crowd(server: Server) -> list[float]:
     watchers = [asyncio.create_task(watch(reader)) for reader, _ in subscribers]
     starts = time.monotonic() + np.random.default_rng(0).uniform(0, 1 / MESSAGES_PER_SECOND, GATEWAYS)
     senders = zip(work.rows(GATEWAYS), gateways, starts, strict=True)
-    await asyncio.gather(*(send(row, *socket, at) for row, socket, at in senders))
+    await asyncio.gather(*(send(row, *gateway, at) for row, gateway, at in senders))
     assert not any(watcher.done() for watcher in watchers)
     return waits
 

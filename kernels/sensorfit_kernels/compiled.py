@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ REORDER = {"reassoc", "contract", "nsz", "arcp"}
 _KERNEL_IMPORT = re.compile(r"^from sensorfit_kernels\.([\w.]+) import", re.MULTILINE)
 _PACKAGE = Path(__file__).parent
 _CACHE = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_path("sensorfit"))
+_CONFIGURING = threading.Lock()  # the cache folder is one setting for all threads
 
 
 @cache
@@ -41,15 +43,14 @@ def kernel(function: Function | None = None, /, **options: Any) -> Function | Ca
     """
     if function is None:
         return lambda function: cast(Function, cast(Any, kernel)(function, **options))
-    # Without an explicit `fastmath`, a callee inherits the flags of whichever caller compiles it first.
-    options = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True, **options}
-    usual, numba.config.CACHE_DIR = (
-        numba.config.CACHE_DIR,
-        str(_CACHE / _fingerprint(Path(function.__code__.co_filename))),
-    )
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no folder is writable
-        return cast(Function, numba.njit(**options)(function))
-    finally:
-        numba.config.CACHE_DIR = usual
+    # A flag that is not given is inherited from whichever caller compiles a function first.
+    flags = {"nogil": True, "error_model": "numpy", "fastmath": False, "forceinline": False, "no_cfunc_wrapper": True}
+    folder = _CACHE / _fingerprint(Path(function.__code__.co_filename))
+    with _CONFIGURING:
+        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            return cast(Function, numba.njit(cache=True, **flags | options)(function))
+        except RuntimeError:  # no folder is writable
+            return cast(Function, numba.njit(**flags | options)(function))
+        finally:
+            numba.config.CACHE_DIR = usual

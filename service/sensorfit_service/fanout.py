@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from sensorfit.protocol.errors import SensorfitError
+from sensorfit_service.engine.outputs import OutputsMessage
 
-OUTPUTS_BUFFER_BYTES = 16 * 2**20
+OUTPUTS_BUFFER_BYTES = 64 * 2**20
 """How far a subscriber to outputs may fall behind before it is told of a gap."""
 REST_PER_WORK = 4
 """Rendering and sending one view of the estimates takes at most a fifth of the time."""
@@ -32,9 +33,13 @@ class _View:
 
 @dataclass(eq=False)
 class _Backlog:
-    messages: deque[tuple[int, str]] = field(default_factory=deque)
+    messages: deque[OutputsMessage] = field(default_factory=deque)
     size: int = 0
     gap: int = 0  # samples dropped since the last message that was taken
+
+    def take(self) -> OutputsMessage:
+        self.size -= self.messages[0].size
+        return self.messages.popleft()
 
 
 class Fanout:
@@ -53,15 +58,13 @@ class Fanout:
     def subscribers(self) -> int:
         return len(self._backlogs) + sum(view.subscribers for view in self._views.values())
 
-    def publish(self, outputs: list[tuple[int, str]]) -> None:
-        """Say that the estimates have changed, and pass on messages of outputs, each with its count of samples."""
-        size = sum(len(text) for _, text in outputs)
+    def publish(self, outputs: list[OutputsMessage]) -> None:
+        """Say that the estimates have changed, and pass on messages of outputs."""
+        size = sum(message.size for message in outputs)
         for backlog in self._backlogs if outputs else ():
             # Only older messages make room, so a reader that keeps up misses nothing of a large burst.
             while backlog.messages and backlog.size + size > max(OUTPUTS_BUFFER_BYTES, 2 * size):
-                count, text = backlog.messages.popleft()
-                backlog.size -= len(text)
-                backlog.gap += count
+                backlog.gap += backlog.take().samples
             backlog.messages += outputs
             backlog.size += size
         self._version += 1
@@ -115,9 +118,8 @@ class Fanout:
                 gap, backlog.gap = backlog.gap, 0
                 yield f'{{"gap":{gap}}}'
             elif backlog.messages:
-                _, text = backlog.messages.popleft()
-                backlog.size -= len(text)
-                yield text
+                yield backlog.take().text
+                await asyncio.sleep(0)  # a send that does not block would let nothing else run
             else:
                 await self._change()
 

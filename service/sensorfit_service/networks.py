@@ -16,7 +16,7 @@ from sensorfit_service.engine.reports import summary
 from sensorfit_service.recovery import recover
 from sensorfit_service.runner import Runner
 from sensorfit_service.store import Log, Store
-from sensorfit_service.warming import warm
+from sensorfit_service.warming import warming
 
 logger = logging.getLogger("sensorfit")
 
@@ -36,6 +36,7 @@ class Networks:
         self.unreadable: dict[str, tuple[NetworkFailed, Log]] = {}
         """The networks whose snapshot is damaged. They can only be deleted."""
         self._creating = asyncio.Lock()
+        self._draining = False
 
     def routed(self, app: ASGIApp) -> ASGIApp:
         """The application, made to take requests for every network."""
@@ -97,7 +98,7 @@ class Networks:
         nodes = len(spec.named_nodes())
         if name not in self.runners:
             self.budget.check(name, spec, nodes)
-            await asyncio.to_thread(warm, type(spec))
+            await self._wait_for_kernels(spec)
         async with self._creating:
             if name in self.runners or name in self.unreadable:
                 engine = self[name].engine
@@ -116,11 +117,19 @@ class Networks:
             engine = await asyncio.to_thread(Engine.restore, name, snapshot, partial(self.budget.check, name))
         except DamagedRecord as error:
             raise BadRequest(f"this is not a whole export of a network: {error}") from None
-        await asyncio.to_thread(warm, type(engine.spec))
+        await self._wait_for_kernels(engine.spec)
         async with self._creating:
             if name in self.runners or name in self.unreadable:
                 raise Conflict(f"network {name!r} exists; delete it first, or import under another name")
             await self._begin(engine)
+
+    async def _wait_for_kernels(self, spec: BaseSpec) -> None:
+        compiled = warming(type(spec))
+        while not compiled.done() and not self._draining:
+            await asyncio.sleep(0.01)
+        if self._draining:
+            raise Unavailable("the server is stopping")
+        compiled.result()
 
     async def _begin(self, engine: Engine) -> None:
         log = await self.store.create(engine.name, await asyncio.to_thread(engine.snapshot))
@@ -150,6 +159,7 @@ class Networks:
 
     async def drain(self) -> None:
         """Answer every message that was taken, and leave a snapshot of each network."""
+        self._draining = True
         await asyncio.gather(*(runner.close(Unavailable("the server is stopping")) for runner in self.runners.values()))
 
     async def close(self) -> None:

@@ -17,7 +17,7 @@ from sensorfit_service.engine.entries import Admitted, decode_entry
 from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.records import DamagedRecord, record_id
 from sensorfit_service.store import Fenced, Log
-from sensorfit_service.warming import warm
+from sensorfit_service.warming import warming
 
 ATTEMPTS = 2
 
@@ -53,7 +53,7 @@ def failure(name: str, record: bytes, cause: Exception) -> NetworkFailed:
 async def recover(name: str, log: Log, skip: str | None = None) -> tuple[Engine, NetworkFailed | None]:
     """The engine after the whole log or, if an entry cannot be applied, at the snapshot and with the reason."""
     engine = await last_snapshot(name, log)
-    await asyncio.to_thread(warm, type(engine.spec))
+    await asyncio.shield(asyncio.wrap_future(warming(type(engine.spec))))
     stored = await log.note()
     before = msgspec.json.decode(stored, type=_Note) if stored else _Note()
     note = _Note([*before.skipped, skip] if skip else before.skipped, True, before.suspect, before.attempts)
@@ -67,12 +67,15 @@ async def recover(name: str, log: Log, skip: str | None = None) -> tuple[Engine,
         if noting := noting or entry_id == before.suspect:
             note.suspect, note.attempts = entry_id, attempts + 1
         if noting or not replayed:
-            await _keep(log, msgspec.json.encode(note).decode())
+            await _keep(log, note)
         try:
             await asyncio.to_thread(_replay, engine, record, entry_id in note.skipped)
         except Exception as error:
-            await _keep(log, msgspec.json.encode(_Note(note.skipped)).decode())
+            await _keep(log, _Note(note.skipped))
             return await last_snapshot(name, log), failure(name, record, error)
+        if noting:  # a replay that is cut short from outside must not count against an entry that has passed
+            note.suspect, note.attempts = "", 0
+            await _keep(log, note)
         replayed += 1
     if replayed:
         logger.info("network %r: replayed %d log entries", name, replayed)
@@ -81,10 +84,10 @@ async def recover(name: str, log: Log, skip: str | None = None) -> tuple[Engine,
         except Fenced:
             raise
         except Unavailable:  # on a full disk, reads are still served
-            await _keep(log, msgspec.json.encode(_Note(note.skipped)).decode())
+            await _keep(log, _Note(note.skipped))
             return engine, None
     if replayed or stored:
-        await _keep(log, "")
+        await _keep(log, None)
     return engine, None
 
 
@@ -99,6 +102,6 @@ def _replay(engine: Engine, record: bytes, skipped: bool) -> None:
             engine.apply(replace(entry, **empty), 0)
 
 
-async def _keep(log: Log, note: str) -> None:
+async def _keep(log: Log, note: _Note | None) -> None:
     with suppress(Unavailable):  # a full disk must not stop a recovery
-        await log.set_note(note)
+        await log.set_note(msgspec.json.encode(note).decode() if note else "")

@@ -19,7 +19,7 @@ from sensorfit_service.budget import Budget
 from sensorfit_service.engine.admission import Answer
 from sensorfit_service.engine.entries import Changed, Entry, encode_entry
 from sensorfit_service.engine.network import Engine
-from sensorfit_service.engine.reports import render_outputs
+from sensorfit_service.engine.outputs import OutputsMessage
 from sensorfit_service.fanout import Fanout
 from sensorfit_service.inbox import Inbox, Reply
 from sensorfit_service.instruments import count_group
@@ -211,12 +211,12 @@ class Runner:
     async def _apply(self, entry: Entry, record: bytes, admissible: asyncio.Event | None = None) -> None:
         loop, nodes, wants_outputs = asyncio.get_running_loop(), len(self.engine.nodes), self.fanout.wants_outputs
 
-        def advance() -> list[tuple[int, str]]:
+        def advance() -> list[OutputsMessage]:
             started = time.thread_time()
             recorded = partial(loop.call_soon_threadsafe, admissible.set) if admissible else None
             results = self.engine.apply(entry, time.monotonic(), wants_outputs, recorded)
             self._journal.replay_seconds += time.thread_time() - started
-            return [message for outputs in results for message in render_outputs(self.engine.nodes, *outputs)]
+            return [message for outputs in results for message in outputs.messages(self.engine.nodes)]
 
         try:
             self.fanout.publish(await asyncio.to_thread(advance))

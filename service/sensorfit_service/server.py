@@ -1,6 +1,7 @@
 """The server's process: its socket, its store, and the order in which they start and stop."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -118,6 +119,7 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
 
     def prepare() -> None:
         warm_all()
+        gc.freeze()  # or each full collection would stop the server to visit all of Numba's objects
         ready.set()
         logger.info("all kernels are ready")
 

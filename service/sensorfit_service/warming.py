@@ -1,6 +1,7 @@
 """Compiling the kernels, or loading them from the cache, ahead of the first sample."""
 
 import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from sensorfit_service.engine.queues import Queues
 from sensorfit_service.engine.screening import screen
 
 _LOCKS = {spec: threading.Lock() for spec in KINDS.values()}
+_THREADS = ThreadPoolExecutor(len(KINDS), thread_name_prefix="warming")
 
 
 @cache
@@ -29,6 +31,12 @@ def warm(spec: type[BaseSpec]) -> None:
     with _LOCKS[spec]:
         _warm_engine()
         _warm_estimator(spec)
+
+
+@cache
+def warming(spec: type[BaseSpec]) -> Future[None]:
+    """`warm`, once, in a thread of its own, so that those who wait for it hold no worker thread."""
+    return _THREADS.submit(warm, spec)
 
 
 def warm_all() -> None:

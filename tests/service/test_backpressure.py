@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -88,7 +89,7 @@ def test_a_slow_reader_of_outputs_is_told_how_much_it_missed(monkeypatch):
         hub, received = fanout.Fanout(), []
         with hub.outputs() as messages:
             for number in range(100, 110):
-                hub.publish([(5, str(number))])
+                hub.publish([SimpleNamespace(samples=5, size=3, text=str(number))])
             hub.close(NotFound("gone"))
             with pytest.raises(NotFound):
                 async for text in messages:

@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sensorfit_kernels.estimator import Arrays, Floats, Rounds
+from sensorfit_kernels.estimator import Arrays, Rounds
+from sensorfit_kernels.theory import decibels
 
 MAX_POINTS = 1024
-FLOOR_DB = -300.0
-
-
-def decibels(power: Floats | float) -> Any:
-    return 10 * np.log10(np.maximum(power, 10 ** (FLOOR_DB / 10)))
 
 
 class History:

@@ -1,7 +1,7 @@
 """The engine of one network. The live server, recovery and `sensorfit fit` all drive this."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,27 +10,19 @@ from sensorfit.protocol.errors import BadSpec
 from sensorfit.protocol.frames import fit_to_layout
 from sensorfit.protocol.limits import MAX_NODES
 from sensorfit.protocol.messages import Ack, Rejection
-from sensorfit.protocol.samples import SampleId, Samples
+from sensorfit.protocol.samples import Samples
 from sensorfit.protocol.specs import BaseSpec, parse_spec
-from sensorfit_kernels.estimator import Arrays, Estimator, Floats, Indices
+from sensorfit_kernels.estimator import Arrays, Estimator, Floats
 from sensorfit_kernels.theory.operating_point import Analysable
 from sensorfit_service.engine.admission import Admission, Answer
 from sensorfit_service.engine.entries import Admitted, Changed, Entry, Forced, TruthGiven
 from sensorfit_service.engine.history import History
+from sensorfit_service.engine.outputs import Outputs
 from sensorfit_service.engine.queues import Closed, Queues
 from sensorfit_service.engine.recent import RecentSamples
 from sensorfit_service.engine.records import pack, unpack
 from sensorfit_service.engine.reports import render_estimates
 from sensorfit_service.engine.waits import Waits
-
-
-class Outputs(NamedTuple):
-    """What the estimator answered to some samples, a row each."""
-
-    node: Indices  # into `Engine.nodes`
-    tick: Indices
-    columns: Arrays
-    ids: dict[int, SampleId]
 
 
 def build_estimator(spec: BaseSpec, nodes: Sequence[str]) -> Estimator:

@@ -1,22 +1,19 @@
 """What a network publishes, as JSON. NaN and infinity become null."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from sensorfit.protocol.errors import NotFound
-from sensorfit.protocol.samples import NO_TICK, SampleId
-from sensorfit_kernels.estimator import Arrays, Estimates, Estimator, Indices
-from sensorfit_service.engine.history import decibels
+from sensorfit_kernels.estimator import Estimates, Estimator, Indices
+from sensorfit_kernels.theory import decibels
 from sensorfit_service.engine.roster import Roster
 
 NODES_AT_ONCE = 1000
 """Encoding holds the GIL, so a large network is encoded in pieces, between which the event loop runs."""
-VALUES_PER_OUTPUTS_MESSAGE = 20_000
-"""Keeps a message under the 1 MiB that websocket libraries take by default."""
 
 to_json = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode
 
@@ -67,19 +64,3 @@ def _add_links(entries: list[dict[str, Any]], estimates: Estimates, rows: Indice
     for entry, first, stop in zip(entries, firsts, stops, strict=True):
         neighbours = map(names.__getitem__, source[first:stop].tolist())
         entry["links"] = dict(zip(neighbours, weight[first:stop].tolist(), strict=True))
-
-
-def render_outputs(
-    names: list[str], node: Indices, tick: Indices, columns: Arrays, ids: dict[int, SampleId]
-) -> Iterator[tuple[int, str]]:
-    """Messages for `/outputs`, each with how many samples it holds."""
-    step = max(1, VALUES_PER_OUTPUTS_MESSAGE // (4 + sum(column[0].size for column in columns.values())))
-    for first in range(0, len(node), step):
-        rows = slice(first, first + step)
-        message: dict[str, Any] = {
-            "node": [names[row] for row in node[rows].tolist()],
-            "tick": [None if value == NO_TICK else value for value in tick[rows].tolist()],
-        }
-        if ids:
-            message["id"] = [ids.get(row) for row in range(len(node))[rows]]
-        yield len(message["node"]), to_json(message | {name: column[rows] for name, column in columns.items()}).decode()
