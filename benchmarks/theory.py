@@ -73,14 +73,16 @@ def question_costs(server: Server) -> Iterator[list[object]]:
         for nodes, question, label in [
             (100, given, "given statistics"),
             (100, {}, "live statistics"),
+            (100, {}, "live statistics, and an intercept"),
             (360, given, "given statistics, near the limit"),
             (1000, given, "refused"),
         ]:
             scenario = Scenario(network={"nodes": nodes, "basis": np.eye(8)[:, :6].tolist()})
             fleet = scenario.fleet(scenario.cases[0])
-            network = client.create(f"fleet-{nodes}", fleet.spec(step_size=0.01, combination="uniform"))
+            spec = fleet.spec(step_size=0.01, combination="uniform", intercept="intercept" in label)
+            network = client.create("fleet", spec)
             with network.stream() as stream:
-                stream.send_rounds(*FleetStream(fleet, seed=len(question)).take(300)[:2])
+                stream.send_rounds(*FleetStream(fleet).take(300)[:2])
             answers = []
 
             def ask(network=network, question=question, answers=answers) -> None:
@@ -89,6 +91,7 @@ def question_costs(server: Server) -> Iterator[list[object]]:
 
             costs = acks_while(threading.Thread(target=ask))
             assert (answers == []) if label == "refused" else answers[0] < 0
+            network.delete()
             yield [f"{nodes} × 8, {label}", *costs]
 
 

@@ -10,6 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import LineStyleType
 
 from sensorfit.experiments.experiment import Prediction, Result
 from sensorfit.experiments.layout import laid_out
@@ -22,7 +23,14 @@ from sensorfit_kernels.theory import decibels
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#999999", "#F0E442"]
 _COLOURS += ["#882255", "#332288"]  # and two of Tol's
 _INK = "#222222"
-_DASHES = ("-", (0, (4, 2)), (0, (1, 1.2)), (0, (6, 1.5, 1, 1.5)), (0, (9, 3)), (0, (3, 1, 1, 1, 1, 1)))
+_DASHES: tuple[LineStyleType, ...] = (
+    "-",
+    (0, (4, 2)),
+    (0, (1, 1.2)),
+    (0, (6, 1.5, 1, 1.5)),
+    (0, (9, 3)),
+    (0, (3, 1, 1, 1, 1, 1)),
+)
 _MAX_LABELLED_NODES = 40
 
 
@@ -58,11 +66,13 @@ def draw(scenario: Scenario, results: list[Result], path: Path) -> None:
         titles += [_against_theory(axes, case) for axes, case in zip(grid[2:], alone.values(), strict=False)]
         titles += [_comparison(axes, case) for axes, case in zip(grid[len(titles) :], compared.values(), strict=True)]
         limits = np.array([axes.get_ylim() for axes in grid[2:]])
+        # An unstable theory's curve would flatten all the others.
+        ceiling = float(decibels(max(result.simulated.max() for result in results))) + 10
         for index, (axes, title) in enumerate(zip(grid, titles, strict=True)):
             axes.set_title(f"({ascii_lowercase[index % 26] * (1 + index // 26)}) {title}")
         for axes in grid[2:]:
             axes.set(xlabel="round", ylabel="MSD (dB)", xlim=(0, scenario.rounds))
-            axes.set_ylim(limits.min(), min(limits.max(), decibels(np.mean(fleet.weights**2) + 1e-30) + 40))
+            axes.set_ylim(limits.min(), min(limits.max(), ceiling))
             axes.grid(color="#E8E8E8", linewidth=0.6)
         figure.savefig(path, dpi=110)
 
@@ -71,7 +81,9 @@ def _graph(axes: Axes, fleet: Fleet) -> str:
     labelled = fleet.nodes <= _MAX_LABELLED_NODES
     positions = laid_out(fleet.nodes, fleet.links) if fleet.positions is None else fleet.positions
     axes.add_collection(LineCollection(list(positions[fleet.links]), colors="#AAAAAA", linewidths=1, zorder=1))
-    axes.scatter(*positions.T, s=300 if labelled else 4000 / fleet.nodes, color=_COLOURS[0], zorder=2)
+    axes.scatter(
+        positions[:, 0], positions[:, 1], s=300 if labelled else 4000 / fleet.nodes, color=_COLOURS[0], zorder=2
+    )
     for node, (x, y) in enumerate(positions if labelled else []):
         axes.text(x, y, str(node), color="white", ha="center", va="center_baseline", fontweight="bold")
     axes.margins(0.1)

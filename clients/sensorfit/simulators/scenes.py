@@ -63,7 +63,7 @@ class SignalScene:
         self._waveforms = Waveforms(nodes, seed=seed)
         self.rate = self._waveforms.sample_rate
         names = [f"patch-{k + 1}" for k in range(nodes)]
-        self.spec = {
+        self.spec: dict[str, Any] = {
             "kind": "iva",
             "nodes": names,
             "channels": len(Waveforms.SOURCES),

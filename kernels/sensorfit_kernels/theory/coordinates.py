@@ -35,11 +35,11 @@ class Coordinates:
         _check_excitation(moment)
         self.size = 1 if _is_diagonal(moment) and _is_diagonal(outer(mean)) else width
         self.groups = width // self.size
-        self.entries = self.groups * (self.nodes * self.size) ** 2
+        self.entries: int = self.groups * (self.nodes * self.size) ** 2
         check_size(self.entries, self.nodes, width)
 
         offsets = np.zeros((self.nodes, 0)) if setting.intercepts is None else setting.intercepts
-        self.weights = self._grouped(np.linalg.solve(transform, np.column_stack([setting.weights, offsets]).T).T)
+        self.weights = self._grouped(np.column_stack([setting.weights, offsets]) @ np.linalg.inv(transform).T)
         self.input_mean = self._grouped(mean)
         by_group = moment.reshape(self.nodes, self.groups, self.size, self.groups, self.size)
         self.input_moment: Floats = np.einsum("kgigj->gkij", by_group).copy()

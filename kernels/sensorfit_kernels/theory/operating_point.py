@@ -32,9 +32,10 @@ class OperatingPoint:
     def combination_matrix(self) -> Floats:
         """A, whose entry (l, k) is the weight that node k gives to node l."""
         if self.combination is None:
+            step = "" if self.step_size else ", and a number as step_size instead of 'auto'"
             raise NotCovered(
-                "the theory does not cover a combination that follows the data; use uniform, metropolis, "
-                f"relative-degree, none or a matrix{'' if self.step_size else ', and a number as step_size'}"
+                "the theory does not cover a combination that follows the data, such as 'adaptive'; "
+                f"use uniform, metropolis, relative-degree, none or a matrix{step}"
             )
         nodes, features = self.weights.shape
         check_size(nodes**2, nodes, features)

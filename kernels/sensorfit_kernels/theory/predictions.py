@@ -37,7 +37,7 @@ class Theory:
     @property
     def round_cost(self) -> int:
         """The work in one round of `curve`, in units that take about ten nanoseconds."""
-        return 6000 + self._coordinates.entries * (250 + self.setting.nodes) // 250
+        return int(6000 + self._coordinates.entries * (1 + self.setting.nodes / 250))
 
     @cached_property
     def max_step_size(self) -> float:

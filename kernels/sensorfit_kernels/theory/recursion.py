@@ -50,7 +50,8 @@ class Recursion:
         moment, mean_square = self._moment, self._mean_square
         power = np.einsum("gkij,gkij->k", moment, blocks)[:, None, None]
         along_mean = np.einsum("gkij,gkij->k", mean_square, blocks)[:, None, None]
-        spread = (2 - self._presence) * (moment @ blocks @ moment) + power * moment - 2 * along_mean * mean_square
+        spread: Floats = (2 - self._presence) * (moment @ blocks @ moment) + power * moment
+        spread -= 2 * along_mean * mean_square
         return self._presence * spread
 
     def msd(self, blocks: Floats) -> float:

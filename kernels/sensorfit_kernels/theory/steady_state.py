@@ -16,7 +16,8 @@ _MAX_ITERATIONS = 60
 
 def doubled_powers(transition: Floats) -> list[Floats] | None:
     """B, B², B⁴ and so on, for as long as they matter. None where they grow, and so the mean diverges."""
-    powers, power = [], transition
+    powers: list[Floats] = []
+    power = transition
     for _ in range(_MAX_DOUBLINGS):
         energy = np.vdot(power, power)
         if energy < _TOLERANCE:
