@@ -1,29 +1,38 @@
-"""`sensorfit fit` on a large file against `pandas.read_csv` just loading it, as whole processes.
+"""`sensorfit fit` and `send` beside pandas, padasip and FastICA, each as a whole process.
 
-python -m benchmarks.files [ROWS]
+python -m benchmarks.files [loading] [kinds] [shapes]
 """
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import uuid
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.file_shapes import Fleet, Mixture
 from benchmarks.measure import table
+from tests.servers import SENSORFIT, Server
 
-NODES = 50
-SENSORFIT = [sys.executable, "-m", "sensorfit_service"]
-COLUMNS = ["--time", "time", "--node", "node", "--d", "ref", "--x", "pm", "--x", "rh", "--x", "temp", "--json"]
-PANDAS = """
-import sys, time, pandas
-start = time.perf_counter()
-pandas.read_csv(sys.argv[1])
-print(time.perf_counter() - start)
-"""
-WITHOUT_ARROW = "import sys; sys.modules['pyarrow'] = None"
+PEER = [sys.executable, "-m", "benchmarks.file_peers"]
+MILLION = 1_000_000
+SHAPES = {
+    "100,000 nodes": Fleet(MILLION, nodes=100_000),
+    "one node": Fleet(MILLION, nodes=1),
+    "200 features, 100,000 rows": Fleet(100_000, features=200),
+    "500 files": Fleet(MILLION, nodes=500, file_per_node=True),
+    "rows in random order": Fleet(MILLION, shuffled=True),
+    "2% of rows labelled": Fleet(MILLION, labelled=0.02),
+    "times such as 13/01/2024 01:05:09 PM": Fleet(MILLION, in_step=False, time_format="%d/%m/%Y %I:%M:%S %p"),
+    "gzip, semicolons, decimal commas": Fleet(MILLION, zipped=True, semicolons=True),
+}
+COMPARISON = ["Peer s", "`fit` s", "`send` s", "Peer ÷ `fit`", "Peer ÷ `send`", "Peer MB", "`fit` MB", "`send` MB"]
 
 
 class Run(NamedTuple):
@@ -33,67 +42,95 @@ class Run(NamedTuple):
     output: str
 
 
-def write_fleet(path: Path, rows: int) -> None:
-    """Air sensors that report once a minute."""
-    import numpy as np
-    import pyarrow as pa
-    import pyarrow.csv
-
-    random = np.random.default_rng(0)
-    minute, node = np.divmod(np.arange(rows), NODES)
-    pm, rh, temp = random.gamma(3, 5, rows), random.uniform(30, 90, rows), random.normal(20, 5, rows)
-    columns = {
-        "time": np.datetime64("2024-01-01T00:00:00") + 60 * minute,
-        "node": pa.array([f"s{i:02}" for i in range(NODES)]).take(node),
-        "ref": (0.5 * pm - 0.08 * rh + 5 + node / NODES + random.normal(size=rows)).round(2),
-        "pm": pm.round(2),
-        "rh": rh.round(1),
-        "temp": temp.round(1),
-    }
-    pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
-
-
 def measure(command: list[str]) -> Run:
     start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output)
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryDirectory() as state:
+        environment = os.environ | {"XDG_STATE_HOME": state}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode, seconds = os.waitstatus_to_exitcode(status), time.perf_counter() - start
         output.seek(0)
         if process.returncode:
             sys.exit(output.read())
         peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Run(seconds, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6, output.read())
+        return Run(seconds, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6, output.read(1000))
 
 
-def quickest(command: list[str], repeats: int = 3) -> Run:
+def quickest(command: list[str], repeats: int) -> Run:
     return min(measure(command) for _ in range(repeats))
 
 
-def main(rows: int = 5_000_000) -> None:
+@contextmanager
+def written(shape: Fleet | Mixture) -> Iterator[list[str]]:
+    """Another process writes the files, since a child's peak memory starts from its parent's."""
     with tempfile.TemporaryDirectory() as folder:
-        large, small = Path(folder, "large.csv"), Path(folder, "small.csv")
-        # In another process, since a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as writer:
-            list(writer.map(write_fleet, (large, small), (rows, 1000)))
-        peer = quickest([sys.executable, "-c", PANDAS, str(large)])
-        runs = {
-            "pandas.read_csv": peer,
-            "pandas.read_csv where pyarrow is not installed": quickest(
-                [sys.executable, "-c", WITHOUT_ARROW + PANDAS, str(large)], 2
-            ),
-        }
-        for kind in ("diffusion", "pooled"):
-            fit = [*SENSORFIT, "fit", *COLUMNS, "--kind", kind]
-            runs[f"sensorfit fit --kind {kind}, 1,000 rows"] = quickest([*fit, str(small)], 2)  # this also compiles
-            runs[f"sensorfit fit --kind {kind}"] = quickest([*fit, str(large)])
-        table(
-            f"{rows:,} rows ({large.stat().st_size / 1e6:.0f} MB); pandas's call alone: {float(peer.output):.2f} s",
-            ["Process", "Seconds", "CPU seconds", "Peak MB", "Time ÷ pandas's"],
-            ([name, *run[:3], run.seconds / peer.seconds] for name, run in runs.items()),
-        )
-    table("Start", ["Command", "Seconds"], [["sensorfit --help", quickest([*SENSORFIT, "--help"], 5).seconds]])
+            paths = writer.submit(shape.write, Path(folder)).result()
+        yield list(map(str, paths))
+
+
+def loading() -> None:
+    def fit(fleet: Fleet, paths: list[str], kind: str, repeats: int) -> Run:
+        return quickest([*SENSORFIT, "fit", *paths, *fleet.columns(), "--kind", kind], repeats)
+
+    large = Fleet(5 * MILLION)
+    with written(large) as paths:
+        megabytes = os.path.getsize(paths[0]) / 1e6
+        pandas = quickest([*PEER, "load", "{}", *paths], 3)
+        runs = {f"`fit --kind {kind}`": fit(large, paths, kind, 3) for kind in ("diffusion", "pooled")}
+    table(
+        f"5,000,000 rows ({megabytes:.0f} MB); pandas's call alone takes {float(pandas.output):.2f} s",
+        ["Process", "Seconds", "CPU seconds", "Peak MB", "Time ÷ pandas's"],
+        ([name, *run[:3], run.seconds / pandas.seconds] for name, run in {"`pandas.read_csv`": pandas, **runs}.items()),
+    )
+    growth = []
+    for fleet in (Fleet(rows, shuffled=True) for rows in (MILLION // 2, 5 * MILLION)):
+        with written(fleet) as paths:
+            growth.append([f"{fleet.rows:,}", *fit(fleet, paths, "diffusion", 1)[:3]])
+    table("`fit` on rows in random order", ["Rows", "Seconds", "CPU seconds", "Peak MB"], growth)
+    table("Start", ["Command", "Seconds"], [["`sensorfit --help`", quickest([*SENSORFIT, "--help"], 5).seconds]])
+
+
+def compare(server: Server, kind: str, shape: Fleet | Mixture) -> list[float]:
+    network = uuid.uuid4().hex
+    with written(shape) as paths:
+        peer = measure([*PEER, kind, json.dumps(shape.reading()), *paths])
+        arguments = [*paths, *shape.columns(), "--kind", kind]
+        fit = measure([*SENSORFIT, "fit", *arguments])
+        send = measure([*SENSORFIT, "send", *arguments, "--url", server.url, "--network", network])
+    server.http.delete(f"/v1/networks/{network}")
+    ratios = [peer.seconds / run.seconds for run in (fit, send)]
+    return [peer.seconds, fit.seconds, send.seconds, *ratios, peer.megabytes, fit.megabytes, send.megabytes]
+
+
+def kinds(server: Server) -> None:
+    cases: list[tuple[str, str, Fleet | Mixture]] = [
+        *(("diffusion", "pandas, padasip LMS", Fleet(rows)) for rows in (5000, 3 * MILLION)),
+        *(("pooled", "pandas, padasip RLS", Fleet(rows)) for rows in (5000, MILLION)),
+        *(("iva", "FastICA, 8 channels", Mixture(rows)) for rows in (5000, 2 * MILLION)),
+    ]
+    table(
+        "Each kind; `send` ends when its rows are on the server's disk and applied",
+        ["Kind", "Peer", "Rows", *COMPARISON],
+        ([kind, peer, f"{shape.rows:,}", *compare(server, kind, shape)] for kind, peer, shape in cases),
+    )
+
+
+def shapes(server: Server) -> None:
+    table(
+        "`diffusion` against pandas and padasip's LMS: a million rows, 50 nodes and 3 features, unless stated",
+        ["File", *COMPARISON],
+        ([name, *compare(server, "diffusion", shape)] for name, shape in SHAPES.items()),
+    )
+
+
+def main(*parts: str) -> None:
+    with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
+        server.wait_until_ready()  # which also compiles the kernels for `fit`
+        for part in parts or ("loading", "kinds", "shapes"):
+            {"loading": loading, "kinds": lambda: kinds(server), "shapes": lambda: shapes(server)}[part]()
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

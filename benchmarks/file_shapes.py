@@ -1,7 +1,7 @@
-"""Files of many shapes for the benchmark of `fit` and `send`."""
+"""Files of many shapes, for the benchmark of `fit` and `send`."""
 
 import gzip
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -21,15 +21,17 @@ class Fleet:
     zipped: bool = False
     file_per_node: bool = False
 
-    def scaled(self, factor: float) -> "Fleet":
-        return replace(self, rows=round(self.rows * factor))
+    def reading(self) -> dict[str, str | None]:
+        """What a peer is told about the files."""
+        separator, decimal = ";," if self.semicolons else ",."
+        return {"separator": separator, "decimal": decimal, "time_format": self.time_format}
 
     def columns(self) -> list[str]:
         features = [word for i in range(self.features) for word in ("--x", f"x{i}")]
         return ["--time", "time", *([] if self.file_per_node else ["--node", "node"]), "--d", "ref", *features]
 
     def write(self, folder: Path) -> list[Path]:
-        # Imported here, since this runs in a process of its own: a child's peak memory starts from its parent's.
+        # Imported here to keep the measuring process small.
         import numpy as np
         import pyarrow as pa
         import pyarrow.compute as pc
@@ -67,6 +69,9 @@ class Mixture:
 
     rows: int
     channels: int = 8
+
+    def reading(self) -> dict[str, str | None]:
+        return {}
 
     def columns(self) -> list[str]:
         return []

@@ -1,0 +1,50 @@
+"""The short programs that do the work of `sensorfit fit` with other libraries. Each imports only what it uses.
+
+python -m benchmarks.file_peers KIND READING FILE...
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+
+def load_only(paths: list[str]) -> None:
+    import pandas as pd
+
+    start = time.perf_counter()
+    pd.read_csv(paths[0])
+    print(time.perf_counter() - start)
+
+
+def filter_each_node(kind: str, reading: dict[str, Any], paths: list[str]) -> None:
+    """Unlike `fit`, it is told the separator and the time format, and its nodes learn nothing from each other."""
+    import numpy as np
+    import padasip
+    import pandas as pd
+
+    tables = [pd.read_csv(path, sep=reading["separator"], decimal=reading["decimal"]) for path in paths]
+    table = pd.concat(tables).dropna()
+    table["time"] = pd.to_datetime(table["time"], format=reading["time_format"])
+    table = table.sort_values("time", kind="stable")
+    d, x = table["ref"].to_numpy(), np.column_stack([table.iloc[:, 3:], np.ones(len(table))])
+    make, mu = (padasip.filters.FilterRLS, 0.999) if kind == "pooled" else (padasip.filters.FilterLMS, 1e-6)
+    for rows in table.groupby("node").indices.values():
+        make(x.shape[1], mu=mu, w="zeros").run(d[rows], x[rows])
+
+
+def separate(paths: list[str]) -> None:
+    import numpy as np
+    from sklearn.decomposition import FastICA
+
+    FastICA(random_state=0).fit(np.load(paths[0])["x"])
+
+
+if __name__ == "__main__":
+    kind, reading, *paths = sys.argv[1:]
+    if kind == "load":
+        load_only(paths)
+    elif kind == "iva":
+        separate(paths)
+    else:
+        filter_each_node(kind, json.loads(reading), paths)
