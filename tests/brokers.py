@@ -1,5 +1,6 @@
 """Real NATS servers, and sensorfit clusters on them, for tests and benchmarks."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -17,6 +18,7 @@ from sensorfit_service.settings import Nats
 from sensorfit_service.store.jetstream import JetStreamStore, Listing
 from sensorfit_service.store.jetstream.broker import Broker
 from sensorfit_service.store.jetstream.register import Register
+from tests.certificates import self_signed
 from tests.servers import Server, wait_for
 
 NATS_SERVER = shutil.which("nats-server", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
@@ -79,10 +81,13 @@ class NatsServer:
         self.process.kill()
         self.process.wait()
 
-    def state(self):
-        """JetStream's monitoring page, or nothing while the broker does not answer."""
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def state(self, page="jsz?streams=1"):
+        """A monitoring page, or nothing while the broker does not answer."""
         try:
-            return httpx.get(f"http://127.0.0.1:{self.monitor_port}/jsz?streams=1", verify=False).json()
+            return httpx.get(f"http://127.0.0.1:{self.monitor_port}/{page}", verify=False).json()
         except httpx.TransportError:
             return {}
 
@@ -131,6 +136,11 @@ class Brokers:
 
         return wait_for(lambda: next(filter(leads, self.all), None), what="a leader")
 
+    def bytes_from(self, purpose):
+        """What the servers' connections for one purpose have sent."""
+        connections = [each for broker in self.all for each in broker.state("connz")["connections"]]
+        return sum(each["in_bytes"] for each in connections if each.get("name") == f"sensorfit {purpose}")
+
     def copies(self):
         """How many running brokers hold each stream."""
         names = [stream["name"] for broker in self.all for stream in broker.streams()]
@@ -140,10 +150,7 @@ class Brokers:
 @contextmanager
 def secured_broker(folder):
     """One that wants a password and a client's certificate, and the settings that it takes."""
-    cert, key = folder / "cert.pem", folder / "key.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
-    arguments = [*request.split(), "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run(["openssl", *arguments], check=True, capture_output=True)
+    cert, key = self_signed(folder)
     settings = f"""
         authorization {{ user: sensorfit, password: "{PASSWORD}", timeout: 30 }}
         tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true, timeout: 30 }}
@@ -178,13 +185,13 @@ class Cluster:
     """Servers on the same brokers."""
 
     def __init__(self, folder, urls, count=2, *options, **popen):
-        folders = [Path(folder) / f"server-{index}" for index in range(count)]
-        self.servers = [Member(each, "--nats", urls, *options, **popen) for each in folders]
+        folders = (Path(folder) / f"server-{index}" for index in itertools.count())
+        self._new = (Member(each, "--nats", urls, *options, **popen) for each in folders)
+        self._count, self.servers = count, []
 
     def __enter__(self):
         try:
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(lambda server: server.start().wait_until_ready(), self.servers))
+            self.resize(self._count)
         except BaseException:
             self.__exit__()
             raise
@@ -194,6 +201,14 @@ class Cluster:
         for server in self.servers:
             if server.process:
                 server.kill()
+
+    def resize(self, count):
+        while len(self.servers) > count:
+            self.servers.pop().stop()
+        self.servers += (new := list(itertools.islice(self._new, count - len(self.servers))))
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda server: server.start().wait_until_ready(), new))
+        wait_for(lambda: all(server.http.get("/readyz").is_success for server in new), what="the servers")
 
     @property
     def urls(self):

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -105,7 +104,7 @@ def test_a_broker_that_hangs_with_bytes_unsent_is_left_and_listeners_come_along(
         broker = await connected(",".join(each.url for each in brokers))
         await broker.listen("greeting", heard.put)
         first = next(each for each in brokers if each.port == broker.client.connected_url.port)
-        first.process.send_signal(signal.SIGSTOP)
+        first.pause()
         for _ in range(32):  # more than the sockets' buffers hold
             await broker.tell("backlog", bytes(broker.part_bytes))
         while heard.empty():

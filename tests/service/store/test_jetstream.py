@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 from contextlib import aclosing
 
 import pytest
@@ -16,7 +17,7 @@ from tests.brokers import Brokers, connected, jetstream_store, needs_nats
 
 pytestmark = needs_nats
 
-LARGE = bytes(range(256)) * 64  # five messages on these brokers
+LARGE = random.Random(0).randbytes(2**13) + bytes(2**13)  # five messages on these brokers, and some do not compress
 
 
 @pytest.fixture(scope="module")
@@ -176,6 +177,16 @@ def test_a_lost_message_is_reported(two_servers, name):
         await a.stream(name, a.opened[name]).purge(before=2)
         with pytest.raises(StoreError, match="lacks a message"):
             await contents(b, name)
+
+    two_servers(work)
+
+
+def test_a_damaged_message_is_left_to_the_checksum_of_its_record(two_servers, name):
+    async def work(a, b):
+        await (await a.create(name, b"first")).append(b"entry")
+        stream = a.stream(name, a.opened[name])
+        await stream.append("entry", bytes(8) + (3).to_bytes(8, "little") + b"not compressed")
+        assert await contents(b, name) == (b"first", [b"entry", b"not compressed"])
 
     two_servers(work)
 

@@ -23,7 +23,7 @@ OFFLINE_SECONDS = 3.0
 RETRY_SECONDS = 0.1
 MAX_PART_BYTES = 2**20
 HEADER_BYTES = 512
-"""Headers count towards the broker's payload limit."""
+"""Kept free for headers, which count towards the broker's payload limit, and for what a part's framing adds."""
 BULK_BYTES = 2**15
 BULK_AT_ONCE = 8
 """Calls that move more wait their turn, before their time starts to count. Otherwise many busy networks would time

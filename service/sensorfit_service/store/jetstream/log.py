@@ -17,6 +17,7 @@ from contextlib import suppress
 from sensorfit.protocol.errors import Unavailable
 from sensorfit_service.store import Fenced, StoreError
 from sensorfit_service.store.jetstream.broker import LostRace, Missing, Unanswered, Unreached
+from sensorfit_service.store.jetstream.parts import join, split
 from sensorfit_service.store.jetstream.stream import Stream
 
 READ_AHEAD = 8
@@ -48,7 +49,7 @@ class JetStreamLog:
                     parts.clear()
                 parts.append(payload[_HEAD.size :])
                 if topic == _ENTRY:
-                    yield b"".join(parts)
+                    yield await join(parts)
 
     async def append(self, entry: bytes) -> None:
         await self._write(_ENTRY, entry)
@@ -80,10 +81,9 @@ class JetStreamLog:
             logger.warning("network %r is deleted, but its stream is left on NATS: %s", self._name, error)
 
     async def _write(self, topic: str, record: bytes) -> None:
-        first, size, view = self._last + 1, self._stream.broker.part_bytes, memoryview(record)
-        for at in range(0, len(record) or 1, size):
-            head = _HEAD.pack(os.urandom(8), first)
-            await self._publish(topic if at + size >= len(record) else _PART, head + view[at : at + size])
+        first = self._last + 1
+        async for part, is_last in split(record, self._stream.broker.part_bytes):
+            await self._publish(topic if is_last else _PART, _HEAD.pack(os.urandom(8), first) + part)
 
     async def _publish(self, topic: str, payload: bytes) -> None:
         in_doubt = False
@@ -132,7 +132,7 @@ class JetStreamLog:
         return range(_HEAD.unpack_from(payload)[1], last + 1)
 
     async def _read(self, record: range) -> bytes:
-        return b"".join([payload[_HEAD.size :] async for _, _, payload in self._messages(record)])
+        return await join([payload[_HEAD.size :] async for _, _, payload in self._messages(record)])
 
     async def _messages(self, numbers: range) -> AsyncIterator[tuple[int, str, bytes]]:
         async def read(seq: int) -> tuple[int, str, bytes]:
