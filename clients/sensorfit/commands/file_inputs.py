@@ -55,7 +55,10 @@ def read_inputs(
     """The samples to learn from, and the sensors' own rows. They differ only with a reference file."""
     x, d, time = tuple(options.x or ()), tuple(options.d or ()), tuple(options.time or ())
     if not separating and (len(d) != 1 or not x):
-        raise BadRequest("name the target once with --d, and each feature with --x, as in --d ref --x pm --x rh")
+        raise BadRequest(
+            "name the target once with --d, and each feature with --x, as in --d ref --x pm --x rh; "
+            "to separate signals, add --kind iva"
+        )
     selection = Selection(
         x=x,
         d=d,

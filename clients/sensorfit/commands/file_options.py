@@ -38,7 +38,7 @@ class FileOptions:
         Literal["diffusion", "pooled", "iva"] | None, _option(None, "The estimator (default: diffusion).")
     ] = None
     shared: Annotated[
-        list[str] | None, _option("COL", "A feature whose slope the nodes share; repeat for more (default: all).")
+        list[str] | None, _option("COL", "A feature whose slope the nodes share; repeat for more, or none (default: all).")
     ] = None
     spec: Annotated[Path | None, _option("FILE", "A JSON file with more fields of the network's spec.")] = None
     settings: Annotated[

@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sensorfit.protocol.messages import Rejection
 from sensorfit_kernels.estimator import Indices
+
+if TYPE_CHECKING:
+    from sensorfit.protocol.messages import Rejection
 
 Progress = Callable[[str, int, int], None]
 """Told the stage of the work, how much of it is done, and of how much."""
@@ -34,7 +37,7 @@ class Account:
             if example is not None:
                 self.examples.setdefault(reason, example[:_EXAMPLE_LENGTH])
 
-    def reject(self, count: int, first: Sequence[Rejection]) -> None:
+    def reject(self, count: int, first: Sequence["Rejection"]) -> None:
         """Move rows that the network turned down from those that were used to those that were skipped."""
         self.rows -= count
         self.skip(_REJECTED, count)

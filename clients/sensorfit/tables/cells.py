@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.csv
@@ -46,7 +47,8 @@ def read_cells(
     if not quoted or (layout.separator != " " and f'{layout.separator} "' not in text):
         data = pa.py_buffer(text.encode())
         typed = as_text | {i: pa.float64() for i in numbers if i not in words}
-        cells = _by_arrow(data, layout, typed, decimal, missing) or _by_arrow(data, layout, as_text, decimal, missing)
+        read = partial(_by_arrow, data, quoted, layout, decimal, missing)
+        cells = read(typed) or read(as_text)
         if cells and (not quoted or cells.rows >= text.count("\n") or _quotes_close(text, layout.separator)):
             return cells
     return _line_by_line(text, layout, list(as_text))
@@ -60,7 +62,7 @@ def _without_padding(text: str) -> str:
 
 
 def _by_arrow(
-    data: pa.Buffer, layout: Layout, types: dict[int, pa.DataType], decimal: Decimal, missing: Sequence[str]
+    data: pa.Buffer, quoted: bool, layout: Layout, decimal: Decimal, missing: Sequence[str], types: dict[int, pa.DataType]
 ) -> Cells | None:
     """None if a number is not plain, or if a row that is still of use has another length than the rest."""
     misshapen = []
@@ -77,7 +79,7 @@ def _by_arrow(
         table = pyarrow.csv.read_csv(
             data,
             pyarrow.csv.ReadOptions(use_threads=False, block_size=data.size + 1, column_names=names),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=odd_row),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=quoted, invalid_row_handler=odd_row),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types={str(i): kind for i, kind in types.items()},
