@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from sensorfit.commands.tuning import tuned_for_one_pass
 from sensorfit.tables.selection import DateOrder, Decimal, Stamp
 
 
@@ -38,7 +39,8 @@ class FileOptions:
         Literal["diffusion", "pooled", "iva"] | None, _option(None, "The estimator (default: diffusion).")
     ] = None
     shared: Annotated[
-        list[str] | None, _option("COL", "A feature whose slope the nodes share; repeat for more, or none (default: all).")
+        list[str] | None,
+        _option("COL", "A feature whose slope the nodes share; repeat for more, or none (default: all)."),
     ] = None
     spec: Annotated[Path | None, _option("FILE", "A JSON file with more fields of the network's spec.")] = None
     settings: Annotated[
@@ -85,7 +87,8 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        command(FileOptions(**{name: given.pop(name) for name in shared}), **given)
+        with tuned_for_one_pass():
+            command(FileOptions(**{name: given.pop(name) for name in shared}), **given)
 
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

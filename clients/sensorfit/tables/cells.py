@@ -62,7 +62,12 @@ def _without_padding(text: str) -> str:
 
 
 def _by_arrow(
-    data: pa.Buffer, quoted: bool, layout: Layout, decimal: Decimal, missing: Sequence[str], types: dict[int, pa.DataType]
+    data: pa.Buffer,
+    quoted: bool,
+    layout: Layout,
+    decimal: Decimal,
+    missing: Sequence[str],
+    types: dict[int, pa.DataType],
 ) -> Cells | None:
     """None if a number is not plain, or if a row that is still of use has another length than the rest."""
     misshapen = []
@@ -79,7 +84,9 @@ def _by_arrow(
         table = pyarrow.csv.read_csv(
             data,
             pyarrow.csv.ReadOptions(use_threads=False, block_size=data.size + 1, column_names=names),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=quoted, invalid_row_handler=odd_row),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator, newlines_in_values=quoted, invalid_row_handler=odd_row
+            ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types={str(i): kind for i, kind in types.items()},

@@ -1,7 +1,5 @@
 """The work of `sensorfit fit`: files through the engine, and the results into files."""
 
-import gc
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -40,7 +38,7 @@ def fit_files(options: FileOptions, paths: Destinations) -> None:
     if paths.predictions if separating else paths.signals or paths.cleaned:
         raise BadRequest("--signals and --cleaned are for --kind iva, and --predictions for the other kinds")
     outputs.check_paths(paths, [*options.files, options.reference, options.spec])
-    with _tuned_interpreter(), ExitStack() as resources:
+    with ExitStack() as resources:
         with progress_bar() as progress, _warming_meanwhile(str(kind), progress) as reading:
             recording, sensors = read_inputs(options, separating, resources, reading)
         print_accounts(recording.accounts)
@@ -57,20 +55,6 @@ def fit_files(options: FileOptions, paths: Destinations) -> None:
         with progress_bar() as progress:
             _write(engine, sensors, paths, progress)
         print_estimates(msgspec.json.decode(engine.estimates()), engine.spec.layout().x, options)
-
-
-@contextmanager
-def _tuned_interpreter() -> Iterator[None]:
-    """Numba's import makes many objects and no garbage, and holds the GIL that the reading threads need briefly."""
-    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
-    gc.set_threshold(500_000)
-    sys.setswitchinterval(0.0002)
-    try:
-        yield
-    finally:
-        gc.freeze()  # spares a last pass over them all at exit
-        gc.set_threshold(*thresholds)
-        sys.setswitchinterval(interval)
 
 
 @contextmanager
