@@ -8,6 +8,7 @@ from starlette.datastructures import Headers
 from sensorfit.protocol.errors import Forbidden
 
 _AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
+_FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 
 
 def is_loopback(host: str) -> bool:
@@ -27,6 +28,8 @@ def check_origin(headers: Headers, *, public: bool) -> None:
             "without tokens this server answers only to localhost or a loopback address; "
             "to reach it under another name, make a token with `sensorfit token create`"
         )
+    if any(name in headers for name in _FORWARDED):  # a proxy on this machine would make every caller look local
+        raise Forbidden("without tokens this server refuses requests through a proxy; use `sensorfit token create`")
     # Sockets, posts and cross-origin fetches carry Origin. Scripts, images and links carry only Sec-Fetch-Site.
     foreign = "origin" in headers and headers["origin"].lower().partition("://")[2] != host.lower()
     if foreign or (not public and headers.get("sec-fetch-site", "none") not in ("none", "same-origin")):

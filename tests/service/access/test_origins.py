@@ -43,6 +43,11 @@ def test_a_rebound_name_is_refused(server, path, host):
         connect(f"ws://{authority}{path}/estimates", sock=to_loopback, origin=f"http://{authority}").close()
 
 
+@pytest.mark.parametrize("header", ["Forwarded", "X-Forwarded-For"])
+def test_a_proxy_does_not_open_the_server_to_its_callers(server, path, header):
+    assert status(server, "GET", path, {header: "192.0.2.1"}) == 403
+
+
 @pytest.mark.parametrize("authority", ["127.0.0.1:8000", "localhost:9000", "LOCALHOST", "[::1]:8000"])
 def test_the_servers_own_pages_work_through_any_tunnel(server, path, authority):
     headers = {"Host": authority, "Origin": f"http://{authority}", "Sec-Fetch-Site": "same-origin"}
