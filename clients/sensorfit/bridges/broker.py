@@ -130,6 +130,7 @@ class Broker:
             await self._echoed.wait()
         if self._client:
             self._client.disconnect()
+            self._write()
 
     async def _converse(self) -> None:
         client = await asyncio.to_thread(self._dial)

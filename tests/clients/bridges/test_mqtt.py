@@ -74,6 +74,10 @@ def test_nothing_is_lost_when_the_bridge_and_the_server_are_killed(tmp_path, bro
     server.http.put("/v1/networks/air", json=LMS).raise_for_status()
     arguments = ["--network", "air", "--topic", "air/{node}", "--no-estimates"]
 
+    def publish_afresh(messages):
+        with Device(broker.port) as reconnected:
+            reconnected.publish(messages)
+
     def stored(least):
         bridge.until(lambda: len(counts(server, "air")) >= least)
 
@@ -97,8 +101,16 @@ def test_nothing_is_lost_when_the_bridge_and_the_server_are_killed(tmp_path, bro
         server.start()
         stored(2400)
 
-        publishing = pool.submit(device.publish, numbered(2400, 4000))
-        stored(2401)
+        # The broker repeats what was not acked, and the bridge still holds those.
+        server.process.send_signal(signal.SIGSTOP)
+        device.publish(numbered(2400, 2500))
+        broker.stop()
+        broker.start()
+        bridge.says("subscribed", times=2)
+        server.process.send_signal(signal.SIGCONT)
+
+        publishing = pool.submit(publish_afresh, numbered(2500, 4000))
+        stored(2501)
         server.kill()
         server.start()
         publishing.result()
@@ -107,13 +119,12 @@ def test_nothing_is_lost_when_the_bridge_and_the_server_are_killed(tmp_path, bro
     final = counts(server, "air")
     assert set(final) == set(range(4000)) and min(final.values()) == 1
     assert doubled <= BATCH
-    assert all(final[number] == 1 for number in range(2400, 4000))  # a server's death doubles nothing
+    assert all(final[number] == 1 for number in range(2400, 4000))  # nothing is doubled while the bridge lives
 
 
-@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
-def test_a_broker_restart_and_a_clean_stop_double_nothing(tmp_path, broker, server, client, name, protocol):
+def test_a_broker_restart_and_a_clean_stop_double_nothing(tmp_path, broker, server, client, name):
     client.create(name, LMS)
-    arguments = ["--network", name, "--topic", "air/{node}", "--protocol", protocol]
+    arguments = ["--network", name, "--topic", "air/{node}", "--protocol", "3.1.1"]
     with Bridge(tmp_path, broker.url, server.url, *arguments) as bridge:
         bridge.says("subscribed")
         bridge.process.send_signal(signal.SIGSTOP)

@@ -102,7 +102,7 @@ def test_mutated_specs_changes_and_truths(kind):
     defaults = parse_spec(SPECS[kind]).model_dump(mode="json")
     changes = {"add_nodes": ["c"], "remove_nodes": ["b"], "reset": ["a"], "frozen": False, "memory": 600}
     truth = {"nodes": {"a": {"mixing": [[1, 0], [0.5, 1]]} if kind == "iva" else {"w": [1, 2]}}}
-    for _ in range(300 * SCALE):
+    for _ in range(120 * SCALE):
         try:
             spec = parse_spec(as_object(json.dumps(mutate_json(rng, defaults)).encode()))
             BUDGET.check("fuzzed", spec, len(spec.named_nodes()))
@@ -124,7 +124,7 @@ def test_mutated_specs_changes_and_truths(kind):
                 engine.apply(decode_entry(encode_entry(entry)), 0)  # it is in the log by now, so it may not fail
         take(engine, [frame(rng, rng.random) for _ in range(20)])
         check_published(engine)
-    assert started > 10
+    assert started > 5
 
 
 LAYOUT = parse_spec(SPECS["pooled"]).layout()

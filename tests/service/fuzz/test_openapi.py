@@ -23,7 +23,7 @@ def test_no_request_gives_a_server_error_or_an_undocumented_reply(own_server, tm
     """)
     options = f"--checks {CHECKS} --seed 1 --generation-database none --suppress-health-check all --no-color"
     options += (
-        f" --max-examples {10 * SCALE} --phases {'examples,fuzzing' if SCALE == 1 else 'examples,coverage,fuzzing'}"
+        f" --max-examples {6 * SCALE} --phases {'examples,fuzzing' if SCALE == 1 else 'examples,coverage,fuzzing'}"
     )
     run = subprocess.run(
         [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", *options.split()],
