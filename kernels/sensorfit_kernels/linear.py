@@ -56,16 +56,19 @@ def drop(a: Floats, index: int) -> None:
 @kernel(**INNER)
 def multiply_into(out: Floats, a: Floats, b: Floats, factor: float) -> None:
     """out = factor · a b, for square matrices with padded rows."""
-    for i in range(0, len(out), 2):
-        other = min(i + 1, len(out) - 1)  # two rows at a time, so that one sum need not wait for itself
+    last = np.uint64(len(out) - 1)
+    for row in range(0, len(out), 4):  # four rows at a time, so that no sum waits for itself
+        i0, i1, i2, i3 = np.uint64(row), np.uint64(row + 1), np.uint64(row + 2), np.uint64(row + 3)
+        i1, i2, i3 = min(i1, last), min(i2, last), min(i3, last)
         for j in range(0, out.shape[1], LANES):
-            first = second = splat(0.0)
+            s0 = s1 = s2 = s3 = splat(0.0)
             for k in range(len(out)):
-                row = load(b, (k, j))
-                first += a[np.uint64(i), k] * row
-                second += a[np.uint64(other), k] * row
-            store(out, (i, j), factor * first)
-            store(out, (other, j), factor * second)
+                part = load(b, (k, j))
+                s0, s1, s2, s3 = s0 + a[i0, k] * part, s1 + a[i1, k] * part, s2 + a[i2, k] * part, s3 + a[i3, k] * part
+            store(out, (i0, j), factor * s0)
+            store(out, (i1, j), factor * s1)
+            store(out, (i2, j), factor * s2)
+            store(out, (i3, j), factor * s3)
 
 
 @kernel(**INNER, forceinline=True)

@@ -72,7 +72,7 @@ def _judge(
             else:
                 novel = True
     if novel:  # a feature has varied for the first time, so nothing is known of its effect
-        fleet.due = fleet.earliest
+        fleet.due = 0
     if node.grace or (novel and fault != FAR_FEATURE):
         node.grace = max(node.grace - 1, 0)
         return _TAKE
@@ -101,8 +101,12 @@ def _keep_former(node: Any, own: Floats, features: int) -> None:
 
 
 @kernel(**INNER)
-def _clear(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: float) -> None:
+def _restart(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: float) -> None:
     """Forget the node's samples, and put its origin at this one."""
+    if node.noise < 100 * node.former_noise:
+        _keep_former(node, own, len(x))
+    node.restarts += 1
+    node.grace = len(x) + 9
     scale_into(gram, gram, 0.0)
     node.pending = 0
     node.score_count = node.squares = node.residual = node.freedom = node.lag = node.power = node.drift = 0.0
@@ -112,11 +116,93 @@ def _clear(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: f
     own[ORIGIN, len(x) + 1] = centred * d
 
 
+@kernel(**INNER, forceinline=True)
+def _distance(z: Floats, own: Floats, vectors: Floats) -> float:
+    """How far a sample's features and the node's labels lie from the fleet's, squared, in standard deviations."""
+    distance = splat(0.0)
+    for j in range(0, len(z), LANES):
+        part = (load(z, j) + load(own, (ORIGIN, j)) - load(vectors, (CENTRE, j))) * load(vectors, (INVERSE_SCALE, j))
+        distance += part * part
+    return float(total(distance))
+
+
+@kernel(**INNER, forceinline=True)
+def _update(node: Any, own: Floats, inverse: Floats, z: Floats, gain: Floats, step: float, surprise: float) -> None:
+    """Move w by `step` times the gain, and note the standardised error for the tests of correlation and of change."""
+    node.lag += surprise * node.surprise
+    node.power += surprise * surprise
+    node.surprise = surprise
+    for j in range(0, len(inverse), LANES):
+        store(own, (WEIGHTS, j), load(own, (WEIGHTS, j)) + step * load(gain, j))
+        store(own, (SCORE, j), load(own, (SCORE, j)) + surprise * load(z, j))
+
+
+@kernel(inline="always")  # compiled apart, it would have `refit` optimised once more
+def _take(sender: Indices, nodes: Nodes, tables: Fleet, work: Floats, x: Floats, d: float, scores: Floats) -> float:
+    """Learn from one sample, and return the prediction that was made for it. Its squared error is added to `scores`.
+
+    Between refits, a node's posterior follows its samples exactly, by recursive least squares:
+
+        g = P z        w += g (d − zᵀw) / (1 + zᵀg)        P −= g gᵀ / (1 + zᵀg)
+    """
+    fleet, vectors, last, k = tables.records[0], tables.vectors, len(x) + 1, sender[0]
+    node, own, gram, inverse = nodes.records[k], nodes.vectors[k], nodes.grams[k], nodes.inverses[k]
+    z, gain = work[WORK_MATRICES, 1], work[WORK_MATRICES, 2]
+    node.samples += 1
+    if not fleet.active:  # the first round, which the opening takes in
+        return 0.0
+    if not gram[0, 0]:
+        for i in range(1, last + 1):
+            own[ORIGIN, i] = vectors[CENTRE, i]
+        refit(sender, nodes, tables, work)
+    if not node.former_noise:
+        _keep_former(node, own, last - 1)
+    value, leverage = project(z, gain, own, inverse, x)
+    error = d - value
+    square = error * error / (node.noise + node.spread * leverage)
+
+    verdict = _TAKE
+    calm = node.drift < _LEAST_ALARM and node.noise < 100 * node.former_noise and not node.grace
+    if calm and square < _DRIFT_CAP and _distance(z, own, vectors) < FAR * FAR:
+        _add_drift(node, square, node.inflation)
+    else:
+        verdict = _judge(node, own, gram[0, 0], fleet, vectors, x, d, square)
+    if verdict == _IGNORE:
+        node.ignored += 1
+        node.run += 1
+        return value
+    node.run = 0
+
+    squared_error = min(error * error, LARGEST_VALUE**2) if error == error else LARGEST_VALUE**2
+    node.scored = min(node.scored + 1, _MSE_SAMPLES)
+    node.mse += (squared_error - node.mse) / node.scored
+    if not node.fault:
+        scores[0] += 1
+        scores[1] += squared_error
+
+    if verdict == _RESTART:
+        _restart(node, own, gram, vectors[LIVE, 0], x, d)
+        fleet.due = max(fleet.due - int(4 * fleet.memory), 0)
+        for i in range(1, last):
+            z[i] = x[i - 1] - own[ORIGIN, i]
+    z[last] = d - own[ORIGIN, last]
+    add_outer_lower(gram, z, 1.0)
+    node.pending += 1
+    if verdict == _RESTART or node.pending >= node.due or not (leverage < 1e9 and square < _WILD):
+        refit(sender, nodes, tables, work)
+    else:
+        surprise = math.copysign(math.sqrt(min(square, _DRIFT_CAP)), error)
+        _update(node, own, inverse, z, gain, error / (1 + leverage), surprise)
+        add_outer_lower(inverse, gain, -1 / (1 + leverage))
+    return value
+
+
 @kernel(_nrt=False)
 def learn(
     nodes: Nodes,
-    fleet_tables: Fleet,
+    tables: Fleet,
     work: Floats,
+    scores: Floats,
     starts: Indices,
     senders: Indices,
     x: Floats,
@@ -126,87 +212,33 @@ def learn(
 ) -> int:
     """Take rounds from `first` until the fleet's prior is due for a refresh, and return the stop; -1 if it is not.
 
-    Between refits, a node's posterior follows its samples exactly, by recursive least squares:
-
-        g = P z        w += g (d − zᵀw) / (1 + zᵀg)        P −= g gᵀ / (1 + zᵀg)
+    Between checks for that, nodes do not affect one another. So in full rounds each takes several of its samples at
+    a time, while its matrices are in the cache: as many as `scores` has rows.
     """
-    fleet, vectors, last = fleet_tables.records[0], fleet_tables.vectors, x.shape[1] + 1
-    z, gain = work[WORK_MATRICES, 1], work[WORK_MATRICES, 2]
-    for r in range(first, len(starts) - 1):
-        seen = fleet.seen
-        for row in range(starts[r], starts[r + 1]):
-            label, k, sample = d[row], senders[row], x[row]
-            if label != label:
-                continue
-            node, own, gram, inverse = nodes.records[k], nodes.vectors[k], nodes.grams[k], nodes.inverses[k]
-            fleet.seen += 1
-            node.samples += 1
-            if not fleet.active:  # the first round, which the opening takes in
-                if len(values):
-                    values[row] = 0.0
-                continue
-            if not gram[0, 0]:
-                for i in range(1, last + 1):
-                    own[ORIGIN, i] = vectors[CENTRE, i]
-                refit(senders[row : row + 1], nodes, fleet_tables, work)
-            if not node.former_noise:
-                _keep_former(node, own, last - 1)
-            value, leverage = project(z, gain, own, inverse, sample)
-            if len(values):
-                values[row] = value
-            error = label - value
-            variance = node.noise + node.spread * leverage
-            square = error * error / variance
-            distance = splat(0.0)
-            for j in range(0, last, LANES):
-                part = (load(z, j) + load(own, (ORIGIN, j)) - load(vectors, (CENTRE, j))) * load(
-                    vectors, (INVERSE_SCALE, j)
-                )
-                distance += part * part
-
-            verdict = _TAKE
-            calm = node.drift < _LEAST_ALARM and node.noise < 100 * node.former_noise and not node.grace
-            if calm and square < _DRIFT_CAP and total(distance) < FAR * FAR:
-                _add_drift(node, square, node.inflation)
-            else:
-                verdict = _judge(node, own, gram[0, 0], fleet, vectors, sample, label, square)
-            if verdict == _IGNORE:
-                node.ignored += 1
-                node.run += 1
-                continue
-            node.run = 0
-
-            squared_error = min(error * error, LARGEST_VALUE**2) if error == error else LARGEST_VALUE**2
-            node.scored = min(node.scored + 1, _MSE_SAMPLES)
-            node.mse += (squared_error - node.mse) / node.scored
-            if not node.fault:
-                fleet.scored = min(fleet.scored + 1, _MSE_SAMPLES * fleet.active)
-                fleet.mse += (squared_error - fleet.mse) / fleet.scored
-
-            if verdict == _RESTART:
-                if node.noise < 100 * node.former_noise:
-                    _keep_former(node, own, last - 1)
-                _clear(node, own, gram, vectors[LIVE, 0], sample, label)
-                node.restarts += 1
-                node.grace = last + 8
-                fleet.due = max(fleet.due - int(4 * fleet.memory), fleet.earliest)
-                project(z, gain, own, inverse, sample)
-            z[last] = label - own[ORIGIN, last]
-            add_outer_lower(gram, z, 1.0)
-            node.pending += 1
-            if verdict == _RESTART or node.pending >= node.due or not (leverage < 1e9 and square < _WILD):
-                refit(senders[row : row + 1], nodes, fleet_tables, work)
-                continue
-
-            surprise = math.copysign(math.sqrt(min(square, _DRIFT_CAP)), error)
-            node.lag += surprise * node.surprise
-            node.power += surprise * surprise
-            node.surprise = surprise
-            step = 1 / (1 + leverage)
-            for j in range(0, last, LANES):
-                store(own, (WEIGHTS, j), load(own, (WEIGHTS, j)) + (step * error) * load(gain, j))
-                store(own, (SCORE, j), load(own, (SCORE, j)) + surprise * load(z, j))
-            add_outer_lower(inverse, gain, -step)
-        if fleet.seen > seen and fleet.seen >= fleet.due:
-            return r + 1
+    fleet, count = tables.records[0], len(nodes.records)
+    while first < len(starts) - 1:
+        start, seen, height = starts[first], fleet.seen, 1
+        most = min(len(scores), len(starts) - 1 - first)
+        while height < most and starts[first + height + 1] - start == (height + 1) * count:
+            if seen + height * count >= fleet.check:
+                break
+            height += 1
+        for place in range(start, starts[first + 1]):
+            for r in range(height):
+                row = place + r * count
+                if d[row] == d[row]:
+                    fleet.seen += 1
+                    value = _take(senders[row : row + 1], nodes, tables, work, x[row], d[row], scores[r])
+                    if len(values):
+                        values[row] = value
+        for r in range(height):
+            if scores[r, 0]:
+                fleet.scored = min(fleet.scored + scores[r, 0], max(_MSE_SAMPLES * fleet.active, scores[r, 0]))
+                fleet.mse += (scores[r, 1] - scores[r, 0] * fleet.mse) / fleet.scored
+                scores[r, 0] = scores[r, 1] = 0.0
+        first += height
+        if fleet.seen > seen and fleet.seen >= fleet.check:
+            if fleet.seen >= fleet.due:
+                return first
+            fleet.check = min(fleet.seen + fleet.pace, fleet.due)
     return -1

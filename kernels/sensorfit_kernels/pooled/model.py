@@ -31,6 +31,8 @@ from sensorfit_kernels.vectors import aligned_zeros
 DEFAULT_MEMORY = 1000
 LEAST_MEMORY = 10
 
+_TILE_ROUNDS = 8
+_CACHED_BYTES = 2**18
 _FIRST = np.zeros(1, np.int64)
 _NO_VALUES = np.zeros(0)
 
@@ -70,11 +72,12 @@ class Pooled(Regression):
         self._fleet = Fleet.empty(features, intercept, _checked(memory))
         self._newcomer = Nodes.empty(1, features)
         self._opening = np.zeros((0, features + 2))
+        self._scores = np.zeros((_TILE_ROUNDS, 2))
         self._work = matrices(WORK_MATRICES + 1, features + 2, features)
 
     @classmethod
     def warm_up(cls) -> None:
-        model, x = cls(nodes=2, features=1), np.arange(4.0).reshape(2, 2, 1)
+        model, x = cls(nodes=2, features=1), np.arange(8.0).reshape(4, 2, 1)
         model.update(x[:, :, 0], x)
         model.predict(_FIRST, x[0, :1])
         model.estimates(_FIRST)
@@ -82,10 +85,20 @@ class Pooled(Regression):
     def _learn(self, rounds: Rounds, outputs: bool) -> Arrays:
         labels, first = rounds.d.reshape(-1), 0
         values = np.full(len(labels), np.nan) if outputs else _NO_VALUES
+        scores = self._scores if self._nodes.grams.nbytes > _CACHED_BYTES else self._scores[:1]
         while first < len(rounds.tick):
             opening = self._fleet.records["opening"][0]
             stop = learn(
-                self._nodes, self._fleet, self._work, rounds.starts, rounds.node, rounds.x, labels, first, values
+                self._nodes,
+                self._fleet,
+                self._work,
+                scores,
+                rounds.starts,
+                rounds.node,
+                rounds.x,
+                labels,
+                first,
+                values,
             )
             if opening:
                 part = rounds.part(first, stop if stop > 0 else len(rounds.tick))

@@ -1,68 +1,131 @@
-"""Empirical Bayes for the prior wₖ ~ N(m, Σ), in coordinates where features and labels have about unit variance."""
+"""Empirical Bayes for the prior wₖ ~ N(m, Σ), in coordinates where features and labels have about unit variance.
 
-from typing import NamedTuple
+Matrices here are square, with padded rows that have room for one more column.
+"""
+
+import math
 
 import numpy as np
 
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.linear import add_into, multiply_into, sweep
-from sensorfit_kernels.vectors import aligned_zeros, padded
+from sensorfit_kernels.linear import add_into, multiply_into, scale_into, sweep
+from sensorfit_kernels.pooled.tables import DOUBT, ESTIMATE, MANY, MEAN, PRECISION, RESOLUTION
 
-STEPS = 3
-_THRESHOLD = 0.6
-_FLOOR = 0.02
-_FEW = 1.0
-_CONDITION = 1e-11
+_STEPS = 3
+_THRESHOLD = 0.6  # of the Marchenko–Pastur edge
+_FLOOR = 0.02  # of the resolution, so that a variance that has shrunk to nothing can grow again
 
-
-class Prior(NamedTuple):
-    mean: Floats
-    doubt: Floats  # Cov(m)
-    covariance: Floats  # Σ, with an allowance for having seen only so many nodes
-    estimate: Floats  # Σ without it, from which the next fit starts
-    resolution: Floats  # the covariance of a usual node's own least squares
+_allocating = kernel(no_cpython_wrapper=True)
 
 
-@kernel(_nrt=False)
-def _marginals(information: Floats, precision: Floats, a: Floats, b: Floats, out: Floats) -> None:
-    """For each node's [Λ η], the precision of its own least squares ŵ about m: [J Jŵ] = Q (Λ + Q)⁻¹ [Λ η]."""
+@_allocating
+def _sum(a: Floats, b: Floats, factor: float) -> Floats:
+    out = np.empty(a.shape)
+    add_into(out, a, b, factor)
+    return out
+
+
+@_allocating
+def _product(a: Floats, b: Floats) -> Floats:
+    out = np.empty(a.shape)
+    multiply_into(out, a, b, 1.0)
+    return out
+
+
+@_allocating
+def _transposed(a: Floats) -> Floats:
+    out = _sum(a, a, -1.0)
+    for i in range(len(a)):
+        for j in range(len(a)):
+            out[i, j] = a[j, i]
+    return out
+
+
+@_allocating
+def _eigen(a: Floats, condition: float) -> tuple[Floats, Floats]:
+    """Values, ascending, and vectors as rows, of a matrix that is positive definite but for rounding."""
+    square, rows = np.empty((len(a), len(a))), _sum(a, a, -1.0)
+    for i in range(len(a)):
+        for j in range(len(a)):
+            square[i, j] = (a[i, j] + a[j, i]) / 2
+    values, vectors = np.linalg.eigh(square)
+    for i in range(len(a)):
+        values[i] = max(values[i], condition * max(values[-1], 1e-100))
+        for j in range(len(a)):
+            rows[i, j] = vectors[j, i]
+    return values, rows
+
+
+@_allocating
+def _scaled(rows: Floats, values: Floats, exponent: float) -> Floats:
+    out = np.empty(rows.shape)
+    for i in range(len(rows)):
+        scale_into(out[i : i + 1], rows[i : i + 1], values[i] ** exponent)
+    return out
+
+
+@_allocating
+def _power(a: Floats, exponent: float, condition: float) -> Floats:
+    values, rows = _eigen(a, condition)
+    return _product(_transposed(rows), _scaled(rows, values, exponent))
+
+
+@_allocating
+def _marginals(information: Floats, precision: Floats, work: Floats, out: Floats) -> Floats:
+    """For each node's [Λ η], the precision J of its own least squares ŵ about m: [J Jŵ] = Q (Λ + Q)⁻¹ [Λ η].
+
+    Returns their sum.
+    """
+    a, b, sums = work[0], work[1], _sum(precision, precision, -1.0)
     for k in range(len(information)):
         add_into(a, information[k], precision, 1.0)
         for i in range(len(a)):
             sweep(a, i)
         multiply_into(b, a, information[k], -1.0)
         multiply_into(out[k], precision, b, 1.0)
+        add_into(sums, sums, out[k], 1.0)
+    return sums
 
 
-@kernel(_nrt=False)
-def _sandwich(marginals: Floats, filling: Floats, a: Floats, b: Floats, out: Floats) -> None:
-    """Add Σₖ Jₖ F Jₖ to `out`."""
+@_allocating
+def _moments(marginals: Floats, mean: Floats, filling: Floats, work: Floats) -> tuple[Floats, Floats]:
+    """Σₖ rₖrₖᵀ for rₖ = Jₖ(ŵₖ − m), and Σₖ Jₖ F Jₖ."""
+    a, b, size = work[0], work[1], len(filling)
+    scatter, sandwich = _sum(filling, filling, -1.0), _sum(filling, filling, -1.0)
     for k in range(len(marginals)):
         multiply_into(a, marginals[k], filling, 1.0)
         multiply_into(b, a, marginals[k], 1.0)
-        add_into(out, out, b, 1.0)
+        add_into(sandwich, sandwich, b, 1.0)
+        for i in range(size):
+            residual = marginals[k, i, size]
+            for j in range(size):
+                residual -= marginals[k, i, j] * mean[j]
+            a[0, i] = residual
+        for i in range(size):
+            add_into(scatter[i : i + 1], scatter[i : i + 1], a, a[0, i])
+    return scatter, sandwich
 
 
-def _eigen(a: Floats, condition: float = 1e-14) -> tuple[Floats, Floats]:
-    """Of a matrix that is positive definite but for rounding."""
-    values, vectors = np.linalg.eigh((a + a.T) / 2)
-    return np.maximum(values, condition * max(values[-1], 1e-100)), vectors
+@_allocating
+def _allowance(ratios: Floats, count: int, others: float) -> float:
+    """The variance that any direction may have unnoticed, given those that were found. All are over the resolution.
+
+    A sample's eigenvalues are spread, so where some are a little above the resolution, their like may have fallen under
+    it. Far larger ones are missed only if the nodes are too few to span all directions.
+    """
+    size, near = len(ratios), 0.0
+    for i in range(size):
+        near += min(ratios[i], 2.0) * math.exp(-ratios[i] / 20)
+    typical = ratios[size - 1 - min(max(count - 1, 1), size) // 2]
+    return float(_FLOOR + (1 + 4 * near + typical * math.exp(-((others / size) ** 2.0) / 2)) / others)
 
 
-def power(a: Floats, exponent: float, condition: float = 1e-14) -> Floats:
-    values, vectors = _eigen(a, condition)
-    return np.asarray((vectors * values**exponent) @ vectors.T)
-
-
-def _roots(a: Floats) -> tuple[Floats, Floats]:
-    """F and F⁻ᵀ, with F Fᵀ = a."""
-    values, vectors = _eigen(a)
-    return vectors * np.sqrt(values), vectors / np.sqrt(values)
-
-
-def fit_prior(information: Floats, start: Floats | None, informed: float, noise: float, samples: float) -> Prior:
-    """Improve Σ by a few steps of MacKay's fixed point for the restricted likelihood.
+@kernel
+def fit_prior(
+    information: Floats, warm: bool, informed: float, noise: float, samples: float, work: Floats, prior: Floats
+) -> None:
+    """Improve Σ by a few steps of MacKay's fixed point for the restricted likelihood, from `prior`'s if it is `warm`.
 
     `information` holds each node's [Λ η] = Xᵀ[X d] / s. With rₖ = Jₖ(ŵₖ − m), the likelihood is stationary where
     A = Σₖ rₖrₖᵀ equals B = Σₖ (Jₖ − Jₖ Cov(m) Jₖ). In coordinates where B = I, a step is Σ ← A^½ Σ A^½.
@@ -70,48 +133,56 @@ def fit_prior(information: Floats, start: Floats | None, informed: float, noise:
     Noise alone spreads the eigenvalues of A up to the Marchenko–Pastur edge, so B carries a penalty that
     soft-thresholds them, and directions that the nodes do share come out with no variance.
     """
-    count, size = information.shape[:2]
-    rows = aligned_zeros(count * size, size + 1).reshape(count, size, padded(size + 1))
-    rows[:, :, : size + 1] = information
-    marginals, (square, a, b) = np.empty_like(rows), np.zeros((3, *rows.shape[1:]))
-    vague = np.eye(size) / (4 * samples)
-    information_root, resolution_root = _roots(information[:, :, :size].mean(axis=0) + vague)
-    resolution = resolution_root @ resolution_root.T
-    others = max(informed - 1, 0.5)
-    penalty = _THRESHOLD * (2 * np.sqrt(size / others) + size / others)
-    estimate = resolution if start is None else start
+    count, size = len(information), information.shape[1]
+    marginals, mean, identity = work[2:], prior[MEAN, 0], _sum(prior[MEAN], prior[MEAN], -1.0)
+    for i in range(size):
+        identity[i, i] = 1.0
+    vague, others = 1 / (4 * samples), max(informed - 1, 0.5)
+    penalty = _THRESHOLD * (2 * math.sqrt(size / others) + size / others)
+    usual = _sum(identity, identity, vague - 1)
+    for k in range(count):
+        add_into(usual, usual, information[k], 1 / count)
+    values, rows = _eigen(usual, 1e-14)
+    sharpen, blur = _scaled(rows, values, 0.5), _scaled(rows, values, -0.5)
+    resolution = _product(_transposed(blur), blur)
+    estimate = _sum(prior[ESTIMATE] if warm else resolution, identity, 0.0)
 
-    def marginalise(covariance: Floats) -> tuple[Floats, Floats, Floats]:
-        """Σₖ Jₖ, m and Cov(m)."""
-        square[:, :size] = power(covariance, -1, _CONDITION)
-        _marginals(rows, square, a, b, marginals)
-        sums = marginals.sum(axis=0)
-        doubt = power(sums[:, :size] + vague, -1)
-        return sums[:, :size], doubt @ sums[:, size], doubt
+    for remaining in range(_STEPS if count > 1 else 0, -1, -1):
+        if remaining:
+            covariance = _sum(estimate, resolution, _FLOOR)
+        else:
+            # Variance that is clearly there gets back what the penalty took, and all get some for nodes not yet seen.
+            values, rows = _eigen(_product(_product(sharpen, estimate), _transposed(sharpen)), 1e-14)
+            unseen = _allowance(values, count, others)
+            for i in range(size):
+                values[i] += penalty / (1 + (0.5 * penalty / values[i]) ** 2.0) + unseen
+            root = _product(_scaled(rows, values, 0.5), blur)
+            covariance = _sum(_product(_transposed(root), root), identity, noise * math.exp(3 - 3 * informed))
+        precision = _power(covariance, -1.0, 1e-11)
+        sums = _marginals(information, precision, work, marginals)
+        doubt = _power(_sum(sums, identity, vague), -1.0, 1e-14)
+        fitted = _product(doubt, sums)
+        for i in range(size):
+            mean[i] = fitted[i, size]
+        if remaining:
+            scatter, sandwich = _moments(marginals, mean, _sum(doubt, covariance, penalty), work)
+            values, rows = _eigen(_sum(_sum(sums, sums, 1e-6 + penalty), sandwich, -1.0), 1e-14)
+            whiten = _scaled(rows, values, -0.5)
+            growth = _power(_product(_product(whiten, scatter), _transposed(whiten)), 0.5, 1e-14)
+            step = _product(_transposed(whiten), _product(growth, _scaled(rows, values, 0.5)))
+            estimate = _product(_product(step, covariance), _transposed(step))
 
-    for _ in range(STEPS if count > 1 else 0):
-        estimate = estimate + _FLOOR * resolution
-        precision, mean, doubt = marginalise(estimate)
-        residuals = (marginals.reshape(count * size, -1)[:, : size + 1] @ np.append(-mean, 1)).reshape(count, size)
-        square[:, :size], sandwich = doubt + penalty * estimate, np.zeros_like(square)
-        _sandwich(marginals, square, a, b, sandwich)
-        root, inverse_root = _roots((1 + 1e-6 + penalty) * precision - sandwich[:, :size])
-        whitened = residuals @ inverse_root
-        step = inverse_root @ power(whitened.T @ whitened, 0.5) @ root.T
-        estimate = step @ estimate @ step.T
-
-    # Variance that is clearly there gets back what the penalty took, and all get some for the nodes not yet seen.
-    ratios, directions = _eigen(information_root.T @ estimate @ information_root)
-    typical = ratios[-1 - min(max(count - 1, 1), size) // 2]
-    ratios = ratios + penalty / (1 + (0.5 * penalty / ratios) ** 2) + _FLOOR + _FEW * (1 + typical) / others
-    directions = resolution_root @ directions
-    covariance = (directions * ratios) @ directions.T + noise * np.exp(-3 * (informed - 1)) * np.eye(size)
-    _, mean, doubt = marginalise(covariance)
-    return Prior(mean, doubt, power(covariance, 1, _CONDITION), estimate, resolution)
+    if informed >= MANY:
+        precision = _power(_sum(covariance, doubt, 1.0), -1.0, 1e-11)
+    scale_into(prior[DOUBT], _product(_product(precision, doubt), precision), 1.0)
+    scale_into(prior[PRECISION], precision, 1.0)
+    scale_into(prior[ESTIMATE], estimate, 1.0)
+    scale_into(prior[RESOLUTION], resolution, 1.0)
 
 
 def shared_directions(covariance: Floats, resolution: Floats) -> Floats:
-    """Columns θ for which θᵀw varies between nodes by less than one node's own data could show."""
-    inverse_root = _roots(resolution)[1]
-    ratios, vectors = np.linalg.eigh(inverse_root.T @ covariance @ inverse_root)
-    return np.asarray(inverse_root @ vectors[:, ratios < 1])
+    """Columns θ for which θᵀw varies between nodes by less than one node's own data could show. Nothing is padded."""
+    values, vectors = np.linalg.eigh(resolution)
+    sharpen = vectors / np.sqrt(np.maximum(values, 1e-14 * max(values[-1], 1e-100)))
+    ratios, vectors = np.linalg.eigh(sharpen.T @ covariance @ sharpen)
+    return np.asarray(sharpen @ vectors[:, ratios < 1])

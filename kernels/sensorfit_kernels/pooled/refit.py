@@ -23,6 +23,7 @@ from sensorfit_kernels.pooled.tables import (
     HEALTHY,
     INVERSE_SCALE,
     LIVE,
+    MANY,
     MEAN,
     NOISY,
     ORIGIN,
@@ -38,9 +39,6 @@ from sensorfit_kernels.vectors import LANES, load, store
 
 FAR = 30.0
 """Standard deviations from the fleet's centre beyond which a feature is not believed."""
-
-MANY = 24.0
-"""Nodes, from which on the doubt about the fleet's mean is small enough to be simply added to the prior."""
 
 WORK_MATRICES = 3
 
@@ -81,7 +79,7 @@ def _age(node: Any, own: Floats, gram: Floats, fleet: Any, centred: bool, work: 
     kept, score_kept = math.exp(-node.pending / fleet.memory), math.exp(-3 * node.pending / gram[0, 0])
     node.score_count += node.pending
     if gram[0, 0] > 2 * len(gram) and score[0]:
-        movement = _movement(node, gram, score, int(not centred), work) / node.inflation**fleet.gamma
+        movement = _movement(node, gram, score, int(not centred), work) / node.inflation**1.5
         if movement > 1:
             kept, score_kept = kept * max(0.5 / movement, len(gram) / gram[0, 0]), 0.0
     scale_into(gram, gram, kept)
@@ -99,7 +97,7 @@ def _age(node: Any, own: Floats, gram: Floats, fleet: Any, centred: bool, work: 
 
 
 @kernel(**INNER)
-def _examine(node: Any, gram: Floats, origin: Floats, fleet: Any, vectors: Floats) -> None:
+def examine(node: Any, gram: Floats, origin: Floats, fleet: Any, vectors: Floats) -> None:
     """The node's noise, from what its own least squares left, and whether anything is wrong with it."""
     last, weight = len(gram) - 1, max(gram[0, 0], 1e-9)
     own = (node.lag + _CORRELATION_PRIOR * fleet.correlation) / (node.power + _CORRELATION_PRIOR)
@@ -156,12 +154,12 @@ def _refit(node: Any, own: Floats, gram: Floats, inverse: Floats, tables: Fleet,
         rank = eliminate(a, gram, int(not live[0]))
         node.residual = max(a[last, last], 0.0)
         node.freedom = max(gram[0, 0] - rank * node.squares / gram[0, 0], 0.0)
-    _examine(node, gram, origin, fleet, vectors)
+    examine(node, gram, origin, fleet, vectors)
 
     # The prior's mean about the node's origin, and the Gram matrix with d − Xm in the place of d.
-    w[0] = vectors[MEAN, 0] + (vectors[CENTRE, last] - origin[last])
+    w[0] = matrices[MEAN, 0, 0] + (vectors[CENTRE, last] - origin[last])
     for i in range(1, last):
-        w[i], shift[i] = vectors[MEAN, i], vectors[CENTRE, i] - origin[i]
+        w[i], shift[i] = matrices[MEAN, 0, i], vectors[CENTRE, i] - origin[i]
         w[0] -= w[i] * shift[i]
     shift[last] = 0.0
     scale_into(departure, gram, 1.0)
@@ -202,20 +200,3 @@ def _refit(node: Any, own: Floats, gram: Floats, inverse: Floats, tables: Fleet,
 def refit(chosen: Indices, nodes: Nodes, fleet: Fleet, work: Floats) -> None:
     for k in chosen:
         _refit(nodes.records[k], nodes.vectors[k], nodes.grams[k], nodes.inverses[k], fleet, work)
-
-
-@kernel(_nrt=False)
-def gather(chosen: Indices, nodes: Nodes, fleet: Fleet, work: Floats, out: Floats) -> None:
-    """Examine nodes again, and copy their Gram matrices into the fleet's standardised coordinates."""
-    vectors, shift = fleet.vectors, work[WORK_MATRICES, 0]
-    for place in range(len(chosen)):
-        k, gram = chosen[place], out[place]
-        _examine(nodes.records[k], nodes.grams[k], nodes.vectors[k, ORIGIN], fleet.records[0], vectors)
-        scale_into(gram, nodes.grams[k], 1.0)
-        for i in range(1, len(gram)):
-            shift[i] = nodes.vectors[k, ORIGIN, i] - vectors[CENTRE, i]
-        move_origin(gram, shift)
-        for i in range(len(gram)):
-            factor = vectors[LIVE, i] * vectors[INVERSE_SCALE, i]
-            for j in range(len(gram)):
-                gram[i, j] = gram[i, j] * factor * (vectors[LIVE, j] * vectors[INVERSE_SCALE, j])

@@ -1,7 +1,7 @@
 """What `Pooled` keeps, laid out for kernels.
 
 A sample is the vector z = [1, x − o, d − o_d] about an origin o, so every matrix has `features + 2` rows, and the
-coefficients of d − o_d are w = [offset, slopes]. Rows are padded to whole vectors. Everything is in the user's units.
+coefficients of d − o_d are w = [offset, slopes]. Rows are padded to whole vectors. Units are the user's.
 """
 
 from typing import Any, NamedTuple
@@ -50,9 +50,9 @@ FLEET = np.dtype(
     [
         ("seen", "i8"),
         ("due", "i8"),  # `seen` at the next refresh
-        ("earliest", "i8"),  # how far news can bring that forward
+        ("check", "i8"),  # `seen` when `due` is next looked at, and the samples between such times
+        ("pace", "i8"),
         ("opening", "i8"),  # whether the first samples are still kept
-        ("gamma", "f8"),
         ("memory", "f8"),
         ("mse", "f8"),
         ("scored", "f8"),  # the samples that `mse` averages
@@ -65,13 +65,19 @@ FLEET = np.dtype(
 )
 
 ORIGIN, WEIGHTS, SCORE, FORMER = range(4)
-"""A node's vectors. SCORE is Σ z · standardised error, of late. FORMER holds the coefficients of d on [1, x] from before its last restart."""
+"""A node's vectors. SCORE is Σ z · standardised error, of late. FORMER holds the coefficients of d on [1, x] from
+before its last restart."""
 
-CENTRE, MEAN, SCALE, LIVE, INVERSE_SCALE = range(5)
-"""The fleet's vectors. MEAN is the prior's, about CENTRE. A column is LIVE (1) if it has varied."""
+CENTRE, SCALE, LIVE, INVERSE_SCALE = range(4)
+"""The fleet's vectors. A column is LIVE (1) if it has varied."""
 
-PRECISION, DOUBT, ESTIMATE, RESOLUTION = range(4)
-"""The fleet's matrices: Q = Σ⁻¹ and Q Cov(m) Q, both times d's SCALE²; two of `Prior`'s, standardised."""
+MEAN, PRECISION, DOUBT, ESTIMATE, RESOLUTION = range(5)
+"""The fleet's matrices, which hold its prior N(m, Σ). The first row of MEAN is m, about CENTRE. PRECISION is Q = Σ⁻¹
+and DOUBT is Q Cov(m) Q, both times d's SCALE². The others are standardised: Σ without its allowance for having seen
+only so many nodes, and the covariance of a usual node's own least squares."""
+
+MANY = 24.0
+"""Nodes, from which on the doubt about the fleet's mean is small enough to be simply added to the prior."""
 
 
 class Nodes(NamedTuple):
@@ -94,9 +100,10 @@ class Fleet(NamedTuple):
 
     @classmethod
     def empty(cls, features: int, intercept: bool, memory: float) -> "Fleet":
-        fleet = cls(np.zeros(1, FLEET), aligned_zeros(5, features + 2), matrices(4, features + 2, features))
-        fleet.records[["opening", "memory", "noise", "tolerance", "gamma"]] = True, memory, 1.0, 1.0, 1.5
-        fleet.vectors[[SCALE, INVERSE_SCALE], : features + 2] = 1
+        fleet = cls(np.zeros(1, FLEET), aligned_zeros(4, features + 2), matrices(5, features + 2, features))
+        record = fleet.records[0]
+        record["opening"], record["memory"], record["noise"], record["tolerance"] = True, memory, 1, 1
+        fleet.vectors[SCALE, : features + 2] = fleet.vectors[INVERSE_SCALE, : features + 2] = 1
         fleet.vectors[LIVE, 0] = intercept
         fleet.matrices[PRECISION, 0, 0] = 1
         return fleet
