@@ -32,7 +32,8 @@ def samples(nodes: int, features: int, rounds: int) -> tuple[Floats, Floats]:
 
 
 def row(name: str, work: Callable[[], object], count: int, d: Floats, x: Floats) -> list[object]:
-    ours, rls, lms = count / best_seconds(work, 2), peers.padasip_rls(d, x), peers.padasip_lms(d, x)
+    few = slice(max(2_000_000 // (x[0].size * x.shape[2]), 5))  # RLS takes a millisecond a sample at 256 features
+    ours, rls, lms = count / best_seconds(work, 2), peers.padasip_rls(d[few], x[few]), peers.padasip_lms(d, x)
     return [name, rate(ours), rate(rls), ours / rls, rate(lms), ours / lms]
 
 

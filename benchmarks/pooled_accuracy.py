@@ -95,7 +95,15 @@ def coverage(fleet: Fleet, rounds: int, seed: int = 0) -> float:
 
 
 def gains() -> Iterator[list[object]]:
-    for nodes, features, shared in (100, 16, 14), (100, 16, 6), (100, 16, 0), (12, 4, 3), (12, 4, 0), (3, 4, 4), (3, 4, 0):
+    for nodes, features, shared in (
+        (100, 16, 14),
+        (100, 16, 6),
+        (100, 16, 0),
+        (12, 4, 3),
+        (12, 4, 0),
+        (3, 4, 4),
+        (3, 4, 0),
+    ):
         yield [nodes, f"{shared} of {features}", *(gain_db(nodes, features, shared, rounds) for rounds in (25, 200))]
 
 

@@ -48,9 +48,9 @@ def _find_wild(rows: Floats, scratch: Floats, far_labels: Floats, wild: Floats) 
 def _accumulate(rows: Floats, wild: Floats, nodes: Nodes, blank: NDArray[Any], centred: bool, z: Floats) -> None:
     for row in range(len(rows)):
         node = nodes.records[int(rows[row, 0])]
-        mse, scored = node.mse, node.scored
+        kept = node.mse, node.scored, node.repeats, node.habit
         nodes.records[int(rows[row, 0])] = blank[0]
-        node.mse, node.scored = mse, scored
+        node.mse, node.scored, node.repeats, node.habit = kept
     z[0] = 1.0
     for row in range(len(rows)):
         k = int(rows[row, 0])
@@ -64,6 +64,8 @@ def _accumulate(rows: Floats, wild: Floats, nodes: Nodes, blank: NDArray[Any], c
                 origin[i] = centred * rows[row, i]
             z[i] = rows[row, i] - origin[i]
         add_outer_lower(nodes.grams[k], z, 1.0)
+        node.varied |= node.pending > 0 and rows[row, -1] != node.label
+        node.label = rows[row, -1]
         node.pending += 1
 
 

@@ -48,7 +48,8 @@ def _eigen(a: Floats, condition: float) -> tuple[Floats, Floats]:
     square, rows = np.empty((len(a), len(a))), _sum(a, a, -1.0)
     for i in range(len(a)):
         for j in range(len(a)):
-            square[i, j] = (a[i, j] + a[j, i]) / 2
+            mean = (a[i, j] + a[j, i]) / 2
+            square[i, j] = mean if abs(mean) < 1e150 else 0.0  # LAPACK must not see an overflow
     values, vectors = np.linalg.eigh(square)
     for i in range(len(a)):
         values[i] = max(values[i], condition * max(values[-1], 1e-100))

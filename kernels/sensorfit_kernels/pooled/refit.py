@@ -35,7 +35,7 @@ from sensorfit_kernels.pooled.tables import (
     Fleet,
     Nodes,
 )
-from sensorfit_kernels.vectors import LANES, load, store
+from sensorfit_kernels.vectors import LANES, load, splat, store, total
 
 FAR = 30.0
 """Standard deviations from the fleet's centre beyond which a feature is not believed."""
@@ -113,13 +113,21 @@ def examine(node: Any, gram: Floats, origin: Floats, fleet: Any, vectors: Floats
             reach = (gram[i, i] / weight + (origin[i] - vectors[CENTRE, i]) ** 2) * vectors[INVERSE_SCALE, i] ** 2
             if reach > node.reach:
                 node.reach, node.feature = min(reach, 1e290), i - 1
-    flat = gram[last, last] - gram[last, 0] / weight * gram[last, 0] <= 1e-14 * gram[last, last]
     if node.reach > FAR * FAR:
         node.fault = FAR_FEATURE
     elif node.residual > _NOISY * fleet.noise * (node.freedom + _NOISE_PRIOR):
         node.fault = NOISY
-    elif flat and weight > 24 + 4 * inflation and vectors[LIVE, last]:
+    elif not node.varied and weight > 24 + 2 * node.habit and vectors[LIVE, last]:
         node.fault = STUCK_LABEL
+
+
+@kernel(**INNER)
+def _is_finite(a: Floats) -> bool:
+    sums = splat(0.0)
+    for i in range(len(a)):
+        for j in range(0, a.shape[1], LANES):
+            sums += load(a, (i, j))
+    return bool(abs(total(sums)) < 1e300)
 
 
 @kernel(**INNER)
@@ -133,7 +141,7 @@ def _solve(a: Floats, prior: Floats, gram: Floats, live: Floats) -> bool:
             sweep(a, i)
         else:
             return False
-    return abs(a[-1, len(a) - 1]) < math.inf
+    return _is_finite(a)
 
 
 @kernel(inline="always")
@@ -173,8 +181,8 @@ def _refit(node: Any, own: Floats, gram: Floats, inverse: Floats, tables: Fleet,
     move_origin(prior, shift)
     solved = _solve(a, prior, departure, live)
     chance = 3 * min(gram[0, 0], last) + 30
-    node.misfit = max(a[last, last] - node.residual, 0.0) / node.spread / chance if solved else math.inf
-    node.apart = node.fault != HEALTHY or not node.misfit < fleet.tolerance
+    node.misfit = min(max(a[last, last] - node.residual, 0.0) / node.spread / chance, 1e100) if solved else 1e100
+    node.apart = node.fault != HEALTHY or not solved or not node.misfit < fleet.tolerance
     if node.apart:
         variance = max(vectors[SCALE, last] ** 2, departure[last, last] / max(gram[0, 0], 1.0))
         scale_into(prior, gram, 0.0)
@@ -191,7 +199,8 @@ def _refit(node: Any, own: Floats, gram: Floats, inverse: Floats, tables: Fleet,
         move_origin(prior, shift)
         multiply_into(departure, a, prior, 1.0)
         multiply_into(prior, departure, a, 1.0)
-        add_into(a, a, prior, -1.0)
+        if _is_finite(prior):
+            add_into(a, a, prior, -1.0)
     scale_into(inverse, a, -1.0)
     node.due = int(min(max(gram[0, 0], 1.0 if node.grace or node.apart else 4.0 * last), fleet.memory / 6)) + 1
 

@@ -83,8 +83,9 @@ def refresh(nodes: Nodes, fleet: Fleet, work: Floats, *, afresh: bool) -> None:
             prior[ESTIMATE, :, : len(live)] = fleet.matrices[ESTIMATE, live[:, None], live]
         noise = record["noise"] / vectors[SCALE, last] ** 2
         fit_prior(information[:members], warm, record["informed"], noise, held, room, prior)
-        fleet.matrices[:] = 0
-        _adopt(prior, live, fleet)
+        if np.abs(prior).max() < 1e90:  # or the nodes' magnitudes are beyond comparing, and the last prior stays
+            fleet.matrices[:] = 0
+            _adopt(prior, live, fleet)
     record["active"] = len(active)
     refit(active, nodes, fleet, work)
     _schedule(record, len(weights), len(active), len(surveyed), last, float(weights.sum()))

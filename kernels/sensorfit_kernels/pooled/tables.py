@@ -18,15 +18,19 @@ NODE = np.dtype(
     [
         ("samples", "i8"),
         ("ignored", "i8"),
-        ("restarts", "i8"),
         ("pending", "i8"),  # samples learnt since the last refit
         ("due", "i8"),  # `pending` at the next refit; 0 before the first
-        ("grace", "i8"),  # samples still to be taken on trust after a restart
+        ("grace", "i8"),  # labels still to be taken on trust after a restart
         ("run", "i8"),  # samples ignored in a row
         ("run_fault", "i8"),
         ("fault", "i8"),  # what the last refit found wrong
         ("feature", "i8"),  # the feature that a fault concerns
         ("apart", "i8"),  # whether it was fitted without the fleet
+        ("varied", "i8"),  # whether it has learnt from more than one label
+        ("repeats", "i8"),  # samples in a row whose label stayed while x changed
+        ("habit", "i8"),  # the longest such run that has ended, within bounds
+        ("label", "f8"),  # the last one
+        ("fingerprint", "f8"),  # of the last x that was judged
         ("squares", "f8"),  # Σ weight² of its samples
         ("residual", "f8"),  # the sum of squares that its own least squares leaves, and its degrees of freedom
         ("freedom", "f8"),
@@ -66,7 +70,7 @@ FLEET = np.dtype(
 
 ORIGIN, WEIGHTS, SCORE, FORMER = range(4)
 """A node's vectors. SCORE is Σ z · standardised error, of late. FORMER holds the coefficients of d on [1, x] from
-before its last restart."""
+before its last restart, or else the fleet's."""
 
 CENTRE, SCALE, LIVE, INVERSE_SCALE = range(4)
 """The fleet's vectors. A column is LIVE (1) if it has varied."""

@@ -177,7 +177,7 @@ class Probe:
     def _schedule(self, senders: int) -> None:
         panel, window = self._panel, self._window
         seen, used = int(window["seen"]), np.count_nonzero(panel.node >= 0)
-        rounds = max(min((seen - int(window["opened"])) // (2 * senders), 400), 48, 3 * self._width)
+        rounds = max(min((seen - int(window["opened"])) // (2 * senders), 256), 48, 3 * self._width)
         wait = max(rounds * senders, min(senders**2 // 2, 500_000))
         # While there is room, nodes that turn up get into the panel soon.
         window["due"] = seen + (min(wait, seen // 2) if used < min(len(panel.node), len(panel.slot)) else wait)

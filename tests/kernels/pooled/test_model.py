@@ -1,0 +1,123 @@
+"""What a user of `Pooled` sees."""
+
+import doctest
+
+import numpy as np
+import pytest
+
+from benchmarks.pooled_accuracy import pooled, sharing_fleet
+from sensorfit.simulators.fleet import projector
+from sensorfit.simulators.stream import FleetStream
+from sensorfit_kernels import Diffusion, Pooled
+from sensorfit_kernels.pooled import model as model_module
+from sensorfit_kernels.regression.dense import dense_parts
+from tests.kernels.pooled.air import FLEET, NODES, NOISE, air, errors, fields, predictions
+
+
+def test_the_example():
+    assert doctest.testmod(model_module) == (0, 4)
+
+
+def test_outputs_are_the_predictions_before_learning():
+    d, x = air(200)
+    (rounds,), whole, stepwise = dense_parts(d, x), Pooled(NODES, 3), Pooled(NODES, 3)
+    outputs = whole.advance(rounds, outputs=True)["value"].reshape(d.shape)
+    for r in range(len(d)):
+        np.testing.assert_allclose(outputs[r], predictions(stepwise, x[r : r + 1])[0], atol=1e-9)
+        stepwise.update(d[r], x[r])
+
+
+@pytest.mark.parametrize("rounds", [2, 30, 1500])
+def test_units_and_offsets_do_not_change_predictions(rounds):
+    (d, x), test = air(rounds), air(50, seed=1)[1]
+    scale, offset = np.array([1e-9, 1e6, 1.8]), np.array([0, -3e8, 1.7e9])
+    plain, other = Pooled(NODES, 3), Pooled(NODES, 3)
+    plain.update(d, x)
+    other.update(1e3 * d - 7e4, x * scale + offset)
+    np.testing.assert_allclose(
+        (predictions(other, test * scale + offset) + 7e4) / 1e3, predictions(plain, test), atol=1e-3
+    )
+    np.testing.assert_allclose(
+        predictions(other, test * scale + offset, "std") / 1e3, predictions(plain, test, "std"), 1e-3
+    )
+
+
+def test_a_node_without_labels_predicts_as_the_fleet_does_and_says_so():
+    (d, x), model, (test_d, test_x) = air(300), Pooled(NODES, 3), air(500, seed=1)
+    d[:, 3] = np.nan
+    model.update(d, x)
+    fleet_mean = np.delete(test_x[:, 3] @ FLEET.weights.T + FLEET.intercepts, 3, axis=1).mean(axis=1)
+    np.testing.assert_allclose(predictions(model, test_x)[:, 3], fleet_mean, atol=0.15)
+    assert fields(model)["status"] == ["unlabelled" if k == 3 else "ok" for k in range(NODES)]
+    std = predictions(model, test_x, "std")
+    assert std[:, 3].min() > 2 * NOISE > 1.7 * std[:, 2].mean()
+    assert np.mean(np.abs(predictions(model, test_x) - test_d)[:, 3] < 2 * std[:, 3]) > 0.9
+
+
+def test_a_newcomer_needs_few_labels():
+    (d, x), model = air(500), Pooled(NODES, 3)
+    d[:-4, 3] = np.nan
+    model.update(d, x)
+    assert errors(model, *air(500, seed=1))[3] < 1.5 * NOISE
+
+
+def test_a_node_unlike_the_fleet_is_fitted_alone():
+    fleet = sharing_fleet(40, 3, 3)
+    (d, x, _), model = FleetStream(fleet).take(300), pooled(fleet)
+    d[:100, 5] = np.nan
+    d[:, 5] += 8 * x[:, 5, 0]
+    model.update(d, x)
+    np.testing.assert_allclose(model.weights[5], fleet.weights[5] + [8, 0, 0], atol=0.12)
+    np.testing.assert_allclose(np.delete(model.weights - fleet.weights, 5, axis=0), 0, atol=0.04)
+    assert "fitted alone" in fields(model)["detail"][5]
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_with_a_long_memory_a_small_fleet_is_least_squares(nodes, intercept):
+    random = np.random.default_rng(0)
+    x = random.normal(1, 2, (500, nodes, 3))
+    d = np.sum(x * random.normal(size=(nodes, 3)), axis=2) + 2 * intercept + random.normal(0, 0.3, (500, nodes))
+    model = Pooled(nodes, 3, intercept=intercept, memory=1e15)
+    model.update(d, x)
+    expected = np.linalg.lstsq(np.c_[x[:, 0], np.full(500, intercept)], d[:, 0])[0]
+    np.testing.assert_allclose(model.coefficients(np.array([0]))[0], expected, atol=0.02)
+
+
+def test_memory_sets_how_fast_old_samples_fade():
+    d, x = air(3000)
+    d += np.linspace(0, 0.6, len(d))[:, None]
+    lags = []
+    for memory in 50, 1000:
+        model = Pooled(NODES, 3)
+        model.reconfigure(np.arange(NODES), {"features": 3, "memory": memory})
+        model.update(d, x)
+        lags.append(0.6 + np.mean(np.einsum("rki,ki->rk", x, FLEET.weights) + FLEET.intercepts - predictions(model, x)))
+    assert abs(lags[0]) < 0.06 < lags[1]
+
+
+@pytest.mark.parametrize(("nodes", "features", "shared"), [(100, 16, 14), (12, 4, 3), (20, 5, 0), (20, 3, 3)])
+def test_the_published_basis_spans_what_is_shared(nodes, features, shared):
+    fleet = sharing_fleet(nodes, features, shared)
+    model = pooled(fleet)
+    assert model.shared_basis is None
+    model.update(*FleetStream(fleet).take(500)[:2])
+    np.testing.assert_allclose(projector(model.shared_basis), projector(fleet.basis), atol=0.05)
+    Diffusion(nodes, features, model.estimates(np.arange(0)).network["shared"])
+
+
+def test_a_large_network_with_few_labelled_nodes():
+    d, x = air(100)
+    wide_d, wide_x, model = np.full((100, 3000), np.nan), np.zeros((100, 3000, 3)), Pooled(3000, 3)
+    wide_d[:, -NODES:], wide_x[:, -NODES:] = d, x
+    model.update(wide_d, wide_x)
+    np.testing.assert_allclose(model.weights[-NODES:], FLEET.weights, atol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"memory": 9}, "memory is 9"), ({"memory": np.nan}, "memory"), ({"features": 0}, "features")],
+)
+def test_options_that_cannot_run(options, message):
+    with pytest.raises(ValueError, match=message):
+        Pooled(**{"nodes": 2, "features": 2} | options)
