@@ -15,6 +15,16 @@ PULL = 2.0
 FIRMNESS = 8.0
 """γ is chosen so that the penalty's curvature along the way to the reference is this."""
 
+RELAXATION = 0.3
+"""The share of a multiplier's update that is kept for the next step, while the gradient gets all of it.
+
+The method of multipliers minimises between updates. With a single step between them, keeping all of the update makes
+a row swing about its threshold wherever the cost is not convex, as it is midway between two sources.
+"""
+
+RELEASED = 0.01
+"""An inactive constraint's multiplier drops to zero from here."""
+
 NEARLY = 0.995
 """A threshold is cut to this share of the reach, where the multiplier would otherwise grow without bound."""
 
@@ -56,8 +66,10 @@ def constrain(
                 threshold = min(thresholds[m], NEARLY * reach)
                 nearest = min(abs(similarity), threshold)
                 gamma = FIRMNESS / (reach * reach - nearest * nearest)
-                multipliers[k, m] = penalty_gradient(row, r, threshold, multipliers[k, m], gamma, force)
-                stiffness[k, m] = FIRMNESS if multipliers[k, m] else 0.0
+                updated = penalty_gradient(row, r, threshold, multipliers[k, m], gamma, force)
+                stiffness[k, m] = FIRMNESS if updated or multipliers[k, m] else 0.0
+                kept = multipliers[k, m] + RELAXATION * (updated - multipliers[k, m])
+                multipliers[k, m] = kept if updated or kept > RELEASED else 0.0
             for j in range(len(r)):
                 gradient[k, m, j] += dot(force, w[k, j])
     return stiffness

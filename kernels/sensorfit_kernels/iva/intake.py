@@ -16,7 +16,22 @@ BLOCK = 256
 STUCK_AFTER = 32
 """A sample that has been repeated this often is a stuck sensor's, and teaches nothing."""
 
-FILTER_STATE = 5
+SENT, CHECKSUM, REPEATS, STUCK_AT, RINGING = TALLY = range(5)
+"""The columns of a node's tally: its samples, a checksum of the last one, how often that has been repeated, the
+checksum at which it was last stuck, and for how many more samples the filter rings from that."""
+
+
+class Filters(NamedTuple):
+    """The states of `high_pass` and `emphasise`, for the channels and the references."""
+
+    x_high_pass: Floats
+    d_high_pass: Floats
+    x_emphasis: Floats
+    d_emphasis: Floats
+
+    @classmethod
+    def zeros(cls, nodes: int, channels: int, references: int) -> Self:
+        return cls._make(np.zeros((nodes, columns, size)) for size in (5, 2) for columns in (channels, references))
 
 
 class Attendance(NamedTuple):
@@ -53,6 +68,15 @@ class Blocks(NamedTuple):
             np.zeros((nodes, slots, BLOCK), np.float32),
             np.zeros((nodes, slots), np.bool_),
         )
+
+    def resized(self, slots: int) -> Self:
+        nodes, old, _, channels = self.x.shape
+        if slots == old:
+            return self
+        blocks = self.zeros(nodes, slots, channels, self.d.shape[2])
+        for part, values in zip(blocks, self, strict=True):
+            part[:, :old] = values[:, :slots]
+        return blocks
 
 
 @kernel(**LEAF)
@@ -108,7 +132,7 @@ def high_pass(cutoff: float, state: Floats, node: Indices, values: Floats) -> Fl
         yₜ = b (Δxₜ − Δxₜ₋₁) − a₁ yₜ₋₁ − a₂ yₜ₋₂
 
     It starts as if the first value had always been there, so an offset causes no transient. NaN passes through.
-    `state` is (nodes, columns, FILTER_STATE): whether it has started, xₜ₋₁, Δxₜ₋₁, yₜ₋₁ and yₜ₋₂.
+    `state` is (nodes, columns, 5): whether it has started, xₜ₋₁, Δxₜ₋₁, yₜ₋₁ and yₜ₋₂.
     """
     warped = math.tan(math.pi * cutoff)
     b = 1 / (1 + math.sqrt(2.0) * warped + warped * warped)
@@ -128,12 +152,30 @@ def high_pass(cutoff: float, state: Floats, node: Indices, values: Floats) -> Fl
     return filtered
 
 
+@kernel
+def emphasise(pole: float, state: Floats, node: Indices, values: Floats) -> Floats:
+    """(xₜ − pole xₜ₋₁) / √(1 − pole²) on each column of each node. It undoes smoothing, and leaves the mixing alone.
+
+    It starts and treats NaN as `high_pass` does. `state` is (nodes, columns, 2): whether it has started, and xₜ₋₁.
+    """
+    filtered, gain = np.empty(values.shape), 1 / math.sqrt(1 - pole * pole)
+    for row in range(len(node)):
+        past = state[node[row]]
+        for c in range(values.shape[1]):
+            value = values[row, c]
+            filtered[row, c] = gain * (value - pole * (past[c, 1] if past[c, 0] else value))
+            if not math.isnan(value):
+                past[c, 0], past[c, 1] = 1.0, value
+    return filtered
+
+
 @kernel(**LEAF)
 def gather(
     blocks: Blocks,
     slot: int,
     filled: int,
     tally: Floats,
+    settling: float,
     starts: Indices,
     node: Indices,
     raw: Floats,
@@ -142,8 +184,8 @@ def gather(
 ) -> None:
     """Append the rounds of `starts` to the block in `slot`, which has `filled` rounds and room for these.
 
-    Samples that are all zero or stuck, as judged before the filter, are not usable. `tally` is (nodes, 3): how many
-    samples the node has sent, a checksum of the last one, and how often that has been repeated.
+    Samples that are all zero or stuck, as judged before the filter, are not usable. Nor are the `settling` samples
+    after a stuck stretch, in which the filter rings, unless the signal crosses the stuck value and so made no step.
     """
     block_x, block_d, usable, _ = blocks
     if filled == 0:
@@ -154,15 +196,23 @@ def gather(
         t = np.uint64(filled + r)
         for row in range(np.uint64(starts[r]), np.uint64(starts[r + 1])):
             k = np.uint64(node[row])
-            checksum = 0.0
+            checksum, last = 0.0, tally[k, CHECKSUM]
             for c in range(x.shape[1]):
                 block_x[k, slot, t, c] = x[row, c]
                 checksum += (c + math.pi) * raw[row, c]
             for m in range(d.shape[1]):
                 block_d[k, slot, m, t] = d[row, m]
-            repeats = tally[k, 2] + 1 if checksum == tally[k, 1] else 0.0
-            tally[k, 0], tally[k, 1], tally[k, 2] = tally[k, 0] + 1, checksum, repeats
-            usable[k, slot, t] = checksum != 0 and repeats < STUCK_AFTER
+            repeats = tally[k, REPEATS] + 1 if checksum == last else 0.0
+            tally[k, SENT], tally[k, CHECKSUM], tally[k, REPEATS] = tally[k, SENT] + 1, checksum, repeats
+            usable[k, slot, t] = checksum != 0 and tally[k, RINGING] <= 0
+            if tally[k, RINGING] > 0:
+                crossed = (checksum - tally[k, STUCK_AT]) * (last - tally[k, STUCK_AT]) < 0
+                tally[k, RINGING] = 0 if crossed else tally[k, RINGING] - 1
+            if repeats >= STUCK_AFTER:
+                tally[k, RINGING], tally[k, STUCK_AT] = settling, checksum
+            if repeats >= STUCK_AFTER or (repeats and t == BLOCK - 1):  # a block's end cannot wait to see
+                for back in range(min(int(repeats), STUCK_AFTER, filled + r) + 1):
+                    usable[k, slot, filled + r - back] = 0
 
 
 @kernel

@@ -1,31 +1,35 @@
 """What runs when: the start, the steps that follow it, and the restart after a change."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.alignment import align
 from sensorfit_kernels.iva.constraints import constrain
+from sensorfit_kernels.iva.fit import Fit
 from sensorfit_kernels.iva.intake import BLOCK, Blocks
 from sensorfit_kernels.iva.options import Options
-from sensorfit_kernels.iva.references import Signals, Targets, add_signals, aim, track_levels
-from sensorfit_kernels.iva.score import Score, add_scores, derivatives, fit_overlaps, fit_shapes, rescale
-from sensorfit_kernels.iva.screening import CHANGED, EMPTY, NOTICE_BLOCKS, SUSPECT_BLOCKS, Watch, screen
-from sensorfit_kernels.iva.start import fit_basis, orthonormalise
-from sensorfit_kernels.iva.statistics import Sums, add_envelopes, add_products, output_correlations
+from sensorfit_kernels.iva.references import add_signals, aim, track_levels
+from sensorfit_kernels.iva.score import add_scores, derivatives, fit_overlaps, fit_shapes, rescale
+from sensorfit_kernels.iva.screening import CHANGED, EMPTY, NOTICE_BLOCKS, SUSPECT_BLOCKS, screen
+from sensorfit_kernels.iva.start import distrust_ringing, fit_basis, orthonormalise
+from sensorfit_kernels.iva.statistics import add_envelopes, add_products, output_correlations
 from sensorfit_kernels.iva.step import add_gaussian_term, newton_step, take_step
-from sensorfit_kernels.iva.whitening import Basis, Batch
+from sensorfit_kernels.iva.whitening import Batch
 
 STEP_SHARE = 1 / 16
 """A step is taken once this share of a node's statistics is new."""
 
-REFIT_GROWTH = 1.4
-"""The start refits whenever its blocks have grown by this factor."""
-
 REFIT_STEPS = 8
 RIDGE = 0.3
+
+UNSETTLED = 0.08
+"""The start goes on while some leak is thought to exceed this. Running sums date when their rows move that far."""
+
+CALM_BLOCKS = 2
+"""A restart is taken back when this many blocks in a row suit the fit from before it."""
 
 
 @dataclass
@@ -35,71 +39,75 @@ class Progress:
     next_refit: int = 1  # blocks; 0 once the start is over
     restarts: int = 0
     steps: int = 0
+    probation: int = 0  # calm blocks that would still be needed to take the restart back; 0 if it cannot be
+
+
+def _next_refit(held: int, last: int) -> int:
+    """Refits come at growing intervals, and sooner while they are cheap."""
+    following = math.ceil(1.4 * held) if held < 16 else 2 * held
+    return following if 1.3 * following < last else last
 
 
 class Learner:
-    """The demixing `w`, (nodes, sources, sources), of each node's whitened channels, and all that it is learnt from.
-
-    A node whose rank is lower than the number of sources has rows of zeros.
-    """
-
     def __init__(self, options: Options) -> None:
-        nodes, channels, sources = options.nodes, options.channels, options.sources
         self.options = options
         self.progress = Progress()
-        self.blocks = Blocks.zeros(nodes, options.start_blocks, channels, options.references)
-        self.watch = Watch.zeros(nodes)
-        self.basis = Basis.zeros(nodes, channels, sources)
-        self.sums = Sums.zeros(nodes, sources)
-        self.score = Score.zeros(nodes, sources)
-        self.signals = Signals.zeros(nodes, options.references, sources)
-        self.targets = Targets.zeros(nodes, len(options.thresholds), sources)
-        self.w = np.zeros((nodes, sources, sources))
-        self.envelopes = np.zeros((nodes, nodes, sources, sources))
-        self.multipliers = np.zeros((nodes, len(options.thresholds)))
-        self.jitter = np.zeros((nodes, sources, sources))
-        """The estimated variance of each source's leak into each output; zero until it is known."""
-        self._newest = Batch.empty(1, nodes, sources)
-
-    def parts(self) -> dict[str, Any]:
-        """All that was learnt but `progress`: arrays, and named tuples of arrays."""
-        names = "blocks watch basis sums score signals targets w envelopes multipliers jitter"
-        return {name: getattr(self, name) for name in names.split()}
+        self.blocks = Blocks.zeros(options.nodes, options.start_blocks, options.channels, options.references)
+        self.fit = Fit(options)
+        self.former = Fit(options)
+        """The fit from before a restart, while that is on probation."""
+        self._newest = Batch.empty(1, options.nodes, options.sources)
 
     @property
     def starting(self) -> bool:
         return self.progress.next_refit > 0
 
+    def resume(self, progress: Progress) -> None:
+        self.progress = progress
+        self._make_room()
+
+    def _make_room(self) -> None:
+        self.blocks = self.blocks.resized(
+            max(self.progress.next_refit, self.options.start_blocks) if self.starting else 2
+        )
+
     def close_block(self) -> None:
         """Learn from the block that has just been filled."""
-        progress, slot = self.progress, self.progress.slot
+        progress, slot, fit = self.progress, self.progress.slot, self.fit
         progress.filled = 0
-        verdict = screen(
-            self.blocks, slot, self.basis, self.w, self.sums.count, self.watch, self._newest, self.starting
-        )
+        if progress.probation and self._take_back():
+            return
+        verdict = self._screen(fit, self.starting)
         if verdict == EMPTY:
             return
         if self.options.references:
-            track_levels(self.blocks, slot, self.signals.level, self.options.memory)
+            track_levels(self.blocks, slot, fit.signals.level, self.options.memory)
         if verdict == CHANGED:
             self._restart()
         elif slot + 1 == progress.next_refit:
             self._refit(slot + 1)
         else:
             fresh = self._add(self._newest, slot)
-            add_scores(self._newest, self.w, self.score)
+            add_scores(self._newest, fit.w, fit.score)
             if fresh >= STEP_SHARE:
                 self._follow(fresh)
             progress.slot = slot + 1 if self.starting else 1 - slot
 
+    def _screen(self, fit: Fit, starting: bool) -> int:
+        slot = self.progress.slot
+        return screen(self.blocks, slot, fit.basis, fit.w, fit.sums.count, fit.watch, self._newest, starting)
+
     def _add(self, batch: Batch, first_slot: int) -> float:
         if self.options.references:
-            add_signals(batch, self.blocks, first_slot, self.signals)
-        return add_products(batch, self.sums)
+            add_signals(batch, self.blocks, first_slot, self.fit.signals)
+        return add_products(batch, self.fit.sums)
 
     def _restart(self) -> None:
         """Start again from the last two blocks. The suspect one before them may straddle the change."""
-        slot, watch = self.progress.slot, self.watch
+        slot, watch = self.progress.slot, self.fit.watch
+        if not self.starting:
+            self.former.copy_from(self.fit)
+            self.progress.probation = CALM_BLOCKS
         last_two = [slot - 1 if self.starting else 1 - slot, slot]
         changed = watch.suspects >= SUSPECT_BLOCKS
         for part in self.blocks:
@@ -108,109 +116,123 @@ class Learner:
         watch.spikes[changed & (watch.notice == NOTICE_BLOCKS)] -= 1  # it was loud because it had changed
         watch.notice[changed] = watch.excess[changed] = watch.suspects[:] = 0
         # A signal that is never steady must not keep the start from finishing.
-        watch.usual[changed] *= 2 if self.starting else 1
+        for usual in (watch.usual, watch.usual_sizes):
+            usual[changed] *= 2 if self.starting else 1
         self.progress.restarts += 1
         self._refit(2, afresh=changed)
 
+    def _take_back(self) -> bool:
+        """Return to the former fit if what looked like a change was a disturbance that has passed."""
+        progress = self.progress
+        if self._screen(self.former, starting=False) != EMPTY:
+            progress.probation = CALM_BLOCKS if self.former.watch.suspects.any() else progress.probation - 1
+        if progress.probation:
+            return False
+        self.fit.copy_from(self.former)
+        progress.slot = progress.next_refit = 0
+        progress.steps += 1
+        self._make_room()
+        return True
+
     def _refit(self, held: int, afresh: np.ndarray | None = None) -> None:
         """Fit the first `held` blocks as a batch, with the statistics worked out anew before each step."""
-        options, score, count = self.options, self.score, self.sums.count
+        options, progress, fit, count = self.options, self.progress, self.fit, self.fit.sums.count
         afresh = count == 0 if afresh is None else afresh
         batch = Batch.empty(held, options.nodes, options.sources)
-        spiked = fit_basis(self.blocks, self.basis, self.w, batch) > 0
-        self.watch.spikes[spiked] += 1
-        self.watch.notice[spiked] = NOTICE_BLOCKS
-        for sums in (*self.sums, self.signals.cross, self.signals.power, self.jitter):
+        last = options.start_blocks
+        if held >= last and fit.jitter.max() > UNSETTLED**2:
+            last = options.longest_start_blocks
+        if options.cutoff and held > 4:
+            distrust_ringing(self.blocks, held)
+        self._fit_basis(batch)
+        for sums in (*fit.sums, fit.signals.cross, fit.signals.power, fit.jitter):
             sums.fill(0)
         self._add(batch, 0)
         self._aim()
         if afresh.any():
-            facing = afresh[:, None] & (self.targets.reach > 0) & (count > 0)[:, None]
-            self.w[:, : facing.shape[1]][facing] = self.targets.vectors[:, :, 0][facing]
-            self.multipliers[afresh] = 0
-            score.overlap.fill(1)
-        orthonormalise(self.w, self.basis.rank, count)
+            facing = afresh[:, None] & (fit.targets.reach > 0) & (count > 0)[:, None]
+            fit.w[:, : facing.shape[1]][facing] = fit.targets.vectors[:, :, 0][facing]
+            fit.multipliers[afresh] = 0
+            fit.score.overlap.fill(1)
+        orthonormalise(fit.w, fit.basis.rank, count)
 
         if afresh.any():
             self._rescore(batch)
-        settled = 1 / np.sqrt(held * BLOCK)
+        settled, last_length = 1 / math.sqrt(held * BLOCK), 0.0
         for step in range(REFIT_STEPS):
             self._rescore(batch)
             if options.nodes > 1 and step % 4 == 0:
-                add_envelopes(batch, self.w, self.envelopes, 1.0)
-            if take_step(self.w, self._direction(realign=step % 4 == 0)) < settled:
+                add_envelopes(batch, fit.w, fit.envelopes, 1.0)
+            length = take_step(fit.w, self._direction(realign=step % 4 == 0))
+            if length < min(settled, last_length):  # short steps that grow are leaving a saddle
                 break
+            last_length = length
             self._rescale()
         self._finish_step()
 
-        last = held == options.start_blocks
-        self.progress.slot = 0 if last else held
-        self.progress.next_refit = 0 if last else min(int(np.ceil(REFIT_GROWTH * held)), options.start_blocks)
+        if held >= last:
+            for part in self.blocks:  # from now on slots 0 and 1 take turns, and a restart needs the block before
+                part[:, 1] = part[:, held - 1]
+            progress.slot = progress.next_refit = progress.probation = 0
+        else:
+            progress.slot, progress.next_refit = held, _next_refit(held, last)
+        self._make_room()
+
+    def _fit_basis(self, batch: Batch) -> None:
+        basis, w, watch = self.fit.basis, self.fit.w, self.fit.watch
+        on_channels = [rows @ basis.whitening[:, : self.options.sources] for rows in (w, watch.w)]
+        spiked = fit_basis(self.blocks, basis, batch) > 0
+        w[:], watch.w[:] = (rows @ basis.colouring.swapaxes(1, 2) for rows in on_channels)
+        watch.spikes[spiked] += 1
+        watch.notice[spiked] = NOTICE_BLOCKS
 
     def _rescore(self, batch: Batch) -> None:
-        for sums in (self.score.linear, self.score.rest, self.score.moments):
+        fit = self.fit
+        for sums in fit.score.sums:
             sums.fill(0)
-        add_scores(batch, self.w, self.score)
-        fit_shapes(self.score, self.sums.count)
+        add_scores(batch, fit.w, fit.score)
+        fit_shapes(fit.score, fit.sums.count)
 
     def _follow(self, fresh: float) -> None:
         """One step on the running statistics, of which the share `fresh` is new."""
+        fit = self.fit
         self._rescale()
         self._aim()
-        fit_shapes(self.score, self.sums.count)
+        fit_shapes(fit.score, fit.sums.count)
         if self.options.nodes > 1:
-            add_envelopes(self._newest, self.w, self.envelopes, 0.1)
+            add_envelopes(self._newest, fit.w, fit.envelopes, 0.1)
         step = self._direction(realign=True)
-        take_step(self.w, step)
+        take_step(fit.w, step)
         # A running mean moves by √fresh times its own error, whatever the signal's spectrum.
-        self.jitter += (0.25 if self.jitter.any() else 1) * (step * step / fresh - self.jitter)
-        if self.sums.count.max() > self.options.memory:
-            self._forget()
+        fit.jitter += (0.25 if np.count_nonzero(fit.jitter) else 1) * (step * step / fresh - fit.jitter)
+        if max(fit.sums.count.tolist()) > self.options.memory:
+            fit.forget(self.options.memory)
         self._finish_step()
 
     def _direction(self, realign: bool) -> Floats:
-        count = self.sums.count
-        correlations = output_correlations(self.w, self.sums)
+        fit, count = self.fit, self.fit.sums.count
+        correlations = output_correlations(fit.w, fit.sums)
         if realign:
-            changed, order, signs = align(self.w, correlations, self.envelopes, self.targets, count, self.starting)
+            changed, order, signs = align(fit.w, correlations, fit.envelopes, fit.targets, count, self.starting)
             if changed:
-                self._reorder(order, signs)
-                correlations = output_correlations(self.w, self.sums)
-        fit_overlaps(self.score, correlations)
-        gradient, curvature = derivatives(self.w, self.score, count)
+                fit.reorder(order, signs)
+                correlations = output_correlations(fit.w, fit.sums)
+        fit_overlaps(fit.score, correlations)
+        gradient, curvature = derivatives(fit.w, fit.score, count)
         precision = add_gaussian_term(gradient, correlations, RIDGE)
-        stiffness = constrain(self.w, self.targets, self.options.thresholds, self.multipliers, count, gradient)
+        stiffness = constrain(fit.w, fit.targets, self.options.thresholds, fit.multipliers, count, gradient)
         return newton_step(gradient, curvature, stiffness, precision, correlations, count)
 
     def _finish_step(self) -> None:
         self._rescale()
-        self.sums.stepped[:] = self.sums.count
+        self.fit.sums.stepped[:] = self.fit.sums.count
         self.progress.steps += 1
 
     def _rescale(self) -> None:
-        rescale(self.w, self.score, self.sums.products, self.sums.count)
+        fit = self.fit
+        rescale(fit.w, fit.score, fit.sums.products, fit.sums.count)
 
     def _aim(self) -> None:
-        if self.multipliers.size:
-            aim(self.signals, self.options.templates, self.basis, self.sums, self.targets)
-
-    def _reorder(self, order: Indices, signs: Floats) -> None:
-        node = np.arange(len(order))[:, None]
-        for rows in (self.w, *self.score):
-            rows[:] = rows[node, order]
-        self.w *= signs[:, :, None]
-        self.score.rest[:] *= signs[:, :, None]
-        self.jitter[:] = self.jitter[node[:, :, None], order[:, :, None], order[:, None]]
-        for k in np.flatnonzero((order != np.arange(order.shape[1])).any(axis=1)):
-            self.envelopes[k] = self.envelopes[k][:, order[k]]
-            self.envelopes[:, k] = self.envelopes[:, k][:, :, order[k]]
-        referenced = self.multipliers.shape[1]
-        self.multipliers *= order[:, :referenced] == np.arange(referenced)
-
-    def _forget(self) -> None:
-        """Scale each node's sums down to `memory` samples."""
-        keep = self.options.memory / np.maximum(self.sums.count, self.options.memory)
-        score, signals = self.score, self.signals
-        for sums in (self.sums.count, score.linear, score.rest, score.moments, signals.cross, signals.power):
-            sums.T[:] *= keep
-        self.sums.products.T[:] *= np.sqrt(np.outer(keep, keep))
+        fit = self.fit
+        if fit.multipliers.size:
+            aim(fit.signals, self.options.templates, fit.basis, fit.sums, fit.targets)

@@ -39,21 +39,32 @@ def inner(a: Matrix, b: Matrix, out: Floats) -> None:
 
 
 @kernel(**LEAF, fastmath=REORDER)
-def multiply(a: Matrix, b: Matrix, out: Matrix) -> None:
-    """out = a b, four rows of b at a time."""
-    whole = b.shape[0] // 4 * 4
+def add_product(a: Matrix, b: Matrix, out: Matrix) -> None:
+    """out += a b, four rows of b into two rows of out at a time."""
+    pairs, fours = a.shape[0] // 2 * 2, b.shape[0] // 4 * 4
+    for i in range(0, pairs, 2):
+        upper, lower = out[i], out[i + 1]
+        for j in range(0, fours, 4):
+            u0, u1, u2, u3 = a[i, j], a[i, j + 1], a[i, j + 2], a[i, j + 3]
+            l0, l1, l2, l3 = a[i + 1, j], a[i + 1, j + 1], a[i + 1, j + 2], a[i + 1, j + 3]
+            for t in range(b.shape[1]):
+                b0, b1, b2, b3 = b[j, t], b[j + 1, t], b[j + 2, t], b[j + 3, t]
+                upper[t] += u0 * b0 + u1 * b1 + u2 * b2 + u3 * b3
+                lower[t] += l0 * b0 + l1 * b1 + l2 * b2 + l3 * b3
     for i in range(a.shape[0]):
-        for t in range(b.shape[1]):
+        for j in range(fours if i < pairs else 0, b.shape[0]):
+            a0, row = a[i, j], b[j]
+            for t in range(b.shape[1]):
+                out[i, t] += a0 * row[t]
+
+
+@kernel(**LEAF)
+def multiply(a: Matrix, b: Matrix, out: Matrix) -> None:
+    """out = a b"""
+    for i in range(out.shape[0]):
+        for t in range(out.shape[1]):
             out[i, t] = 0
-        for j in range(0, whole, 4):
-            a0, a1, a2, a3 = a[i, j], a[i, j + 1], a[i, j + 2], a[i, j + 3]
-            b0, b1, b2, b3 = b[j], b[j + 1], b[j + 2], b[j + 3]
-            for t in range(b.shape[1]):
-                out[i, t] += a0 * b0[t] + a1 * b1[t] + a2 * b2[t] + a3 * b3[t]
-        for j in range(whole, b.shape[0]):
-            a0, b0 = a[i, j], b[j]
-            for t in range(b.shape[1]):
-                out[i, t] += a0 * b0[t]
+    add_product(a, b, out)
 
 
 @kernel(**LEAF, fastmath=REORDER)

@@ -1,5 +1,6 @@
 """The estimator: independent vector analysis of a stream, with outputs as it goes."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import astuple
 from functools import partial
@@ -9,11 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Arrays, Estimates, Estimator, Floats, Indices, Rounds
+from sensorfit_kernels.iva.fit import BY_PAIR_OF_NODES, flattened
 from sensorfit_kernels.iva.intake import (
     BLOCK,
-    FILTER_STATE,
+    SENT,
+    TALLY,
     Attendance,
+    Filters,
     attend,
+    emphasise,
     gather,
     high_pass,
     separate,
@@ -23,8 +28,6 @@ from sensorfit_kernels.iva.learner import Learner, Progress
 from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.quality import joint_isi, squared_deviation
 from sensorfit_kernels.iva.status import attendance_status, learning_status
-
-_BY_PAIR_OF_NODES = ("sums.products", "envelopes")
 
 
 class _Matrices(NamedTuple):
@@ -55,15 +58,14 @@ class Iva(Estimator):
         self._given = given
         self._learner = Learner(options)
         self._seen = Attendance.zeros(nodes)
-        self._tally = np.zeros((nodes, 3))
-        self._x_filter = np.zeros((nodes, options.channels, FILTER_STATE))
-        self._d_filter = np.zeros((nodes, options.references, FILTER_STATE))
+        self._tally = np.zeros((nodes, len(TALLY)))
+        self._filters = Filters.zeros(nodes, options.channels, options.references)
         self._cached: _Matrices | None = None
 
     @classmethod
     def warm_up(cls) -> None:
-        x = np.random.default_rng(0).laplace(size=(BLOCK, 2, 2))
-        cls(2, 2, 1, high_pass=1, sample_rate=100).update(x[:, 0, :1], x, outputs=True)
+        x = np.random.default_rng(0).laplace(size=(5 * BLOCK, 2, 2))
+        cls(2, 2, 1, high_pass=1, sample_rate=100, pre_emphasis=0.5).update(x[:, 0, :1], x, outputs=True)
 
     def update(self, d: ArrayLike | None, x: ArrayLike, outputs: bool = False) -> Arrays:
         """Learn from x, (rounds, nodes, channels). A node whose channels are all NaN has no sample in that round.
@@ -94,15 +96,17 @@ class Iva(Estimator):
         starts, node, raw, d, tick = rounds
         options, learner, progress = self._options, self._learner, self._learner.progress
         self._clock = attend(self._seen, self._clock, starts, node, tick)
-        x = raw
+        x, filters = raw, self._filters
         if options.references and options.nodes > 1:
             d = d.copy()
             share_references(starts, d)
         if options.cutoff:
-            x, d = (
-                high_pass(options.cutoff, self._x_filter, node, x),
-                high_pass(options.cutoff, self._d_filter, node, d),
-            )
+            x = high_pass(options.cutoff, filters.x_high_pass, node, x)
+            d = high_pass(options.cutoff, filters.d_high_pass, node, d)
+        learnt = x
+        if options.pre_emphasis:
+            learnt = emphasise(options.pre_emphasis, filters.x_emphasis, node, x)
+            d = emphasise(options.pre_emphasis, filters.d_emphasis, node, d)
         if options.frozen:
             return self._separate(node, x) if outputs else {}
 
@@ -112,9 +116,8 @@ class Iva(Estimator):
             if outputs:
                 rows = slice(starts[first], starts[stop])
                 parts.append(self._separate(node[rows], x[rows]))
-            gather(
-                learner.blocks, progress.slot, progress.filled, self._tally, starts[first : stop + 1], node, raw, x, d
-            )
+            part, settling = starts[first : stop + 1], options.settling
+            gather(learner.blocks, progress.slot, progress.filled, self._tally, settling, part, node, raw, learnt, d)
             progress.filled += stop - first
             if progress.filled == BLOCK:
                 learner.close_block()
@@ -129,13 +132,13 @@ class Iva(Estimator):
         """With a high-pass, each node's samples are filtered as if they came next in its stream."""
         known = node >= 0
         results = {"sources": np.zeros((len(x), self._options.sources)), "cleaned": x.copy()}
-        for name, rows in self._filter_and_separate(self._x_filter.copy(), node[known], x[known]).items():
+        for name, rows in self._filter_and_separate(self._filters.x_high_pass.copy(), node[known], x[known]).items():
             results[name][known] = rows
         return results
 
     def separator(self) -> Callable[[Indices, Floats], Arrays]:
         """Like `predict`, for a recording given piece by piece: its high-pass starts afresh, and runs across calls."""
-        return partial(self._filter_and_separate, np.zeros_like(self._x_filter))
+        return partial(self._filter_and_separate, np.zeros_like(self._filters.x_high_pass))
 
     def _filter_and_separate(self, filter_state: Floats, node: Indices, x: Floats) -> Arrays:
         cutoff = self._options.cutoff
@@ -144,17 +147,17 @@ class Iva(Estimator):
     def _separate(self, node: Indices, x: Floats) -> Arrays:
         matrices = self._matrices()
         sources, cleaned = np.empty((len(x), self._options.sources)), np.empty(x.shape)
-        separate(self._learner.basis.mean, matrices.demixing, matrices.removed, node, x, sources, cleaned)
+        separate(self.mean, matrices.demixing, matrices.removed, node, x, sources, cleaned)
         return {"sources": sources, "cleaned": cleaned}
 
     def _matrices(self) -> _Matrices:
         learner, options = self._learner, self._options
         if self._cached is None or self._cached.steps != learner.progress.steps:
-            w, basis = learner.w, learner.basis
+            w, basis = learner.fit.w, learner.fit.basis
             patterns = np.linalg.pinv(w).swapaxes(1, 2) @ basis.colouring * w.any(axis=2, keepdims=True)
             chosen = np.zeros(w.shape[:2])
             if options.remove is None:
-                chosen[:, : len(options.thresholds)] = learner.targets.significant
+                chosen[:, : len(options.thresholds)] = learner.fit.targets.significant
             else:
                 chosen[:, options.remove] = 1
             demixing = w @ basis.whitening[:, : options.sources]
@@ -174,41 +177,41 @@ class Iva(Estimator):
     @property
     def mean(self) -> Floats:
         """(nodes, channels), after the high-pass."""
-        return self._learner.basis.mean.copy()
+        pole = self._options.pre_emphasis
+        return self._learner.fit.basis.mean * math.sqrt((1 + pole) / (1 - pole))
 
     @property
     def similarity(self) -> Floats:
         """(nodes, references): of row m to reference m."""
-        vectors = self._learner.targets.vectors[:, :, 0]
-        return np.asarray(np.sum(self._learner.w[:, : vectors.shape[1]] * vectors, axis=2))
+        vectors = self._learner.fit.targets.vectors[:, :, 0]
+        return np.asarray(np.sum(self._learner.fit.w[:, : vectors.shape[1]] * vectors, axis=2))
 
     def estimates(self, node: Indices) -> Estimates:
-        learner, matrices, similarity = self._learner, self._matrices(), self.similarity
+        learner, matrices, mean, similarity = self._learner, self._matrices(), self.mean, self.similarity
         widths = [(k, self._options.node_channels[k]) for k in node]
         statuses = [
-            attendance_status(self._seen, self._clock, k)
-            or learning_status(learner, self._tally[k, 2], similarity[k], k)
+            attendance_status(self._seen, self._clock, k) or learning_status(learner, self._tally[k], similarity[k], k)
             for k in node
         ]
         network = {"latency_samples": 0, "block_rounds": BLOCK, "restarts": learner.progress.restarts}
         nodes = {
             "demixing": [matrices.demixing[k, :, :width].copy() for k, width in widths],
             "mixing": [matrices.patterns[k, :, :width].T.copy() for k, width in widths],
-            "mean": [learner.basis.mean[k, :width].copy() for k, width in widths],
+            "mean": [mean[k, :width] for k, width in widths],
             "similarity": similarity[node],
-            "multiplier": learner.multipliers[node],
-            "rank": learner.basis.rank[node],
-            "samples": self._tally[node, 0].astype(np.int64),
+            "multiplier": learner.fit.multipliers[node],
+            "rank": learner.fit.basis.rank[node],
+            "samples": self._tally[node, SENT].astype(np.int64),
             "gaps": self._seen.gaps[node],
-            "spikes": learner.watch.spikes[node].astype(np.int64),
+            "spikes": learner.fit.watch.spikes[node].astype(np.int64),
             "status": [word for word, _ in statuses],
             "detail": [sentence for _, sentence in statuses],
         }
         return Estimates(network, nodes)
 
     def measures(self, truth: Floats | None) -> dict[str, float]:
-        """`crosstalk` needs no truth: it estimates the RMS leak of one source into another from the size of the steps."""
-        jitter, demixing = self._learner.jitter, self._matrices().demixing
+        """`crosstalk` needs no truth: it is the RMS leak of one source into another, judged by the steps."""
+        jitter, demixing = self._learner.fit.jitter, self._matrices().demixing
         figures = dict.fromkeys(("msd", "mse", "isi", "crosstalk"), np.nan)
         if jitter.any():
             figures["crosstalk"] = float(np.sqrt(jitter.sum() / np.count_nonzero(jitter)))
@@ -233,9 +236,9 @@ class Iva(Estimator):
             raise ValueError("the numbers of channels, sources and references cannot change; create another network")
         arrays, progress, kept = self._arrays(), self._learner.progress, np.flatnonzero(rows >= 0)
         self._configure(len(rows), options)
-        self._learner.progress = progress
+        self._learner.resume(progress)
         for name, array in self._arrays().items():
-            if name in _BY_PAIR_OF_NODES:
+            if name.endswith(BY_PAIR_OF_NODES):
                 array[np.ix_(kept, kept)] = arrays[name][np.ix_(rows[kept], rows[kept])]
             else:
                 array[kept] = arrays[name][rows[kept]]
@@ -243,10 +246,10 @@ class Iva(Estimator):
 
     def _arrays(self) -> Arrays:
         """Every array of the state. The first axis of each is the node."""
-        arrays = {"tally": self._tally, "x_filter": self._x_filter, "d_filter": self._d_filter}
-        for name, part in {"seen": self._seen, **self._learner.parts()}.items():
-            arrays |= {f"{name}.{k}": v for k, v in part._asdict().items()} if isinstance(part, tuple) else {name: part}
-        return arrays
+        learner = self._learner
+        arrays = flattened(tally=self._tally, filters=self._filters, seen=self._seen, blocks=learner.blocks)
+        former = learner.former.arrays() if learner.progress.probation else {}
+        return arrays | learner.fit.arrays() | {f"former.{name}": array for name, array in former.items()}
 
     def state(self) -> Arrays:
         counters = (self.rounds, self.samples, self._clock, *astuple(self._learner.progress))
@@ -255,10 +258,10 @@ class Iva(Estimator):
         return {**arrays, "counters": np.array(counters, np.int64)}
 
     def load(self, state: Arrays) -> None:
+        self.rounds, self.samples, self._clock, *progress = state["counters"].tolist()
+        self._learner.resume(Progress(*progress))
         for name, array in self._arrays().items():
             array[tuple(map(slice, state[name].shape))] = state[name]  # only the slots in use are saved
-        self.rounds, self.samples, self._clock, *progress = state["counters"].tolist()
-        self._learner.progress = Progress(*progress)
         self._cached = None
 
 

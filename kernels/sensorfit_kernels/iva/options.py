@@ -12,6 +12,10 @@ from sensorfit_kernels.iva.references import Templates
 
 Similarity = float | Literal["auto"]
 
+LONGEST_START = 32768
+LONGER_START_VALUES = 2**21
+"""A start is not made longer than the buffer for this many values."""
+
 
 class Options:
     """
@@ -28,6 +32,7 @@ class Options:
         remove: The rows that `cleaned` leaves out. "references" is those whose reference shows in the channels.
         high_pass: The cutoff of a causal filter on channels and references, in the units of `sample_rate`.
         sample_rate: Samples per second.
+        pre_emphasis: Learn from xₜ − pre_emphasis xₜ₋₁, for sources so smooth that they are nearly Gaussian.
         memory: About how many samples per node the estimate remembers.
         frozen: Stop learning.
     """
@@ -45,13 +50,14 @@ class Options:
         remove: Sequence[int] | Literal["references"] = "references",
         high_pass: float | None = None,
         sample_rate: float | None = None,
+        pre_emphasis: float = 0.0,
         memory: float = 100_000,
         frozen: bool = False,
     ) -> None:
         self.nodes, self.channels, self.references = nodes, channels, references
         self.sources = channels if sources is None else sources
         self.node_channels = [channels] * nodes if node_channels is None else list(node_channels)
-        self.memory, self.frozen = float(memory), frozen
+        self.pre_emphasis, self.memory, self.frozen = float(pre_emphasis), float(memory), frozen
         referenced = references + len(templates)
         if nodes < 0 or references < 0 or not 1 <= self.sources <= channels:
             raise ValueError(f"nodes and references must be counts, and sources between 1 and channels ({channels})")
@@ -61,13 +67,20 @@ class Options:
             raise ValueError(f"node_channels must give each of {nodes} nodes between 1 and {channels} channels")
         if not self.memory >= 2 * BLOCK:
             raise ValueError(f"memory is {memory}; separation needs at least {2 * BLOCK} samples")
+        if not 0 <= self.pre_emphasis < 1:
+            raise ValueError(f"pre_emphasis is {pre_emphasis}, but must be at least 0 and less than 1")
         self.remove = None if isinstance(remove, str) and remove == "references" else list(remove)
         if not set(self.remove or ()) <= set(range(self.sources)):
             raise ValueError(f"remove must be 'references', or list rows from 0 to {self.sources - 1}")
         self.cutoff = _cutoff(high_pass, sample_rate)
         self.thresholds = _thresholds(similarity, referenced)
         self.templates = _templates(templates, nodes, channels)
-        self.start_blocks = min(max(4096, 8 * self.sources**2), 32768) // BLOCK
+        self.settling = 3 / self.cutoff if self.cutoff else 0.0
+        """Samples in which the high-pass's answer to a step falls to a millionth."""
+        self.start_blocks = min(max(4096, 8 * self.sources**2), LONGEST_START) // BLOCK
+        longest = min(4 * self.start_blocks * BLOCK, LONGEST_START, LONGER_START_VALUES // max(nodes * channels, 1))
+        self.longest_start_blocks = max(self.start_blocks, longest // BLOCK)
+        """The start goes on up to here while sources are hard to tell apart."""
 
 
 def _cutoff(high_pass: float | None, sample_rate: float | None) -> float | None:

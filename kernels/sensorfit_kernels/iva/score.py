@@ -19,7 +19,7 @@ import numpy as np
 from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.intake import BLOCK
-from sensorfit_kernels.iva.matrices import LEAF, Singles, dot, inner, multiply, quadratic
+from sensorfit_kernels.iva.matrices import LEAF, Singles, add_product, dot, inner, multiply, quadratic
 from sensorfit_kernels.iva.whitening import Batch
 
 CORE = 0.15
@@ -45,14 +45,19 @@ class Score(NamedTuple):
 
     linear: Floats  # (…, sources, sources), Σ φ z zᵀ
     rest: Floats  # (…, sources), Σ (ψ − φ y) z
+    curvature: Floats  # (…, sources), Σ φ yⱼ²; it only sets the step's length, so it may date
     moments: Floats  # (…, MOMENTS), Σ of y², f y, g y, f′, g′, f², f g and g²
     shape: Floats  # (…, 3): a, b and c − 1
     overlap: Floats  # how alike the source is across nodes: 1 / (nodes that see independent values of it)
 
     @classmethod
     def zeros(cls, nodes: int, sources: int) -> Self:
-        tails = (sources, sources), (sources,), (MOMENTS,), (3,), ()
+        tails = (sources, sources), (sources,), (sources,), (MOMENTS,), (3,), ()
         return cls._make(np.zeros((nodes, sources, *tail)) for tail in tails)
+
+    @property
+    def sums(self) -> tuple[Floats, ...]:
+        return self.linear, self.rest, self.curvature, self.moments
 
 
 @kernel
@@ -102,18 +107,19 @@ def _nonlinear_part(y: Singles, usable: Singles, radial: Singles, shape: Floats,
 def add_scores(batch: Batch, w: Floats, score: Score) -> None:
     """Add the batch to the sums, at the demixing `w`."""
     z, usable, count, gram = batch
-    linear, rest, moments, shape, overlap = score
+    linear, rest, curvature, moments, shape, overlap = score
     nodes, sources = w.shape[:2]
     y, radial = np.empty(z.shape[1:], np.float32), np.empty(BLOCK, np.float32)
     rows, live = np.empty((sources, sources), np.float32), np.empty((nodes, sources), np.float32)
     level, slope, plain = np.empty((nodes, sources)), np.empty((nodes, sources)), np.empty(nodes)
     with_z, product = np.empty(w.shape), np.empty((sources, sources))
+    variances, phi = np.empty((nodes, sources)), np.zeros((nodes, sources, len(z)))
     for b in range(len(z)):
         for k in range(nodes):
-            multiply(w[k], gram[b, k], with_z[k])
+            multiply(w[k], gram[k, b], with_z[k])
             power = rank = 0.0
             for n in range(sources):
-                variance = dot(with_z[k, n], w[k, n]) / max(count[b, k], 1.0)
+                variance = variances[k, n] = dot(with_z[k, n], w[k, n]) / max(count[b, k], 1.0)
                 live[k, n], level[k, n] = variance > 0, _level(variance + QUIET)
                 power, rank = power + variance, rank + live[k, n]
                 for j in range(sources):
@@ -127,16 +133,15 @@ def add_scores(batch: Batch, w: Floats, score: Score) -> None:
         for k in range(nodes):
             if count[b, k]:
                 inner(y[k], z[b, k], product)
-                block_gram = gram[b, k].reshape(-1)
                 for n in range(sources):
                     mean_slope, deviation = slope[k, n] / count[b, k], math.sqrt(level[k, n])
+                    phi[k, n, b] = (1 - PLAIN) * (1 + shape[k, n, 2] + mean_slope) / level[k, n] + plain[k]
+                    weight, gain, along = phi[k, n, b] * count[b, k], (1 - PLAIN) / deviation, mean_slope / deviation
                     for j in range(sources):
-                        nonlinear = product[n, j] - mean_slope * with_z[k, n, j] / deviation
-                        rest[k, n, j] += (1 - PLAIN) * nonlinear / deviation
-                    phi = (1 - PLAIN) * (1 + shape[k, n, 2] + mean_slope) / level[k, n] + plain[k]
-                    weighted = linear[k, n].reshape(-1)
-                    for j in range(len(weighted)):
-                        weighted[j] += phi * block_gram[j]
+                        rest[k, n, j] += gain * (product[n, j] - along * with_z[k, n, j])
+                        curvature[k, n, j] += weight * variances[k, j]
+    for k in range(nodes):
+        add_product(phi[k], gram[k].reshape(len(z), -1), linear[k].reshape(sources, -1))
 
 
 @kernel(**LEAF)
@@ -188,6 +193,8 @@ def rescale(w: Floats, score: Score, products: Floats, count: Floats) -> None:
                 for j in range(w.shape[1]):
                     w[k, n, j] /= deviation
                     score.rest[k, n, j] *= deviation
+                    score.curvature[k, n, j] *= variance
+                    score.curvature[k, j, n] /= variance
                 for j in range(len(weighted)):
                     weighted[j] *= variance
 
@@ -197,19 +204,16 @@ def derivatives(w: Floats, score: Score, count: Floats) -> tuple[Floats, Floats]
     """The gradient E[ψᵢ yⱼ] and the curvature E[φᵢ yⱼ²], each (nodes, i, j) and divided by E[ψᵢ yᵢ]."""
     nodes, sources = w.shape[:2]
     gradient, curvature = np.empty(w.shape), np.empty(w.shape)
-    with_z, squares = np.empty((sources, sources)), np.empty((sources, sources, sources))
+    with_z = np.empty((sources, sources))
     for k in range(nodes):
         for n in range(sources):
             for i in range(sources):
                 with_z[n, i] = dot(score.linear[k, n, i], w[k, n]) + score.rest[k, n, i]
-                for j in range(sources):
-                    squares[n, i, j] = w[k, n, i] * w[k, n, j]
         inner(with_z, w[k], gradient[k])
-        inner(score.linear[k].reshape(sources, -1), squares.reshape(sources, -1), curvature[k])
         for i in range(sources):
             scale = max(gradient[k, i, i], 0.3 * count[k], 1e-300)
             for j in range(sources):
                 gradient[k, i, j] /= scale
-                curvature[k, i, j] /= scale
+                curvature[k, i, j] = score.curvature[k, i, j] / scale
             gradient[k, i, i] = 1
     return gradient, curvature

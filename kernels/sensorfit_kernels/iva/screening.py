@@ -7,7 +7,7 @@ import numpy as np
 from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.intake import BLOCK, Blocks
-from sensorfit_kernels.iva.matrices import dot, inner, multiply
+from sensorfit_kernels.iva.matrices import LEAF, Singles, dot, inner, multiply
 from sensorfit_kernels.iva.whitening import Basis, Batch, centre, count_usable, stage, whiten
 
 EMPTY, USUAL, CHANGED = range(3)
@@ -24,42 +24,62 @@ LOUD = 1e4
 WOKEN = 100.0
 """The same, for the directions that are not separated: a dead channel has come to life, or a copy has diverged."""
 
+FAINT = 0.002
+"""An output counts for little below the share FAINT + 8 / samples of the mean power: it may be the others' leak."""
+
 
 class Watch(NamedTuple):
-    """What screening remembers. Every field is (nodes,)."""
+    """What screening remembers. Every field is (nodes,), but for `w`."""
 
     suspects: Floats  # suspect blocks in a row
     usual: Floats  # the usual mean squared correlation between a block's outputs; 0 until known
+    usual_sizes: Floats  # the same between their sizes, which only a node of rank 2 needs
     excess: Floats  # the power of a spike, or of the last block if that was set aside
     spikes: Floats  # blocks that held a spike, or were too loud
     notice: Floats  # blocks for which the last of those is still reported
+    w: Floats  # the demixing from before the suspect blocks, since learning from them would hide a change
 
     @classmethod
-    def zeros(cls, nodes: int) -> Self:
-        return cls._make(np.zeros(nodes) for _ in cls._fields)
+    def zeros(cls, nodes: int, sources: int) -> Self:
+        return cls._make(np.zeros((nodes, sources, sources) if name == "w" else nodes) for name in cls._fields)
 
 
 @kernel(fastmath=REORDER)
-def _mean_squared_correlation(w: Floats, gram: Floats, rank: int) -> float:
-    """Between the outputs of one block. Near-silent outputs count for little."""
+def _mean_squared_correlation(w: Floats, gram: Floats, rank: int, samples: float) -> float:
+    """Between the outputs of one block."""
     half, outputs = np.empty(w.shape), np.empty(w.shape)
     multiply(w, gram, half)
     inner(half, w, outputs)
     floor, total = 1e-100, 0.0
     for i in range(len(w)):
-        floor += 0.1 * outputs[i, i] / rank
+        floor += (FAINT + 8 / samples) * outputs[i, i] / rank
     for i in range(len(w)):
         for j in range(i):
             total += outputs[i, j] * outputs[i, j] / ((outputs[i, i] + floor) * (outputs[j, j] + floor))
     return total / (rank * (rank - 1) / 2)
 
 
-@kernel
-def _correlated(usual: Floats, k: int, correlation: float) -> bool:
-    """Whether the outputs are much more correlated than usual. If not, `usual` follows them."""
+@kernel(**LEAF, fastmath=REORDER)
+def _squared_size_correlation(w: Floats, z: Singles, usable: Singles) -> float:
+    """Between |y₀| and |y₁| in one block. A change can leave two outputs mixed, yet uncorrelated."""
+    count = a = b = aa = ab = bb = 0.0
+    for t in range(BLOCK):
+        first, second = abs(w[0, 0] * z[0, t] + w[0, 1] * z[1, t]), abs(w[1, 0] * z[0, t] + w[1, 1] * z[1, t])
+        count, a, b = count + usable[t], a + first, b + second
+        aa, ab, bb = aa + first * first, ab + first * second, bb + second * second
+    floor = FAINT * (aa + bb) + 1e-100
+    return (ab - a * b / count) ** 2 / ((aa - a * a / count + floor) * (bb - b * b / count + floor))
+
+
+@kernel(**LEAF)
+def _unusual(usual: Floats, k: int, correlation: float, least: float, rank: int) -> bool:
+    """Whether a mean squared correlation exceeds `least` and is far above what is `usual`. If not, `usual` follows it.
+
+    A mean over more pairs varies less, and so needs a smaller margin.
+    """
     if usual[k] == 0:
         usual[k] = max(min(correlation, 0.02), 1 / BLOCK)
-    if correlation > max(0.03, 8 * usual[k]):
+    if correlation > max(least, (5 + 6 / rank) * usual[k]):
         return True
     usual[k] += 0.1 * (correlation - usual[k])
     return False
@@ -92,7 +112,7 @@ def screen(
                     power += dot(white[c], white[c]) / (samples * rank)
                 else:
                     outside = max(outside, dot(white[c], white[c]) / samples)
-            level = max(power, outside)
+            level = min(max(power, outside), 1e300)
             ringing = 2 < level < 0.7 * max(spike, watch.excess[k])  # the filter's answer to a spike
             trusted = not (ringing or power > LOUD or outside > WOKEN)
             watch.excess[k] = spike if trusted else level
@@ -101,16 +121,25 @@ def screen(
                 watch.notice[k] = NOTICE_BLOCKS
             suspect = not (trusted or ringing) or (starting and power < 1 / LOUD)
         stage(batch, np.int64(0), k, white, usable, rank * (known and trusted))
+        if watch.suspects[k] == 0:
+            for i in range(w.shape[1]):
+                for j in range(w.shape[1]):
+                    watch.w[k, i, j] = w[k, i, j]
         if known and trusted:
             if rank > 1 and samples >= BLOCK / 4 and count[k] >= 2 * BLOCK:
-                suspect |= _correlated(watch.usual, k, _mean_squared_correlation(w[k], batch.gram[0, k], rank))
+                correlation = _mean_squared_correlation(watch.w[k], batch.gram[k, 0], rank, count[k])
+                suspect |= _unusual(watch.usual, k, correlation, 0.025, rank)
+                if rank == 2:
+                    correlation = _squared_size_correlation(watch.w[k], batch.z[0, k], usable)
+                    suspect |= _unusual(watch.usual_sizes, k, correlation, 0.05, rank)
             for c in range(channels):
                 total = 0.0
                 for t in range(BLOCK):
                     total += centred[c, t]
                 mean[c] += total / (count[k] + samples)
         blocks.trusted[k, slot] = trusted
-        watch.suspects[k] = watch.suspects[k] + 1 if suspect else 0.0
+        if suspect or samples >= BLOCK / 4:
+            watch.suspects[k] = watch.suspects[k] + 1 if suspect else 0.0
         if samples:
             verdict = max(verdict, CHANGED if watch.suspects[k] >= SUSPECT_BLOCKS else USUAL)
     return verdict

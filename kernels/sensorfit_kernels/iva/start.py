@@ -19,6 +19,31 @@ RANK_TOLERANCE = 1e-10
 FLAT = 1e-280
 """A channel with no more variance than this is constant."""
 
+LOUDER = 4.0
+
+
+@kernel(fastmath=REORDER)
+def distrust_ringing(blocks: Blocks, held: int) -> None:
+    """Set aside the leading blocks in which a channel has LOUDER times the power of any in the later half.
+
+    A glitch among the first samples rings through the high-pass before there is a basis that would expose it.
+    """
+    x, _, usable, trusted = blocks
+    power = np.empty(held)
+    for k in range(len(x)):
+        for c in range(x.shape[3]):
+            later = 0.0
+            for b in range(held):
+                total = 0.0
+                for t in range(BLOCK):
+                    total += x[k, b, t, c] * x[k, b, t, c] * usable[k, b, t]
+                power[b] = total
+                later = max(later, total * trusted[k, b] * (2 * b >= held))
+            for b in range(held // 2):
+                if not power[b] > LOUDER * later > 0:
+                    break
+                trusted[k, b] = False
+
 
 @kernel(fastmath=REORDER)
 def _moments(x: Floats, usable: Singles, trusted: NDArray[np.bool_], mean: Floats) -> Floats:
@@ -81,16 +106,16 @@ def _principal_axes(covariance: Floats, whitening: Floats, colouring: Floats) ->
 
 
 @kernel
-def fit_basis(blocks: Blocks, basis: Basis, w: Floats, batch: Batch) -> Floats:
-    """Fit each node's basis to the blocks, express the rows `w` in it, and whiten the blocks into `batch`.
+def fit_basis(blocks: Blocks, basis: Basis, batch: Batch) -> Floats:
+    """Fit each node's basis to the blocks, and whiten them into `batch`.
 
     A node with too few samples keeps its basis, and is left out of the batch. Returns, for each node, the energy of
     the largest spike that was found.
     """
-    held, sources, channels = len(batch.z), w.shape[1], basis.mean.shape[1]
+    held, (nodes, channels) = len(batch.z), basis.mean.shape
     centred, white = np.empty((channels, BLOCK)), np.empty((channels, BLOCK))
-    demixing, spikes = np.empty((sources, channels)), np.zeros(len(w))
-    for k in range(len(w)):
+    spikes = np.zeros(nodes)
+    for k in range(nodes):
         x, usable, trusted = blocks.x[k], blocks.usable[k], blocks.trusted[k, :held]
         mean, whitening, colouring = basis.mean[k], basis.whitening[k], basis.colouring[k]
         count = 0.0
@@ -100,11 +125,6 @@ def fit_basis(blocks: Blocks, basis: Basis, w: Floats, batch: Batch) -> Floats:
             for b in range(held):
                 stage(batch, b, k, white, usable[b], 0 * held)
             continue
-        for n in range(sources):
-            for c in range(channels):
-                demixing[n, c] = 0
-                for j in range(sources):
-                    demixing[n, c] += w[k, n, j] * whitening[j, c]
         for _ in range(8):  # a spike warps the basis, and may hide a smaller one
             basis.rank[k] = _principal_axes(_moments(x, usable, trusted, mean), whitening, colouring)
             spike = 0.0
@@ -116,7 +136,6 @@ def fit_basis(blocks: Blocks, basis: Basis, w: Floats, batch: Batch) -> Floats:
             spikes[k] = max(spikes[k], spike)
             if spike == 0:
                 break
-        inner(demixing, colouring, w[k])
     return spikes
 
 

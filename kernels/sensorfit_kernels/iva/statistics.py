@@ -46,7 +46,7 @@ def add_products(batch: Batch, sums: Sums) -> float:
             if count[b, k]:
                 sums.count[k] += count[b, k]
                 fresh = max(fresh, 1 - sums.stepped[k] / sums.count[k])
-                _blend_pair(sums.products, k, k, 1.0, 1.0, gram[b, k])
+                _blend_pair(sums.products, k, k, 1.0, 1.0, gram[k, b])
                 for other in range(k):
                     if count[b, other]:
                         inner(z[b, k], z[b, other], product)

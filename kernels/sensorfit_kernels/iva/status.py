@@ -3,7 +3,7 @@
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.iva.intake import BLOCK, STUCK_AFTER, Attendance
+from sensorfit_kernels.iva.intake import BLOCK, REPEATS, RINGING, STUCK_AFTER, Attendance
 from sensorfit_kernels.iva.learner import Learner
 from sensorfit_kernels.iva.screening import NOTICE_BLOCKS
 
@@ -28,17 +28,19 @@ def attendance_status(seen: Attendance, clock: int, k: int) -> Status | None:
     return None
 
 
-def learning_status(learner: Learner, repeats: float, similarity: Floats, k: int) -> Status:
-    options, rank = learner.options, learner.basis.rank[k]
-    if repeats >= STUCK_AFTER:
+def learning_status(learner: Learner, tally: Floats, similarity: Floats, k: int) -> Status:
+    options, rank = learner.options, learner.fit.basis.rank[k]
+    if (repeats := tally[REPEATS]) >= STUCK_AFTER:
         return "flat", f"its last {repeats + 1:.0f} samples were all the same, and nothing is learnt from them"
-    if learner.watch.notice[k]:
+    if tally[RINGING] > 0:
+        return "flat", f"it was stuck; learning resumes when the high-pass has settled, in {tally[RINGING]:.0f} samples"
+    if learner.fit.watch.notice[k]:
         return "spike", "a spike or a burst was left out of learning"
     if rank == 0:
         return "warming", f"no demixing yet: it needs a block of {BLOCK} rounds in which its channels vary"
-    if (ignored := np.flatnonzero(learner.targets.significant[k] == 0)).size:
+    if (ignored := np.flatnonzero(learner.fit.targets.significant[k] == 0)).size:
         return "unmatched", f"reference {ignored[0]} is constant, absent or unrelated to the channels, and is ignored"
-    if learner.starting and not options.frozen:
+    if learner.starting and learner.progress.slot < options.start_blocks and not options.frozen:
         progress = f"{learner.progress.slot * BLOCK} of {options.start_blocks * BLOCK} rounds"
         if learner.progress.restarts:
             return "restarted", f"the mixing or the nodes changed, and rows may still move: {progress}"
@@ -47,7 +49,7 @@ def learning_status(learner: Learner, repeats: float, similarity: Floats, k: int
         m = unmet[0]
         return "unmet", (
             f"the similarity to reference {m} is {similarity[m]:.2f}, short of {options.thresholds[m]:.2f}; "
-            f"no row can have more than {learner.targets.reach[k, m]:.2f}"
+            f"no row can have more than {learner.fit.targets.reach[k, m]:.2f}"
         )
     if rank < min(options.sources, options.node_channels[k]):
         return (

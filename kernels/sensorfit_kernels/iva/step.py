@@ -42,8 +42,8 @@ def newton_step(
 ) -> Floats:
     """The step E, (nodes, sources, sources), from G = E[ψ yᵀ] with every term of the score and the penalty in it.
 
-    Unit variance takes λᵢ = Gᵢᵢ − 1 as its multiplier, which leaves the equations Gᵢⱼ − λᵢ E[yᵢ yⱼ] = 0. Near independence,
-    their Jacobian couples only Eᵢⱼ and Eⱼᵢ, over all nodes. So each pair of sources has a system of its own,
+    Unit variance takes λᵢ = Gᵢᵢ − 1 as its multiplier, which leaves the equations Gᵢⱼ − λᵢ E[yᵢ yⱼ] = 0. Near
+    independence, their Jacobian couples only Eᵢⱼ and Eⱼᵢ, over all nodes. So each pair of sources has its own system,
 
         [[Pᵢ ∘ Σⱼ + diag(hᵢⱼ − λᵢ), I], [I, Pⱼ ∘ Σᵢ + diag(hⱼᵢ − λⱼ)]],
 

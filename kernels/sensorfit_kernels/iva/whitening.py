@@ -41,7 +41,7 @@ class Batch(NamedTuple):
     z: Singles  # (blocks, nodes, sources, BLOCK), zero where not usable and past the rank
     usable: Singles  # (blocks, nodes, BLOCK)
     count: Floats  # (blocks, nodes)
-    gram: Floats  # (blocks, nodes, sources, sources), Σ z zᵀ
+    gram: Floats  # (nodes, blocks, sources, sources), Σ z zᵀ
 
     @classmethod
     def empty(cls, blocks: int, nodes: int, sources: int) -> Self:
@@ -49,7 +49,7 @@ class Batch(NamedTuple):
             np.empty((blocks, nodes, sources, BLOCK), np.float32),
             np.empty((blocks, nodes, BLOCK), np.float32),
             np.empty((blocks, nodes)),
-            np.empty((blocks, nodes, sources, sources)),
+            np.empty((nodes, blocks, sources, sources)),
         )
 
 
@@ -122,4 +122,4 @@ def stage(batch: Batch, b: int, k: int, white: Floats, usable: Singles, rank: in
     for t in range(BLOCK):
         staged[t] = usable[t] if rank else np.float32(0)
     batch.count[b, k] = count_usable(staged)
-    inner(z, z, batch.gram[b, k])
+    inner(z, z, batch.gram[k, b])

@@ -93,6 +93,8 @@ class IvaSpec(BaseSpec):
     """The cutoff, in Hz, of a causal filter on channels and references. It needs `sample_rate`."""
     sample_rate: Positive | None = None
     """Samples per second at each node."""
+    pre_emphasis: Annotated[Number, Field(ge=0, lt=1)] = 0
+    """Learn from xₜ − pre_emphasis xₜ₋₁, for sources so smooth that they are nearly Gaussian."""
     memory: Annotated[Number, Field(ge=512)] = 100_000
     """About how many samples per node the estimate remembers."""
     max_wait: Annotated[float, Strict(), Field(ge=0, le=1e9)] = 1.0
@@ -177,15 +179,16 @@ class IvaSpec(BaseSpec):
             "references": len(self.reference_names),
             "node_channels": [len(self.channels_of(node)) for node in nodes],
             "templates": templates,
-            **self.model_dump(
-                include={"similarity", "sources", "remove", "high_pass", "sample_rate", "memory", "frozen"}
-            ),
+            **self.model_dump(include={"similarity", "sources", "remove", "memory", "frozen"}),
+            **self.model_dump(include={"high_pass", "sample_rate", "pre_emphasis"}),
         }
 
     def state_bytes(self, nodes: int) -> int:
         channels, sources = len(self.channel_names), self.source_count
-        start = min(max(4096, 8 * sources**2), 32768) * (channels + len(self.reference_names) + sources)
-        return 8 * nodes * (start + channels**2 + sources**3 + 3 * nodes * sources**2)
+        rounds = max(4096, 8 * sources**2)
+        rounds = min(max(rounds, min(4 * rounds, 2**21 // max(nodes * channels, 1))), 32768)
+        start = rounds * (channels + len(self.reference_names) + sources)
+        return 8 * nodes * (start + 2 * channels**2 + 2 * sources**3 + 5 * nodes * sources**2)
 
     def truth_row(self, node: str, truth: dict[str, Any]) -> Floats:
         mixing, channels = TrueMixing.model_validate(truth).mixing, len(self.channels_of(node))
