@@ -98,7 +98,7 @@ def test_nodes_with_their_own_channels_templates_and_a_change_of_what_is_removed
         stream.send_rounds(None, x[:, 1:, :3], nodes=["b"])
     nodes = network.flush()["nodes"]
     assert [np.shape(node["demixing"]) for node in nodes.values()] == [(4, 4), (4, 3)]
-    assert [node["status"] for node in nodes.values()] == ["ok", "ok"]
+    assert [node["status"] for node in nodes.values()] == ["unmatched", "ok"]
     sample = [{"node": "b", "x": list(10 * pattern)}]
     assert np.abs(network.predict(sample)[0]["cleaned"]).max() < 0.3
     network.update(remove=[])

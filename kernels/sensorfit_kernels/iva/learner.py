@@ -145,14 +145,14 @@ class Learner:
         if options.cutoff and held > 4:
             distrust_ringing(self.blocks, held)
         self._fit_basis(batch)
-        for sums in (*fit.sums, fit.signals.cross, fit.signals.power, fit.jitter):
+        for sums in (*fit.sums, fit.signals.cross, fit.signals.power):
             sums.fill(0)
         self._add(batch, 0)
         self._aim()
         if afresh.any():
             facing = afresh[:, None] & (fit.targets.reach > 0) & (count > 0)[:, None]
             fit.w[:, : facing.shape[1]][facing] = fit.targets.vectors[:, :, 0][facing]
-            fit.multipliers[afresh] = 0
+            fit.multipliers[afresh] = fit.jitter[:] = 0
             fit.score.overlap.fill(1)
         orthonormalise(fit.w, fit.basis.rank, count)
 
@@ -204,6 +204,7 @@ class Learner:
         step = self._direction(realign=True)
         take_step(fit.w, step)
         # A running mean moves by √fresh times its own error, whatever the signal's spectrum.
+        fit.jitter *= 1 - fresh * self.starting  # each block of the start adds much to what is known
         fit.jitter += (0.25 if np.count_nonzero(fit.jitter) else 1) * (step * step / fresh - fit.jitter)
         if max(fit.sums.count.tolist()) > self.options.memory:
             fit.forget(self.options.memory)
