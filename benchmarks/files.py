@@ -95,9 +95,10 @@ def loading() -> None:
 def compare(server: Server, kind: str, shape: Fleet | Mixture) -> list[float]:
     network = uuid.uuid4().hex
     with written(shape) as paths:
-        peer = measure([*PEER, kind, json.dumps(shape.reading()), *paths])
+        repeats = 2 if shape.rows < 10_000 else 1  # the small files come first, and warm the caches
+        peer = quickest([*PEER, kind, json.dumps(shape.reading()), *paths], repeats)
         arguments = [*paths, *shape.columns(), "--kind", kind]
-        fit = measure([*SENSORFIT, "fit", *arguments])
+        fit = quickest([*SENSORFIT, "fit", *arguments], repeats)
         send = measure([*SENSORFIT, "send", *arguments, "--url", server.url, "--network", network])
     server.http.delete(f"/v1/networks/{network}")
     ratios = [peer.seconds / run.seconds for run in (fit, send)]
@@ -106,7 +107,7 @@ def compare(server: Server, kind: str, shape: Fleet | Mixture) -> list[float]:
 
 def kinds(server: Server) -> None:
     cases: list[tuple[str, str, Fleet | Mixture]] = [
-        *(("diffusion", "pandas, padasip LMS", Fleet(rows)) for rows in (5000, 3 * MILLION)),
+        *(("diffusion", "pandas, padasip LMS", Fleet(rows)) for rows in (5000, 2 * MILLION)),
         *(("pooled", "pandas, padasip RLS", Fleet(rows)) for rows in (5000, MILLION)),
         *(("iva", "FastICA, 8 channels", Mixture(rows)) for rows in (5000, 2 * MILLION)),
     ]

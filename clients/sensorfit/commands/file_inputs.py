@@ -119,7 +119,7 @@ def in_order_of(spec: "BaseSpec", recording: Recording) -> Recording:
     layout = spec.layout()
     if len(recording.d) not in (0, len(layout.d)):
         raise BadRequest(f"the network takes {counted(len(layout.d), 'reference')}, but --d gives {len(recording.d)}")
-    for ours, theirs in {(recording.x[node], layout.node_x.get(node, layout.x)) for node in recording.nodes}:
+    for ours, theirs in {(names, layout.node_x.get(node, layout.x)) for node, names in recording.x.items()}:
         found = [candidates(name, ours)[:1] for name in theirs]
         if len(ours) == len(theirs) and all(match in ([], [i]) for i, match in enumerate(found)):
             continue

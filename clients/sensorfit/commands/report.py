@@ -1,7 +1,7 @@
 """What `fit` and `send` show: progress and an account on standard error, and the estimates on standard output."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,9 @@ from sensorfit.commands.file_options import FileOptions
 from sensorfit.tables.account import Account, Progress, counted
 from sensorfit.tables.results import estimate_rows
 from sensorfit.tables.spreadsheet import csv_lines
+
+Ask = Callable[[Sequence[str] | None, Sequence[str] | None], dict[str, Any]]
+"""Gives the estimates object with only these nodes and these fields of each, where None is all."""
 
 _MOST_NODES = 60
 
@@ -32,7 +35,11 @@ def progress_bar() -> Iterator[Progress]:
 
 def printable(text: str) -> str:
     """Text from a file must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    )
 
 
 def tell(lines: Iterable[str]) -> None:
@@ -44,14 +51,19 @@ def print_accounts(accounts: Iterable[Account]) -> None:
     tell(line for account in accounts for line in account.lines())
 
 
-def print_estimates(estimates: dict[str, Any], features: Sequence[str], options: FileOptions) -> None:
+def print_estimates(ask: Ask, features: Sequence[str], options: FileOptions) -> None:
     if options.json or options.csv:
+        estimates = ask(None, None)
         text = csv_lines(estimate_rows(estimates, features)) if options.csv else f"{_json(estimates)}\n"
         if sys.stdout.isatty():
             text = "".join(f"{printable(line)}\n" for line in text.splitlines())
         typer.echo(text.encode(), nl=False)
-    else:
-        typer.echo("\n".join(["", *_table(estimates["nodes"], features), "", _summary(estimates)]))
+        return
+    names = list(ask(None, [])["nodes"])
+    shown, others = names[:_MOST_NODES], len(names) - _MOST_NODES
+    estimates = ask(shown if others > 0 else None, None)
+    more = [f"and {counted(others, 'more node')}; --csv or --json gives all"] if others > 0 else []
+    typer.echo("\n".join(["", *_table(estimates["nodes"], features), *more, "", _summary(estimates)]))
 
 
 def _json(estimates: dict[str, Any]) -> str:
@@ -62,17 +74,15 @@ def _table(nodes: dict[str, dict[str, Any]], features: Sequence[str]) -> Iterato
     first = next(iter(nodes.values()))
     fields = [name for name in ("intercept", "rank", "similarity", "samples", "status") if name in first]
     rows = [["node", *(features if "w" in first else ()), *fields]]
-    for name, node in list(nodes.items())[:_MOST_NODES]:
+    for name, node in nodes.items():
         rows.append([name, *map(_shown, [*node.get("w", ()), *map(node.get, fields)])])
     rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *numbers, status in rows:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), status])
-    for name, node in list(nodes.items())[:_MOST_NODES]:
+    for name, node in nodes.items():
         if node.get("detail"):
             yield printable(f"{name}: {node['detail']}")
-    if len(nodes) > _MOST_NODES:
-        yield f"and {counted(len(nodes) - _MOST_NODES, 'more node')}; --csv or --json gives all"
 
 
 def _shown(value: object) -> str:

@@ -41,4 +41,4 @@ def send(
         with progress_bar() as progress, closing(open_ledger(network)) as ledger:
             account = replay(recording, destination, ledger, speed, again, progress)
         print_accounts([account])
-        print_estimates(destination.flush(), destination.spec.layout().x, options)
+        print_estimates(destination.flush, destination.spec.layout().x, options)

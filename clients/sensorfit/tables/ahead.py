@@ -21,6 +21,6 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads
         running = deque([pool.submit(function, first.popleft())])
         for item in chain([first.pop()], items):
             running.append(pool.submit(function, item))
-            if len(running) > 2 * threads:
+            if len(running) > threads:
                 yield running.popleft().result()
         yield from (future.result() for future in running)

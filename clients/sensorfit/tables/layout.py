@@ -15,7 +15,7 @@ from sensorfit.tables.source import Source
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 HEAD_LINES = 1000
 _HEAD_CHARACTERS = 2**18
-_RANKING_ROWS = 20
+_RANKING_ROWS = 12
 _JUDGED_ROWS = 200
 _DATE_OR_VALUE = re.compile(r"-?\d+[\d.,:/-]\d")
 
@@ -88,7 +88,11 @@ def find_layout(source: Source, selection: Selection) -> Layout:
     """The separator is the one that yields most numbers, of those under which a line holds the names asked for."""
     lines = _head(source, selection)
     last = list(islice(filter(str.strip, reversed(lines)), _RANKING_ROWS))
-    ranked = sorted(SEPARATORS, key=lambda mark: -sum(sum(map(is_number, split_line(line, mark))) for line in last))
+
+    def numbers(mark: str) -> int:
+        return sum(sum(map(is_number, split_line(line, mark) if mark in line else [line.strip()])) for line in last)
+
+    ranked = sorted(SEPARATORS, key=numbers, reverse=True)
     names = [name for name in selection.columns if not is_position(name)]
     for separator in ranked if names else []:
         for number, line in enumerate(lines):

@@ -64,8 +64,9 @@ class Clock:
         stated = re.search(r"(?<![a-z])(?:utc|gmt)(?: ?([+-])(\d\d?):?(\d\d)?)?(?![a-z])", " ".join(names).lower())
         timezone = f"{stated[1] or '+'}{int(stated[2] or 0):02}:{stated[3] or '00'}" if stated else selection.timezone
         timezone = "UTC" if timezone and timezone.lower() in ("utc", "z") else timezone
-        decimal = selection.decimal or layout.decimal(columns[0], selection.time[0])
-        form = selection.time_format or (_unit(cells, decimal) if len(columns) == 1 else None)
+        numbers = len(columns) == 1 and any(map(is_number, cells[:10]))
+        decimal = selection.decimal or (layout.decimal(columns[0], selection.time[0]) if numbers else None)
+        form = selection.time_format or (_unit(cells, decimal) if numbers else None)
         if form and form not in _UNITS_MS and "%" not in form:
             raise FileError(f"--time-format takes {', '.join(_UNITS_MS)} or a pattern such as '%d/%m/%Y %H:%M'")
         if form is None and order is None and not all(map(_ISO_DATE.match, cells)):

@@ -54,7 +54,7 @@ def fit_files(options: FileOptions, paths: Destinations) -> None:
             raise BadRequest(f"no usable row has a value in {recording.d[0]!r}, so there is nothing to learn from")
         with progress_bar() as progress:
             _write(engine, sensors, paths, progress)
-        print_estimates(msgspec.json.decode(engine.estimates()), engine.spec.layout().x, options)
+        print_estimates(lambda *chosen: msgspec.json.decode(engine.estimates(*chosen)), engine.spec.layout().x, options)
 
 
 @contextmanager

@@ -1,8 +1,10 @@
+import json
 import signal
 import subprocess
 import time
 
 import pytest
+from websockets.sync.client import connect
 
 from sensorfit import SensorfitError
 from sensorfit.tables import spool
@@ -49,6 +51,23 @@ def test_overlapping_and_backdated_exports_teach_each_row_once(send, fleet):
     result = run(*send, write(fleet, LINES), *COLUMNS)
     assert "sent: 400 rows" in result.stderr
     assert f"{len(LINES) - 400} skipped: the network has them already" in result.stderr
+
+
+def test_a_real_fleet_is_sent_with_default_settings_and_read_back(send, server, name, public_data):
+    arguments = [public_data / "fleets" / "purpleair_aqs.csv", "--node", "node", "--time", "time", "--d", "target"]
+    arguments += ["--x", "A_B_Avg", "--x", "humidity_a", "--x", "temp_Celsius"]
+    run(*send, *arguments)
+    by_rest = server.http.get(f"/v1/networks/{name}/estimates").json()
+    with connect(f"{server.ws}/v1/networks/{name}/estimates") as socket:
+        assert json.loads(socket.recv()) == by_rest
+    assert by_rest | {"network": None} == estimates("fit", *arguments)
+    assert (by_rest["samples"], len(by_rest["nodes"])) == (5666, 18)
+    assert all(0.2 < node["w"][0] < 0.8 for node in by_rest["nodes"].values())  # these sensors read about double
+
+
+def test_a_large_fleet_is_shown_whatever_its_names(send, fleet):
+    write(fleet, [f'2024-01-01,"a,b&c={node}",1,2,3\n' for node in range(100)])
+    assert run(*send, fleet, *COLUMNS).stdout == run("fit", fleet, *COLUMNS).stdout
 
 
 def test_equal_rows_each_count(send, fleet):

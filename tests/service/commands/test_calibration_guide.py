@@ -12,6 +12,24 @@ import pytest
 from tests.files import run
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "calibration.md").read_text(encoding="utf-8")
+COMMANDS = list(map(shlex.split, re.findall(r"^\$ (.*)", GUIDE.replace("\\\n", ""), re.MULTILINE)))
+
+
+def test_the_guide_calibrates_from_one_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    pm, rh, temp = random.uniform(10, 60, (3, 100))
+    true = 0.5 * pm - 0.08 * rh + 6
+    reference = true + random.normal(0, 0.1, 100)
+    rows = (f"{i},roof,{reference[i] if i < 80 else ''},{pm[i]},{rh[i]},{temp[i]}\n" for i in range(100))
+    Path("fleet.csv").write_text("time,sensor,reference,pm,rh,temp\n" + "".join(rows))
+    run(*COMMANDS[0][1:])
+    assert corrected() == pytest.approx(true, abs=0.3)
+
+
+def corrected():
+    with open("corrected.csv") as file:
+        return [float(row["value"]) for row in csv.DictReader(file)]
 
 
 def test_the_guide_calibrates_a_sensor_that_never_had_a_reference(tmp_path, monkeypatch, server):
@@ -31,10 +49,9 @@ def test_the_guide_calibrates_a_sensor_that_never_had_a_reference(tmp_path, monk
     Path("sensors.csv").write_text("\n".join(sensors))
     Path("station.csv").write_text("\n".join(station))
 
-    fit, send, curl = (shlex.split(block.replace("\\\n", "")) for block in re.findall(r"```sh\n(.*?)```", GUIDE, re.S))
+    _, fit, send, curl = COMMANDS
     run(*fit[1:])
-    with open("corrected.csv") as file:
-        assert [float(row["value"]) for row in csv.DictReader(file)] == pytest.approx(true, abs=0.3)
+    assert corrected() == pytest.approx(true, abs=0.3)
     run(*send[1:], "--url", server.url, "--network", "calibration-guide")
     reply = server.http.post("/v1/networks/calibration-guide/predict", content=curl[-1])
     assert reply.json()["predictions"][0]["value"] == pytest.approx(0.5 * 17.9 - 0.08 * 71 + 6, abs=0.2)

@@ -83,6 +83,13 @@ def test_the_table_and_the_account_keep_a_files_text_from_the_terminal(tmp_path)
     assert "1 skipped: 'pm' is not a number" in result.stderr
 
 
+def test_the_table_of_a_large_fleet_is_cut_short(tmp_path):
+    lines = [f"2024-01-01,s{node},1,2,3\n" for node in range(100)]
+    *_, last, more, _, summary = run("fit", write(tmp_path / "fleet.csv", lines), *COLUMNS).stdout.splitlines()
+    assert (last.split()[0], more.split(";")[0]) == ("s59", "and 40 more nodes")
+    assert "100 samples" in summary
+
+
 def test_estimates_and_history_as_csv(fleet, tmp_path):
     rows = read_csv(run("fit", fleet, *COLUMNS, "--csv", "--history", tmp_path / "history.csv").stdout)
     nodes = estimates("fit", fleet, *COLUMNS)["nodes"]
