@@ -1,8 +1,10 @@
 """JSON messages of samples, and their acks."""
 
-from collections.abc import Sequence
-from itertools import chain
-from operator import attrgetter, itemgetter
+import struct
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import chain, starmap
+from operator import itemgetter
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -13,6 +15,7 @@ from sensorfit.protocol.errors import BadMessage, SensorfitError, TooLarge
 from sensorfit.protocol.limits import MAX_MESSAGE_SAMPLES, MAX_NAME_LENGTH
 from sensorfit.protocol.samples import NO_TICK, Decoded, SampleId, Samples, listed, wrong_length
 from sensorfit.protocol.specs.base import Layout
+from sensorfit_kernels.estimator import Floats
 
 Int64 = Annotated[int, msgspec.Meta(gt=NO_TICK, le=2**63 - 1)]
 Values = tuple[float, ...] | dict[str, float]
@@ -86,7 +89,6 @@ class JsonMessage(NamedTuple):
 
 
 _decode = msgspec.json.Decoder(_Either).decode
-_fields = [attrgetter(name) for name in Sample.__struct_fields__]
 _UNREAD = Sample("")
 
 MAX_UNREADABLE_SAMPLES = 100_000
@@ -165,7 +167,7 @@ def _plainly(error: msgspec.ValidationError) -> str:
 def decode_json(messages: Sequence[JsonMessage], layout: Layout) -> Decoded:
     """The samples of JSON messages as one set of columns."""
     rows = list(chain.from_iterable([message.samples for message in messages]))
-    names, xs, ds, ticks, ids = (list(map(field, rows)) for field in _fields)
+    names, xs, ds = [row.node for row in rows], [row.x for row in rows], [row.d for row in rows]
     count, width, targets = len(rows), len(layout.x), len(layout.d)
     rejected: dict[int, str] = {}
     offset = 0
@@ -175,42 +177,49 @@ def decode_json(messages: Sequence[JsonMessage], layout: Layout) -> Decoded:
         offset += message.size
 
     given_ids: dict[int, SampleId] = {}
-    if ids.count(None) < count:
-        given_ids = {row: sample_id for row, sample_id in enumerate(ids) if sample_id is not None}
+    if [True for row in rows if row.id is not None]:
+        given_ids = {index: row.id for index, row in enumerate(rows) if row.id is not None}
     late_labels = {row for row in given_ids if layout.labelled and xs[row] is None and ds[row] is not None}
     for row in late_labels:
         xs[row] = (0.0,) * width
 
-    x_types = set(map(type, xs))
-    fits = not layout.node_x and x_types in ({tuple}, {dict}) and set(map(len, xs)) == {width}
-    if fits and x_types == {dict}:
-        try:
-            xs = list(map(itemgetter(*layout.x), xs)) if width > 1 else [(x[layout.x[0]],) for x in xs]
-        except KeyError:
-            fits = False
-    if not fits:
-        for row, name in enumerate(names):
-            xs[row] = _in_order("x", xs[row], layout.node_x.get(name, layout.x), width, row, rejected)
+    if layout.node_x or (x := _pack_alike(xs, layout.x)) is None:
+        own_names = [layout.node_x.get(name, layout.x) for name in names]
+        x = _pack([_in_order("x", xs[i], own_names[i], width, i, rejected) for i in range(count)], count, width)
 
-    absent = ds.count(None)
-    if absent == count:
-        d = np.full((count, targets), np.nan)
-    elif targets == 1 and set(map(type, ds)) <= {float, type(None)}:
-        d = np.array(ds, np.float64).reshape(count, 1)
-    else:
-        missing = (np.nan,) * targets
-        ordered = [
-            missing if v is None else _in_order("d", v, layout.d, targets, row, rejected) for row, v in enumerate(ds)
-        ]
-        d = np.array(ordered, np.float64).reshape(count, targets)
-    if np.isnan(d).sum() > absent * targets:  # in columns NaN means absent, so a NaN that was sent is caught here
-        for row in np.flatnonzero(np.isnan(d).any(axis=1)).tolist():
-            if ds[row] is not None:
-                rejected.setdefault(row, "d is nan; leave d out where there is none")
+    given = [value for value in ds if value is not None]
+    labelled: Any = slice(None) if len(given) == count else np.array([value is not None for value in ds])
+    d = np.full((count, targets), np.nan)
+    if (values := _pack_alike(given, layout.d)) is None:
+        ordered = [_in_order("d", v, layout.d, targets, i, rejected) for i, v in enumerate(ds) if v is not None]
+        values = _pack(ordered, len(given), targets)
+    d[labelled] = values
+    if (nan := np.isnan(values)).any():  # in columns NaN means absent, so a NaN that was sent is caught here
+        for index in np.arange(count)[labelled][nan.any(axis=1)].tolist():
+            rejected.setdefault(index, "d is nan; leave d out where there is none")
 
-    x = np.fromiter(chain.from_iterable(xs), np.float64, count * width).reshape(count, width)
-    tick = np.array([NO_TICK if tick is None else tick for tick in ticks], np.int64)
+    ticks = [NO_TICK if row.tick is None else row.tick for row in rows]
+    tick = np.frombuffer(bytearray(struct.pack(f"{count}q", *ticks)), np.int64)
     return Decoded(Samples(names, np.arange(count), x, d, tick), rejected, given_ids, late_labels)
+
+
+def _pack(rows: Iterable[Iterable[float]], count: int, width: int) -> Floats:
+    packed = bytearray().join(starmap(struct.Struct(f"{width}d").pack, rows))  # twice as fast as NumPy's ways
+    return np.frombuffer(packed).reshape(count, width)
+
+
+def _pack_alike(rows: list[Any], names: tuple[str, ...]) -> Floats | None:
+    """The rows as an array, if all are written in one form and all fit."""
+    count, width = len(rows), len(names)
+    with suppress(struct.error, KeyError, TypeError):
+        if rows and isinstance(rows[0], dict):
+            if width < 2 or set(map(len, rows)) != {width}:
+                return None
+            return _pack(map(itemgetter(*names), rows), count, width)
+        if rows and isinstance(rows[0], float):
+            return _pack([rows], 1, count).reshape(count, 1) if width == 1 else None
+        return _pack(rows, count, width)
+    return None
 
 
 def _in_order(
