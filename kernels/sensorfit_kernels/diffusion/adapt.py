@@ -9,11 +9,11 @@ import math
 
 from sensorfit_kernels.diffusion.compact import inline, routine
 from sensorfit_kernels.diffusion.faults import ALWAYS_STABLE, LARGEST_SQUARE, SAFE, admit, start_afresh, tame
+from sensorfit_kernels.diffusion.guard import clipped, is_usual, remember
 from sensorfit_kernels.diffusion.newcomers import locate, welcome
-from sensorfit_kernels.diffusion.rows import add, dot, is_diagonal, multiply, natural, product
+from sensorfit_kernels.diffusion.rows import add, dot, is_diagonal, multiply, multiply_symmetric, natural, product
 from sensorfit_kernels.diffusion.state import ALL_SAMPLED, COMMON, DIRECTION, INPUT, PENDING, PRODUCT, State
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
-from sensorfit_kernels.regression.guard import clipped, is_usual, remember
 from sensorfit_kernels.vectors import LANES, Vector, all_below, load, load_first, prefetch, rarely, splat, store, total
 
 Tally = tuple[int, int, float, float]
@@ -43,6 +43,9 @@ def _input(x: Floats, row: int, j: int) -> Vector:
 def _find_direction(state: State, diagonal: bool) -> float:
     """direction = gain · input. Returns inputᵀ direction."""
     vectors, summed = state.vectors, splat(0.0)
+    if vectors.shape[1] > 4 * LANES and not diagonal:
+        multiply_symmetric(vectors, DIRECTION, INPUT, state.gain, PRODUCT)
+        return abs(dot(vectors, DIRECTION, vectors, INPUT))
     for j in range(0, vectors.shape[1], LANES):
         part = product(vectors, INPUT, state.gain, diagonal, j)
         summed += part * load(vectors, (INPUT, j))
@@ -51,15 +54,25 @@ def _find_direction(state: State, diagonal: bool) -> float:
 
 
 @inline
-def adapt_fixed(state: State, who: Indices, x: Floats, d: Floats, first: int, stop: int, values: Floats) -> Tally:
+def is_bare(state: State) -> bool:
+    """Whether this is Algorithm 1 for shared features, and no more."""
+    settings = state.settings[0]
+    extras = len(state.loans.node) > 0 or settings.leakage > 0
+    return settings.literal > 0 and not extras and is_diagonal(state.gain) and is_diagonal(state.projector)
+
+
+@inline
+def adapt_fixed(
+    state: State, bare: bool, who: Indices, x: Floats, d: Floats, first: int, stop: int, values: Floats
+) -> Tally:
     """ψₖ = wₖ + μₖ S xₖ (dₖ − wₖᵀxₖ), in place. The intercept is the own weight of a feature that is always 1.
 
-    In a lazy network, the shared part of the change goes to `pending` instead.
+    In a lazy network, the shared part of the change goes to `pending` instead. `bare` is a constant.
     """
     settings, network, w, vectors = state.settings[0], state.network[0], state.w, state.vectors
-    literal, intercept, leakage = settings.literal, settings.intercept, settings.leakage
-    extras = len(state.loans.node) > 0 or leakage > 0
-    plain_gain, plain_projector = is_diagonal(state.gain), is_diagonal(state.projector)
+    literal, intercept, leakage = bare or settings.literal > 0, settings.intercept, settings.leakage
+    extras = not bare and (len(state.loans.node) > 0 or leakage > 0)
+    plain_gain, plain_projector = bare or is_diagonal(state.gain), bare or is_diagonal(state.projector)
     absent, skipped, squares, solo_squares = 0, 0, 0.0, 0.0
     for row in range(first, stop):
         k, label = natural(who[natural(row)]), d[natural(row)]

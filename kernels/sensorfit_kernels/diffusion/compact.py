@@ -23,6 +23,7 @@ class _Lower(Lower):  # type: ignore[misc]
         self.function.attributes.add("optsize")
         if not self.flags.forceinline:
             self.function.attributes.add("noinline")
+            self.function.attributes.add("cold")  # so that a caller's loop keeps its values in registers
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -40,5 +41,5 @@ class _Compiler(Compiler):  # type: ignore[misc]
 
 
 routine = partial(kernel, **INNER, forceinline=False, pipeline_class=_Compiler)
-inline = partial(routine, forceinline=True)
+inline = partial(routine, forceinline=True, fastmath={"contract"})
 entry = partial(kernel, _nrt=False)

@@ -7,10 +7,7 @@ alone, where it can harm no neighbour. A wild value that merely repeats is a sen
 from typing import Any
 
 from sensorfit_kernels.diffusion.compact import routine
-from sensorfit_kernels.diffusion.rows import assign, clear
-from sensorfit_kernels.diffusion.state import ALONE, COMMON, INPUT, State
-from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
-from sensorfit_kernels.regression.guard import (
+from sensorfit_kernels.diffusion.guard import (
     FEWEST,
     FINE,
     REPEATED_LABEL,
@@ -20,6 +17,9 @@ from sensorfit_kernels.regression.guard import (
     judge,
     restart,
 )
+from sensorfit_kernels.diffusion.rows import assign, clear
+from sensorfit_kernels.diffusion.state import ALONE, COMMON, INPUT, State
+from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
 
 STUCK_INPUT, CHANGED = range(REPEATED_LABEL + 1, REPEATED_LABEL + 3)
 """Faults beyond the guard's verdicts."""
@@ -35,6 +35,7 @@ _BLOWN_UP = 1e6  # e² over the mean of d²
 _STRIKES = 12.0
 _NEWCOMER_STRIKES = 3.0
 _REPEATED_STRIKE = 1 / 8
+_HELD = 16
 _SLACK = 200.0
 _LITERAL_SLACK = 64000.0  # so that no Gaussian stream, however young, ever departs from Algorithm 1
 
@@ -70,10 +71,15 @@ def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, po
     if not usable:
         network.unusable = True
         return False
-    if not settings.auto and node.count >= FEWEST and node.label_spread == 0 and d != node.last_label:
-        restart(node)  # a stream that has only now begun to vary has no scale to judge by
+    if node.count >= FEWEST and node.label_spread == node.step_spread == 0 and d != node.last_label:
+        if not settings.auto:
+            restart(node)  # a stream that has only now begun to vary has no scale to judge by
+        node.step_spread = network.label_spread
 
+    held = node.repeats >= _HELD and d != node.last_label
     verdict = judge(node, d, square, power, fingerprint, _LITERAL_SLACK if settings.literal else _SLACK)
+    if held and verdict == FINE:  # the errors while d was held say nothing of this one, so it must not be clipped
+        node.noise = node.solo_noise = max(node.noise, min(square, LARGEST_SQUARE) / _HELD)
     if verdict == WILD_INPUT and settings.auto and square <= WILD * node.noise:
         verdict = FINE  # it was predicted well, and the step is normalised
     strike = 0.0 if verdict == STUCK_LABEL else 1.0

@@ -1,6 +1,6 @@
 """The loop over rounds."""
 
-from sensorfit_kernels.diffusion.adapt import adapt_auto, adapt_fixed
+from sensorfit_kernels.diffusion.adapt import adapt_auto, adapt_fixed, is_bare
 from sensorfit_kernels.diffusion.combine import combine_groups, combine_into_common, combine_links, lend_samples
 from sensorfit_kernels.diffusion.compact import entry, inline
 from sensorfit_kernels.diffusion.review import review
@@ -18,8 +18,8 @@ def _learn(state: State, starts: Indices, who: Indices, x: Floats, d: Floats, fi
     the same for full rounds, and lets sparse ones cost what they hold. A wide, dense projector is applied more seldom.
     """
     settings, network, nodes = state.settings[0], state.network[0], len(state.nodes)
-    lending = len(state.loans.node) > 0
-    period = nodes if is_diagonal(state.projector) else nodes * (1 + settings.features // 32)
+    lending, bare = len(state.loans.node) > 0, is_bare(state)
+    period = nodes if is_diagonal(state.projector) else nodes * max(settings.features // 16, 1)
     if network.review_due == 0:
         review(state)
     for r in range(first, len(starts) - 1):
@@ -28,8 +28,10 @@ def _learn(state: State, starts: Indices, who: Indices, x: Floats, d: Floats, fi
             assign(state.spare, k, 1.0, state.w, k)
         if settings.auto:
             present, learnt, squares, solo_squares = adapt_auto(state, who, x, d, start, stop, values)
+        elif bare:
+            present, learnt, squares, solo_squares = adapt_fixed(state, True, who, x, d, start, stop, values)
         else:
-            present, learnt, squares, solo_squares = adapt_fixed(state, who, x, d, start, stop, values)
+            present, learnt, squares, solo_squares = adapt_fixed(state, False, who, x, d, start, stop, values)
         if present == 0:
             continue
         network.seen += present

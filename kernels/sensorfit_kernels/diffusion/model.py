@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.basis import Shared
+from sensorfit_kernels.diffusion.fleet import meet_first_round
 from sensorfit_kernels.diffusion.handle import table_of
 from sensorfit_kernels.diffusion.learn import learn
 from sensorfit_kernels.diffusion.newcomers import read_models
@@ -126,7 +127,7 @@ class Diffusion(Regression):
                 survey.keep(node[rows], x[rows], d[rows])
             if stop <= count:
                 with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                    survey.run(state)
+                    survey.run(state, self._table)
             first = stop
         return {"value": values} if outputs else {}
 
@@ -136,11 +137,12 @@ class Diffusion(Regression):
             after = np.searchsorted(rounds.starts, labelled.argmax(), side="right")
             rows = slice(rounds.starts[after - 1], rounds.starts[after])
             check_values(rounds.d[rows], rounds.x[rows])
-            self._survey.meet_first_round(self._arrays, rounds.x[rows], rounds.d[rows, 0])
+            meet_first_round(self._arrays, rounds.x[rows], rounds.d[rows, 0])
 
     def _models(self, node: Indices, borrowing: bool) -> Floats:
         models = np.empty((len(node), self.features + 1))
-        read_models(self._table, self._arrays.w.shape[1], self._rows(node), borrowing, models)
+        if not read_models(self._table, self._arrays.w.shape[1], np.require(node, np.int64, "CW"), borrowing, models):
+            self._rows(node)  # raises
         return models
 
     def coefficients(self, node: Indices) -> Floats:
@@ -155,7 +157,7 @@ class Diffusion(Regression):
         known = known[state.nodes["count"][node[known]] > 0]
         with np.errstate(over="ignore", invalid="ignore"):
             if len(known) < len(node):
-                variance += self._survey.model_variance(x)
+                variance += self._survey.fleet.model_variance(x)
             variance[known] = state.nodes["noise"][node[known]]
             if self._auto and len(known):  # the errors so far show the filter's own only for usual inputs
                 inputs = x[known] - state.centre[node[known], :features]
@@ -245,7 +247,7 @@ class Diffusion(Regression):
         if was_auto == self._auto:
             self._survey.load(old.state())
             self._survey.move(rows, self.nodes)
-        elif self.samples:
+        elif state.nodes["age"].any():  # some slopes are worth keeping
             self._survey.is_opening = False
         # No round, only the review that is now due, so that the weights of links are those of the new options.
         nothing = np.zeros(0, np.int64)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from sensorfit_kernels.diffusion.compact import entry, inline, routine
+from sensorfit_kernels.diffusion.guard import FEWEST, WILD
 from sensorfit_kernels.diffusion.rows import add, assign, clear, dot
 from sensorfit_kernels.diffusion.state import CHANGE, COMMON, FLEET_CENTRE, FLEET_W, PRODUCT, State, open_state
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.regression.guard import FEWEST, WILD
 from sensorfit_kernels.vectors import LANES, load_first, store
 
 
@@ -93,12 +93,14 @@ def average_fleet(state: State) -> None:
 
 
 @entry
-def read_models(table: Indices, width: int, chosen: Indices, borrowing: bool, out: Floats) -> None:
-    """Write w and then the intercept of each chosen node to a row of `out`."""
+def read_models(table: Indices, width: int, chosen: Indices, borrowing: bool, out: Floats) -> bool:
+    """Write w and then the intercept of each chosen node to a row of `out`. Returns whether they all exist."""
     state = open_state(table, width)
     vectors, features = state.vectors, out.shape[1] - 1
     for i in range(len(chosen)):
         k = chosen[i]
+        if not -1 <= k < len(state.nodes):
+            return False
         if k < 0 or (borrowing and not has_learnt(state.nodes[k])):
             level = borrow(state, k)
             level -= dot(vectors, CHANGE, vectors, PRODUCT)
@@ -108,3 +110,4 @@ def read_models(table: Indices, width: int, chosen: Indices, borrowing: bool, ou
         for j in range(features):
             out[i, j] = vectors[CHANGE, j] + vectors[COMMON, j]
         out[i, features] = level
+    return True

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit_kernels.diffusion.faults import STUCK_INPUT
+from sensorfit_kernels.diffusion.guard import FINE, WILD_LABEL, WINDOW
 from sensorfit_kernels.diffusion.state import State
 from sensorfit_kernels.diffusion.whitening import whiten
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.regression.guard import FINE, WILD_LABEL, WINDOW
 
 _WILD = 20.0  # times the upper quartile of the deviations
 

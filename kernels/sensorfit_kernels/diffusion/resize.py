@@ -91,6 +91,9 @@ def carry_over(old: State, new: State, rows: Indices, same_basis: bool) -> None:
     nodes, network = new.nodes, new.network[0]
     network["lazy"] = network["review_due"] = network["combine_due"] = 0
 
+    nodes["voice"] = -1  # so that the review weighs the links again
+    if (nodes["diverging"] * (nodes["step"] != steps)).any():
+        network["scored"] = 0  # the errors of a step that was too large say nothing of the new one
     if not now["auto"]:
         nodes["diverging"] *= nodes["step"] == steps
         nodes["step"] = steps
@@ -108,9 +111,9 @@ def carry_over(old: State, new: State, rows: Indices, same_basis: bool) -> None:
     elif was["auto"]:
         _drop_centres(old, new, kept, source)
     elif now["auto"]:
-        nodes["centred"] = nodes["diverging"] = 0
         # A filter whose step was too large, or that explains nothing yet, has no slopes worth a small step.
-        nodes["age"] *= nodes["noise"] < nodes["label_spread"]
+        nodes["age"] *= (nodes["noise"] < nodes["label_spread"]) & (nodes["diverging"] == 0)
+        nodes["centred"] = nodes["diverging"] = 0
         nodes["level_age"], network["sampling"] = nodes["age"], ALL_SAMPLED
         nodes["power"] = network["power"] = 2 * now["features"]
         network["whitened_since"] = network["seen"]

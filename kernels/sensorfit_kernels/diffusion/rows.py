@@ -55,6 +55,27 @@ def multiply(out: Floats, row: int, a: Floats, i: int, matrix: Floats) -> None:
         store(out, (row, j), product(a, i, matrix, diagonal, j))
 
 
+@routine
+def multiply_symmetric(vectors: Floats, row: int, i: int, matrix: Floats, scratch: int) -> None:
+    """`multiply` within one array, from the lower triangle alone. Fetching a wide matrix is most of the work."""
+    clear(vectors, row)
+    for m in range(0, vectors.shape[1], 4):
+        block, factors = m - m % LANES, vectors[natural(i), m:]
+        a, b, c, d = factors[0], factors[1], factors[2], factors[3]
+        part = load(vectors, (i, block))
+        first, second = part * load(matrix, (m, block)), part * load(matrix, (m + 1, block))
+        third, fourth = part * load(matrix, (m + 2, block)), part * load(matrix, (m + 3, block))
+        for j in range(0, block, LANES):
+            part, one, two = load(vectors, (i, j)), load(matrix, (m, j)), load(matrix, (m + 1, j))
+            three, four = load(matrix, (m + 2, j)), load(matrix, (m + 3, j))
+            store(vectors, (row, j), load(vectors, (row, j)) + a * one + b * two + c * three + d * four)
+            first, second = first + part * one, second + part * two
+            third, fourth = third + part * three, fourth + part * four
+        sums = vectors[natural(scratch), m:]
+        sums[0], sums[1], sums[2], sums[3] = total(first), total(second), total(third), total(fourth)
+    add(vectors, row, 1.0, vectors, scratch)
+
+
 @inline
 def dot(a: Floats, i: int, b: Floats, k: int) -> float:
     """a[i]ᵀ b[k]"""

@@ -10,9 +10,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sensorfit_kernels.diffusion.guard import GUARD
 from sensorfit_kernels.diffusion.handle import opener
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.regression.guard import GUARD
 from sensorfit_kernels.vectors import aligned_zeros
 
 Records = NDArray[Any]
@@ -32,14 +32,15 @@ NODE = np.dtype(
         ("samples", "i8"),
         *GUARD,
         ("reviewed", "i8"),  # `samples` at the last review
-        ("tolerance", "f8"),  # the squared distance between solo estimates that this node's noise explains
+        ("doubt", "f8"),  # this node's part of the squared distance between solo estimates that noise explains
+        ("tolerance", "f8"),  # and of the distance up to which they cooperate
         ("voice", "f8"),  # how much others listen to it; without links, its weight in its group
         ("group", "i8"),  # whom it combines with, or ALONE; with links, 0 stands for its neighbours
         ("skipped", "i8"),
         ("isolated", "i8"),  # `samples` when it began to learn alone, or 0
-        ("fault", "i8"),  # the guard's last verdict other than FINE
-        ("fault_at", "i8"),  # `samples` at that time
-        ("culprit", "i8"),  # the feature that made x wild, and its value
+        ("fault_at", "i8"),  # `samples` at the guard's last verdict other than FINE
+        ("fault", "i4"),
+        ("culprit", "i4"),  # the feature that made x wild, and its value
         ("culprit_value", "f8"),
         ("error", "f8"),  # on its last sample, for those who borrow that; NaN if it was set aside
         ("diverging", "i8"),

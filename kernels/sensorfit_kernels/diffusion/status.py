@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from sensorfit_kernels.diffusion.faults import ALWAYS_STABLE, SAFE, STUCK_INPUT
+from sensorfit_kernels.diffusion.guard import REPEATED_LABEL, STUCK_LABEL, WILD, WILD_INPUT, WILD_LABEL, WINDOW
 from sensorfit_kernels.diffusion.state import Records, State
-from sensorfit_kernels.regression.guard import REPEATED_LABEL, STUCK_LABEL, WILD, WILD_INPUT, WILD_LABEL, WINDOW
 
 
 def statuses(state: State, nodes: Records) -> tuple[list[str], list[str | None]]:
@@ -30,7 +30,7 @@ def statuses(state: State, nodes: Records) -> tuple[list[str], list[str | None]]
             words[i], details[i] = "faulty", detail
         elif diverging[i]:
             words[i] = "diverging"
-            details[i] = f'step_size {nodes[i]["step"]:g} is too large for these inputs; use {safe:.1e} or "auto"'
+            details[i] = f'step_size {nodes[i]["step"]:g} is too large for these inputs; use {safe:.2g} or "auto"'
         elif noisy[i]:
             words[i] = "noisy"
             details[i] = f"its errors are {(nodes[i]['noise'] / typical) ** 0.5:.3g} times those of a typical node"

@@ -133,12 +133,26 @@ def test_features_that_are_nearly_or_wholly_copies():
     assert errors(model, d[:2000], x[:2000]).max() < 0.105
 
 
-def test_a_reference_that_is_slower_than_its_sensor_is_not_stuck():
-    d, x = air(3000)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_calibration_in_steps_is_learnt_from(seed):
+    d, x = air(4000, seed=seed)
     model = Diffusion(8, 3, "all")
-    model.update(np.repeat(d[:30], 100, axis=0), np.repeat(x[:30], 100, axis=0) + (x - x.mean(axis=(0, 1))) / 100)
+    model.update(np.repeat(d[:40], 100, axis=0), np.repeat(x[:40], 100, axis=0) + (x - x.mean(axis=(0, 1))) / 100)
     assert fields(model)["status"] == ["ok"] * 8
-    np.testing.assert_allclose(model.weights, np.tile(AIR_SLOPES, (8, 1)), atol=0.1)
+    assert errors(model, d, x).max() < 1.5
+
+
+@pytest.mark.parametrize("nodes", [1, 8])
+@pytest.mark.parametrize("held", [12, 60, 600])
+def test_a_reference_that_is_slower_than_its_sensor_is_not_stuck(nodes, held):
+    d, x = air(60 * held, nodes)
+    smooth = np.apply_along_axis(lambda knots: np.interp(np.arange(60 * held) / held, np.arange(61), knots), 0, x[:61])
+    means = (smooth @ AIR_SLOPES + np.linspace(5, 7, nodes)).reshape(60, held, nodes).mean(axis=1)
+    model = Diffusion(nodes, 3, "all", memory=20 * held)
+    model.update(np.repeat(means, held, axis=0), smooth + (x - x.mean(axis=(0, 1))) / 100)
+    assert fields(model)["status"] == ["ok"] * nodes
+    assert fields(model)["skipped"].max() < len(d) / 10
+    assert errors(model, d, x).max() < d.std() / 2
 
 
 @pytest.mark.parametrize("options", [{}, FIXED[1]], ids=str)

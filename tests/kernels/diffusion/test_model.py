@@ -1,6 +1,8 @@
 """The estimator's contract: the same state however it is driven, and nothing lost when it changes."""
 
+import copy
 import doctest
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -34,7 +36,7 @@ def test_cuts_reads_and_restarts_change_nothing(options, features, missing):
     whole, pieces = (Diffusion(8, features, [0, 1], **options) for _ in range(2))
     whole.update(d, x)
     cuts = np.r_[0:20, 20:600:7, 600]
-    for first, stop in zip(cuts, cuts[1:], strict=False):
+    for first, stop in pairwise(cuts):
         pieces.advance(as_rounds(d[first:stop], x[first:stop]), outputs=first % 3 == 0)
         if first % 5 == 0:
             pieces.predict(np.array([0, -1]), np.full((2, features), 1e9))
@@ -109,6 +111,46 @@ def test_new_options_keep_what_was_learnt(before, after):
         model.update(d[first : first + 10], x[first : first + 10])
         assert errors(model, d, x).max() < 0.13
     assert fields(model)["status"] == ["ok"] * 8
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_the_same_options_again_change_no_bit_and_a_copy_stands_alone(options):
+    d, x, _ = gaussian(200, 8, 3)
+    model, twin = (Diffusion(8, 3, [0, 1], **options) for _ in range(2))
+    for each in (model, twin):
+        each.update(d[:100], x[:100])
+    model.reconfigure(np.arange(8), {"features": 3, "shared": [0, 1], **options})
+    copied = copy.deepcopy(model)
+    copied.update(d[100:], x[100:])
+    assert_same_state(model, twin)
+    twin.update(d[100:], x[100:])
+    np.testing.assert_array_equal(copied.weights, twin.weights)
+
+
+@pytest.mark.parametrize("features", [9, 16, 33, 70])
+@pytest.mark.parametrize("correlation", [0, 0.95])
+def test_auto_is_as_precise_as_its_memory_says_however_features_correlate(features, correlation):
+    random = np.random.default_rng(0)
+    white, units = random.normal(size=(4000, 4, features + 1)), 10 ** random.uniform(-3, 3, features)
+    x = units * (5 + (1 - correlation) ** 0.5 * white[:, :, 1:] + correlation**0.5 * white[:, :, :1])
+    clean = x @ (random.normal(size=features) / units)
+    model = Diffusion(4, features, range(features // 2), combination="none")
+    model.update(clean[:3500] + random.normal(size=(3500, 4)), x[:3500])
+    assert np.mean(errors(model, clean[3500:], x[3500:]) ** 2) < 1.6 * (features + 1) / 1000
+
+
+@pytest.mark.parametrize("constant", [1.0, np.linspace(0.1, 900, 8)], ids=["ones", "one for each node"])
+def test_a_constant_feature_does_no_harm_and_is_learnt_once_it_varies(constant):
+    d, x, w = gaussian(9000, 8, 3, noise=0.1)
+    d[:6000] -= x[:6000, :, 0] * w[:, 0]
+    x[:6000, :, 0] = 0
+    x[:, :, 0] += constant
+    d[:200, 7] = np.nan
+    model = Diffusion(8, 3, [0, 1])
+    model.update(d[:6000], x[:6000])
+    assert errors(model, d[200:6000], x[200:6000]).max() < 0.105
+    model.update(d[6000:], x[6000:])
+    np.testing.assert_allclose(model.weights, w, atol=0.03)
 
 
 def test_auto_mends_a_step_that_was_too_large():

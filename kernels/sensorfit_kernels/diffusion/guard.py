@@ -8,8 +8,7 @@ then `remember` for each sample that is learnt from.
 import math
 from typing import Any
 
-from sensorfit_kernels.compiled import kernel
-from sensorfit_kernels.linear import INNER
+from sensorfit_kernels.diffusion.compact import inline, routine
 from sensorfit_kernels.vectors import rarely
 
 GUARD = [
@@ -21,8 +20,9 @@ GUARD = [
     ("last_label", "f8"),
     ("alert", "i8"),  # whether the next sample must be judged, however usual it looks
     ("last_input", "f8"),
-    ("repeats", "i8"),  # samples in a row whose d stayed while x changed
-    ("longest_run", "i8"),  # the most repeats that have ended by themselves
+    ("repeats", "i4"),  # samples in a row whose d stayed while x changed
+    ("longest_run", "i4"),  # the most repeats that have ended by themselves
+    ("step_spread", "f8"),  # the mean square of the changes in d that ended repeats
     ("strikes", "f8"),  # the evidence, from wild samples in a row, that the node has really changed
 ]
 
@@ -36,46 +36,55 @@ FEWEST = 4.0
 
 _CLIP = 16.0
 _REPEATS = 64
+_MOST_REPEATS = 2**30
 
 
-@kernel(**INNER, forceinline=True)
+@inline
 def is_usual(node: Any, d: float, square: float, power: float) -> bool:
     """The quick test, which NaN fails."""
     return bool(square <= WILD * node.noise and power <= WILD * node.power and d != node.last_label and not node.alert)
 
 
-@kernel(**INNER, forceinline=False)
+@routine
 def judge(node: Any, d: float, square: float, power: float, fingerprint: float, slack: float) -> int:
     """What is wrong with a sample. `fingerprint` is any number that changes when x does.
 
     A label is wild only if it is far from both the prediction and the node's other labels, so a filter that is merely
     wrong goes on learning. Figures from n samples are trusted less, by the factor 1 + slack / n³.
     """
-    repeated = d == node.last_label and fingerprint != node.last_input
-    if d != node.last_label:
-        if node.strikes == 0:  # a reference that is slower than its sensor repeats, and is not stuck
+    change, limit = d - node.last_label, WILD * (1 + slack / max(node.count, 1.0) ** 3)
+    repeated = change == 0 and fingerprint != node.last_input
+    spread = max(node.label_spread, node.step_spread)
+    wild = node.count >= FEWEST and square > limit * node.noise and (d - node.label_mean) ** 2 > limit * spread > 0
+    if change and node.repeats:
+        # A reference that is slower than its sensor repeats, and is not stuck. Its steps, unless they lead into a
+        # fault or out of one, are the scale that `label_spread` forgets between them.
+        if node.strikes == 0:
             node.longest_run = max(node.longest_run, node.repeats)
+        if wild == (node.strikes > 0):
+            node.step_spread += (min(change**2, limit * spread if spread else math.inf) - node.step_spread) / 4
         node.repeats = 0
-    node.repeats += repeated
+    node.repeats = min(node.repeats + repeated, _MOST_REPEATS)
     node.last_label, node.last_input = d, fingerprint
-    if node.count >= FEWEST:
-        limit = WILD * (1 + slack / node.count**3)
-        if power > limit * node.power:
-            return WILD_INPUT
-        if square > limit * node.noise and (d - node.label_mean) ** 2 > limit * node.label_spread:
-            return STUCK_LABEL if repeated else WILD_LABEL
+    if node.count >= FEWEST and power > limit * node.power:
+        return WILD_INPUT
+    if wild:
+        return STUCK_LABEL if repeated else WILD_LABEL
     return REPEATED_LABEL if node.repeats > _REPEATS + 2 * node.longest_run else FINE
 
 
-@kernel(**INNER, forceinline=True)
+@routine
+def _clip(error: float, noise: float, count: float) -> float:
+    return math.copysign(math.sqrt(_CLIP * noise), error) if noise > 0 and count >= 4 * FEWEST else error
+
+
+@inline
 def clipped(error: float, noise: float, count: float) -> float:
     """Huber's error: at most four standard deviations, once those are known."""
-    if rarely(error * error > _CLIP * noise) and noise > 0 and count >= 4 * FEWEST:
-        return math.copysign(math.sqrt(_CLIP * noise), error)
-    return error
+    return _clip(error, noise, count) if error * error > _CLIP * noise else error
 
 
-@kernel(**INNER, forceinline=True)
+@inline
 def remember(node: Any, d: float, square: float, power: float) -> float:
     """Take a sample into the running figures. Returns the weight that it had."""
     rate = 1 / WINDOW
@@ -91,7 +100,7 @@ def remember(node: Any, d: float, square: float, power: float) -> float:
     return rate
 
 
-@kernel(**INNER, forceinline=False)
+@routine
 def restart(node: Any) -> None:
     """Forget the running figures."""
-    node.count = node.noise = node.power = node.label_mean = node.label_spread = node.strikes = 0.0
+    node.count = node.noise = node.power = node.label_mean = node.label_spread = node.step_spread = node.strikes = 0.0
