@@ -53,8 +53,7 @@ class ClusterNetworks(Networks):
         await self._control.connect()
         await self._logs.connect()
         await self.tokens.register.open()
-        version = self._logs.client.connected_server_version
-        if (version.major, version.minor) < (2, 10):
+        if self._logs.outdated:
             logger.warning("nats-server before 2.10 cannot sync every write, so a power cut may lose acked samples")
 
     async def start(self) -> None:

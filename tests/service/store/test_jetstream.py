@@ -10,10 +10,11 @@ import pytest
 from sensorfit.protocol.errors import OverBudget, Unavailable
 from sensorfit_service.store import Fenced, StoreError
 from sensorfit_service.store.jetstream import Taken
-from sensorfit_service.store.jetstream.broker import Refused, Unanswered
+from sensorfit_service.store.jetstream.broker import Broker, Refused, Unanswered
 from sensorfit_service.store.jetstream.register import Register
 from sensorfit_service.store.jetstream.stream import Stream
 from tests.brokers import Brokers, connected, jetstream_store, needs_nats
+from tests.servers import wait_for
 
 pytestmark = needs_nats
 
@@ -42,6 +43,11 @@ def two_servers(brokers):
 async def contents(store, name):
     log = await store.open(name)
     return await log.snapshot(), [entry async for entry in log.entries()]
+
+
+async def cleared(store, name, before):
+    while await store.stream(name, store.opened[name]).first_seq() < before:
+        await asyncio.sleep(0.02)
 
 
 def fail_write(monkeypatch, number, error, *, stored):
@@ -164,6 +170,7 @@ def test_a_reader_that_is_overtaken_is_fenced_and_not_given_a_short_log(two_serv
         async with aclosing(slow.entries()) as entries:
             await anext(entries)
             await (await b.open(name)).compact(b"second")
+            await cleared(b, name, before=22)
             with pytest.raises(Fenced):
                 [entry async for entry in entries]
 
@@ -174,10 +181,23 @@ def test_a_lost_message_is_reported(two_servers, name):
     async def work(a, b):
         log = await a.create(name, LARGE)
         await log.append(b"entry")
-        await a.stream(name, a.opened[name]).purge(before=2)
+        await a.stream(name, a.opened[name]).clear(before=2)
         with pytest.raises(StoreError, match="lacks a message"):
             await contents(b, name)
 
+    two_servers(work)
+
+
+def test_newer_brokers_clear_the_log_with_one_purge(two_servers, name, monkeypatch):
+    async def work(a, b):
+        log = await a.create(name, b"first")
+        await log.append(b"old")
+        await log.compact(LARGE)
+        await cleared(a, name, before=3)
+        assert await contents(b, name) == (LARGE, [])
+        await (await b.open(name)).delete()  # before an outdated broker can replay the purge
+
+    monkeypatch.setattr(Broker, "outdated", False)
     two_servers(work)
 
 
@@ -205,3 +225,27 @@ def test_a_register_loses_no_change_and_refuses_to_outgrow_a_message(brokers, na
         await broker.close()
 
     asyncio.run(work())
+
+
+def test_a_broker_that_restarts_keeps_the_snapshot_and_not_the_log_before_it(brokers, two_servers, name):
+    def held(broker):
+        states = [stream["state"] for stream in broker.streams() if name in stream["name"]]
+        return [(state["first_seq"], state["last_seq"]) for state in states]
+
+    async def work(a, _):
+        log = await a.create(name, b"first")
+        for _ in range(20):
+            await log.append(b"old")
+        await log.compact(b"second")
+        await cleared(a, name, before=22)
+        leader = brokers.leader_of(name)
+        follower = next(one for one in brokers.all if one is not leader)
+        await log.append(b"new")  # tells the follower that the clearing is final
+        wait_for(lambda: held(follower) == [(22, 23)])
+        follower.kill()
+        follower.start()
+        await log.append(b"newer")
+        assert wait_for(lambda: [span for span in held(follower) if span[1] == 24]) == [(22, 24)]
+
+    two_servers(work)
+    brokers.wait_until_whole()

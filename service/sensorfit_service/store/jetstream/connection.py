@@ -49,6 +49,12 @@ class Connection:
     def down_seconds(self) -> float:
         return 0 if self.client.is_connected else time.monotonic() - self._seen_at
 
+    @property
+    def outdated(self) -> bool:
+        """Whether the broker is older than 2.10."""
+        version = self.client.connected_server_version
+        return (version.major, version.minor) < (2, 10)
+
     async def connect(self) -> None:
         """Wait for a broker that is still starting, but not for one that turns these settings down."""
         deadline, waiting = time.monotonic() + START_SECONDS, False

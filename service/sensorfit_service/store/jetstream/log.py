@@ -33,6 +33,7 @@ class JetStreamLog:
         self._name, self._stream, self._unlist = name, stream, unlist
         self._insist = stream.broker.insist
         self._last = 0
+        self._clearing: asyncio.Task[None] | None = None
 
     async def claim(self) -> None:
         self._last = await self._insist(lambda: self._stream.append(_CLAIM, b""))
@@ -57,12 +58,12 @@ class JetStreamLog:
     async def compact(self, snapshot: bytes) -> None:
         if not self._last:  # a new stream, with nothing to clear
             return await self._write(_SNAPSHOT, snapshot)
-        note, first = await self.note(), self._last + 1
-        if note:
-            await self.set_note(note)
+        note, first = await self._find(_NOTE), self._last + 1
+        if note:  # an empty one too, or an older one that is cleared later would come back
+            await self._write(_NOTE, await self._read(note))
         await self._write(_SNAPSHOT, snapshot)
-        with suppress(Unavailable):  # the next snapshot clears what this one could not
-            await self._stream.purge(before=first)
+        await self._cleared()
+        self._clearing = asyncio.create_task(self._clear(first))
 
     async def note(self) -> str:
         return (await self._read(await self._find(_NOTE))).decode()
@@ -73,12 +74,22 @@ class JetStreamLog:
     async def delete(self) -> None:
         await self._write(_CLAIM, b"")  # only the present writer may delete
         await self._unlist()
+        await self._cleared()
         try:
             await self._insist(self._stream.delete)
         except Missing:
             pass
         except Unavailable as error:
             logger.warning("network %r is deleted, but its stream is left on NATS: %s", self._name, error)
+
+    async def _clear(self, before: int) -> None:
+        with suppress(Unavailable):  # the next snapshot clears what this one could not
+            await self._stream.clear(before)
+
+    async def _cleared(self) -> None:
+        """Writes go on while old messages are cleared, but never get more than one snapshot ahead."""
+        if self._clearing:
+            await self._clearing
 
     async def _write(self, topic: str, record: bytes) -> None:
         first = self._last + 1

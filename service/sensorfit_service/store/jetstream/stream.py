@@ -1,13 +1,16 @@
 """A JetStream stream, replicated as widely as the brokers allow."""
 
+import asyncio
 import logging
 from typing import Any
 
-from nats.js.api import Header, StreamInfo
+import msgspec
+from nats.js.api import DEFAULT_PREFIX, Header, StreamInfo
 
 from sensorfit_service.store.jetstream.broker import MAX_PART_BYTES, Broker, Missing, Refused
 
 REPLICAS = 3
+DELETES_AT_ONCE = 16
 
 _TOO_FEW_PEERS = (10005, 10023)
 _NOT_CLUSTERED = 10074
@@ -62,6 +65,9 @@ class Stream:
         message = await self.broker.jetstream(lambda js: js.get_last_msg(self._name, subject), MAX_PART_BYTES)
         return message.seq or 0, message.data or b""
 
+    async def first_seq(self) -> int:
+        return (await self._info()).state.first_seq
+
     async def last_seq(self) -> int:
         return (await self._info()).state.last_seq
 
@@ -69,8 +75,17 @@ class Stream:
         subjects = (await self._info(self._prefix + "*")).state.subjects
         return {subject.removeprefix(self._prefix) for subject in subjects or ()}
 
-    async def purge(self, before: int) -> None:
-        await self.broker.jetstream(lambda js: js.purge_stream(self._name, seq=before))
+    async def clear(self, before: int) -> None:
+        """Remove the messages before a sequence number. It is above 1, which to a purge would mean all of them."""
+        if not self.broker.outdated:
+            await self.broker.jetstream(lambda js: js.purge_stream(self._name, seq=before))
+            return
+        # When nats-server 2.9 restarts, it replays a partial purge as a full one, which would take the snapshot.
+        numbers, subject = range(await self.first_seq(), before), f"{DEFAULT_PREFIX}.STREAM.MSG.DELETE.{self._name}"
+        for at in range(0, len(numbers), DELETES_AT_ONCE):
+            # nats-py's own call would have the broker overwrite each message with random bytes.
+            bodies = [msgspec.json.encode({"seq": seq, "no_erase": True}) for seq in numbers[at : at + DELETES_AT_ONCE]]
+            await asyncio.gather(*(self.broker.request(subject, body) for body in bodies))
 
     async def forget(self, topic: str) -> None:
         await self.broker.jetstream(lambda js: js.purge_stream(self._name, subject=self._prefix + topic))
