@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 
 import pyarrow as pa
 import pyarrow.csv
@@ -45,10 +46,12 @@ def read_cells(
         text = _without_padding(text)
     # Arrow takes a quote for one only at the very start of a cell.
     if not quoted or (layout.separator != " " and f'{layout.separator} "' not in text):
-        data = pa.py_buffer(text.encode())
         typed = as_text | {i: pa.float64() for i in numbers if i not in words}
-        read = partial(_by_arrow, data, quoted, layout, decimal, missing)
-        cells = read(typed) or read(as_text)
+        read = partial(_by_arrow, quoted, layout, decimal, missing)
+        cells = read(text, typed)
+        if not cells:
+            text = text if quoted else _evened(text, layout)
+            cells = read(text, as_text)
         if cells and (not quoted or cells.rows >= text.count("\n") or _quotes_close(text, layout.separator)):
             return cells
     return _line_by_line(text, layout, list(as_text))
@@ -61,13 +64,22 @@ def _without_padding(text: str) -> str:
     return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
 
 
+def _evened(text: str, layout: Layout) -> str:
+    """Give rows the separators that they left off their end, and take away spare ones."""
+    separator, least, full = layout.separator, layout.least_width - 1, layout.width - 1
+    if text.count(separator) == full * text.count("\n"):
+        return text
+    lines = text.split("\n")
+    for i, count in enumerate(map(str.count, lines, repeat(separator))):
+        if least <= count < full:
+            lines[i] += separator * (full - count)
+        elif count > full:
+            lines[i] = lines[i].removesuffix(separator * (count - full))
+    return "\n".join(lines)
+
+
 def _by_arrow(
-    data: pa.Buffer,
-    quoted: bool,
-    layout: Layout,
-    decimal: Decimal,
-    missing: Sequence[str],
-    types: dict[int, pa.DataType],
+    quoted: bool, layout: Layout, decimal: Decimal, missing: Sequence[str], text: str, types: dict[int, pa.DataType]
 ) -> Cells | None:
     """None if a number is not plain, or if a row that is still of use has another length than the rest."""
     misshapen = []
@@ -79,7 +91,7 @@ def _by_arrow(
             misshapen.append(line.text)
         return "skip"
 
-    names = list(map(str, range(layout.width)))
+    data, names = pa.py_buffer(text.encode()), list(map(str, range(layout.width)))
     try:
         table = pyarrow.csv.read_csv(
             data,

@@ -19,17 +19,21 @@ from sensorfit_kernels.estimator import NO_TICK, Indices
 DAY_MS = 86_400_000
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+# Hours ahead of UTC. Names that stand for several zones, such as CST, IST and BST, are left out.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
+_ZONES |= {"aest": 10, "aedt": 11, "edt": -4, "est": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
 _DATE = (
-    rf"{_WEEKDAY}(?P<first>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?(?P<mark>[-/. ])\.? *"
+    rf"{_WEEKDAY}(?P<first>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?[-/. ]\.? *"
     rf"(?P<middle>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?[-/., ]+(?P<last>\d{{1,4}})\.?"
 )
 _CLOCK = (
     r"(?P<hour>\d\d?)(?:[:.h ]?(?P<minute>\d\d?)(?:[:. ]?(?P<second>\d\d?)(?:[.,:](?P<fraction>\d{1,3})\d*)?)?)?"
     r" *(?P<half>[ap]\.?m\.?)?"
 )
-_ZONE = r" *(?P<zone>(?:z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?)"
+_OFFSET = r"(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?"
+_ZONE = rf" *(?P<zone>{'|'.join(_ZONES)}|(?:utc|gmt)? ?{_OFFSET})?"
 _THEN = r"(?:[t_, ]+|[-:]| at )"
 _SPELLINGS = [
     f"{date}(?:{then}{clock})?{zone}"
@@ -48,7 +52,7 @@ _SPELLINGS.insert(0, rf"{_WEEKDAY}(?P<first>{_MONTH}) +(?P<middle>\d\d?) (?=\d+:
 _SPELLINGS.append(rf"(?=\d+:){_CLOCK},? +{_DATE}")
 
 _NUMBERS = ("first", "middle", "last", "hour", "minute", "second", "fraction", "zone_hours", "zone_minutes")
-_FACTS = ("valid", "first_month", "middle_month", "dashed", "twelve_hours", "afternoon", "west", "zoned")
+_FACTS = ("valid", "first_month", "middle_month", "twelve_hours", "afternoon", "west", "zoned", "ahead")
 _SHAPE = np.dtype([*((name, "i4", 2) for name in _NUMBERS), *((name, "i1") for name in _FACTS)])
 """Where each number starts and how many digits it has, and what the letters and marks say."""
 
@@ -64,7 +68,6 @@ class WrittenTimes:
     year_first: NDArray[np.bool_]
     month_first: NDArray[np.bool_]
     day_first: NDArray[np.bool_]
-    dashed: NDArray[np.bool_]
     clock_ms: Indices
     zoned: NDArray[np.bool_]
 
@@ -116,6 +119,7 @@ def take_apart(cells: pa.Array) -> WrittenTimes:
     valid &= np.where(fact("twelve_hours"), hour <= 12, (hour < 24) | ((hour == 24) & (minute == 0)))
     hour = np.where(fact("twelve_hours"), hour % 12 + 12 * fact("afternoon"), hour)
     offset = np.where(fact("west"), -1, 1) * (number("zone_hours") * 60 + number("zone_minutes"))
+    offset += 60 * shapes["ahead"].astype(np.int64).take(shape)
     first, middle = (number(name) + shapes[f"{name}_month"].take(shape) for name in ("first", "middle"))
     year_first = (shapes["first"][:, 1] == 4).take(shape)
     return WrittenTimes(
@@ -123,7 +127,6 @@ def take_apart(cells: pa.Array) -> WrittenTimes:
         year_first=year_first,
         month_first=fact("first_month"),
         day_first=fact("middle_month") & ~year_first,
-        dashed=fact("dashed"),
         clock_ms=((hour * 60 + minute - offset) * 60 + second) * 1000 + number("fraction"),
         zoned=fact("zoned"),
     )
@@ -134,8 +137,9 @@ def _understand(shape: bytes) -> tuple[object, ...]:
     """A row of `_SHAPE`."""
     text = shape.lower().replace(b"\xc2\xa0", b"  ").replace(b"\xe2\x80\xaf", b"   ").decode("latin-1")
     match = next(filter(None, (re.fullmatch(spelling, text) for spelling in _SPELLINGS)), None)
-    found = dict.fromkeys([*_NUMBERS, "mark", "half", "sign", "zone"], "") | (match.groupdict("") if match else {})
+    found = dict.fromkeys([*_NUMBERS, "half", "sign", "zone"], "") | (match.groupdict("") if match else {})
     places = [(match.start(name), len(found[name])) if match and "0" in found[name] else (0, 0) for name in _NUMBERS]
     months = [_MONTHS.index(part[:3]) + 1 if part.isalpha() else 0 for part in (found["first"], found["middle"])]
-    half, zoned = found["half"], bool(found["zone"])
-    return *places, bool(match), *months, found["mark"] == "-", bool(half), "p" in half, found["sign"] == "-", zoned
+    half, zone = found["half"], found["zone"]
+    clock = bool(half), "p" in half, found["sign"] == "-", bool(zone), _ZONES.get(zone, 0)
+    return *places, bool(match), *months, *clock

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -10,13 +11,14 @@ from itertools import islice
 from sensorfit.tables.columns import candidates, find_column, is_position
 from sensorfit.tables.numbers import doubt, is_doubtful, is_number, shown_decimal, shown_unit
 from sensorfit.tables.selection import Decimal, FileError, Selection
-from sensorfit.tables.source import Source
+from sensorfit.tables.source import LINES_IN_A_CELL, Source
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 HEAD_LINES = 1000
 _HEAD_CHARACTERS = 2**18
 _RANKING_ROWS = 12
 _JUDGED_ROWS = 200
+_MARKED = re.compile(r"[^ ]\t[^ ]|[;|]|,\D|\D,")
 _DATE_OR_VALUE = re.compile(r"-?\d+[\d.,:/-]\d")
 
 
@@ -87,19 +89,31 @@ class Layout:
 def find_layout(source: Source, selection: Selection) -> Layout:
     """The separator is the one that yields most numbers, of those under which a line holds the names asked for."""
     lines = _head(source, selection)
+    names = [name for name in selection.columns if not is_position(name)]
     last = list(islice(filter(str.strip, reversed(lines)), _RANKING_ROWS))
 
     def numbers(mark: str) -> int:
-        return sum(sum(map(is_number, split_line(line, mark) if mark in line else [line.strip()])) for line in last)
+        found = sum(sum(map(is_number, split_line(line, mark) if mark in line else [line.strip()])) for line in last)
+        # Cells such as "Site 1" hold spaces too, so these give way to any other separator that is in use.
+        return min(found, 1) if mark == " " and (names or all(map(_MARKED.search, last))) else found
 
     ranked = sorted(SEPARATORS, key=numbers, reverse=True)
-    names = [name for name in selection.columns if not is_position(name)]
     for separator in ranked if names else []:
-        for number, line in enumerate(lines):
+        for line, stop in _records(lines):
             header = _header(line, separator)
             if all(candidates(name, header) for name in names):
-                return _below(lines, separator, header, number + 1, selection)
+                return _below(lines, separator, header, stop, selection)
     return _by_shape(lines, ranked[0], selection)
+
+
+def _records(lines: list[str]) -> Iterator[tuple[str, int]]:
+    """Each line and the number of the next. A line break in a quoted name becomes a space."""
+    for number, line in enumerate(lines):
+        if line.count('"') % 2:
+            following = range(number + 1, min(number + LINES_IN_A_CELL, len(lines)))
+            if last := next((i for i in following if lines[i].count('"') % 2), None):
+                yield " ".join(lines[number : last + 1]), last + 1
+        yield line, number + 1
 
 
 def _head(source: Source, selection: Selection) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -98,6 +99,10 @@ def to_floats(
     values = np.full(len(cells), np.nan)
     left = np.flatnonzero(~np.asarray(pc.is_in(cells, text_array(missing))))
     cells = cells.take(left)
+    if decimal != "comma":
+        with suppress(pa.ArrowInvalid):  # often the fault is in another column
+            values[left] = as_numpy(cells.cast(pa.float64()), np.float64, np.nan)
+            return values, np.zeros(len(values), bool)
 
     def take(pattern: str, mark: Decimal, thousands: str | None) -> None:
         nonlocal cells, left

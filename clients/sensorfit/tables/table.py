@@ -115,6 +115,8 @@ class Table:
         for i, name in enumerate(self._selection.values):
             text = cells.columns[self._values[i]]
             values, unreadable = self._numbers(text, i)
+            if unreadable.any() and text.type == pa.string():
+                self._refuse_another_header(self._values[i], text.filter(unreadable).unique().to_pylist())
             drop(f"{name!r} is not a number", unreadable, text)
             if i < len(self.x):
                 drop(f"{name!r} is missing", np.isnan(values))
@@ -126,6 +128,14 @@ class Table:
             rows, columns = rows.compress(kept), [values[kept] for values in columns]
         account.unlabelled = int(np.isnan(rows["d"]).any(axis=1).sum())
         return Part(rows, names, block.position), account, [Extremes.of(values) for values in columns]
+
+    def _refuse_another_header(self, column: int, words: list[str]) -> None:
+        header = self._layout.header
+        if moved := set(map(str.strip, words)).intersection(header).difference(header[column : column + 1]):
+            raise FileError(
+                f"a second header has {min(moved)!r} in column {column + 1}, unlike the first; "
+                "split the file there, and give both parts"
+            )
 
     def _numbers(self, cells: pa.Array, index: int) -> tuple[Floats, NDArray[np.bool_]]:
         if cells.type == pa.float64():

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sensorfit.tables.arrays import as_numpy, text_array
-from sensorfit.tables.dates import DAY_MS, take_apart
+from sensorfit.tables.dates import DAY_MS, WrittenTimes, take_apart
 from sensorfit.tables.layout import Layout
 from sensorfit.tables.numbers import MISSING_WORDS, is_number, to_floats
 from sensorfit.tables.selection import DateOrder, Decimal, FileError, Selection
@@ -154,17 +154,25 @@ def _date_order(blocks: Iterable[pa.Array], prefix: str) -> DateOrder | None:
                 return None
             continue
         example = example or cells[unsettled[0]].as_py()
-        if re.match(r"\d+\.", example):
-            return "dmy"  # nobody writes the month first with dots
-        orders = list(_ORDER_NAMES)[: 3 if written.dashed[unsettled[0]] else 2]
-        valid = {order: int((written.ticks(order) != NO_TICK).sum()) for order in orders}
-        best = [order for order in orders if valid[order] == max(valid.values())]
+        best = _possible_orders(written, example)
         if len(best) == 1:
             return best[0]
     if example is None:
         return None
     advice = " or ".join(f"{prefix}dates {order} ({_ORDER_NAMES[order]})" for order in best)
     raise FileError(f"dates such as {example!r} can be read in more than one way; add {advice}")
+
+
+def _possible_orders(written: WrittenTimes, example: str) -> list[DateOrder]:
+    """Those under which most dates exist, of the ones that are in use with the example's marks."""
+    ticks = {order: (found := written.ticks(order))[found != NO_TICK] for order in _ORDER_NAMES}
+    spans = {order: np.ptp(found) if len(found) else np.inf for order, found in ticks.items()}
+    orders: list[DateOrder] = ["dmy"] if re.match(r"\d+\.", example) else ["dmy", "mdy"]
+    # A short year seldom comes first without dashes. Where it does, the other orders take each new day for a new year.
+    if re.match(r"\d+-", example) or spans["ymd"] < min(spans[order] for order in orders):
+        orders.append("ymd")
+    most = max(len(ticks[order]) for order in orders)
+    return [order for order in orders if len(ticks[order]) == most]
 
 
 def _floats(cells: pa.Array, decimal: Decimal | None) -> Floats:

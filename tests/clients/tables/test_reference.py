@@ -57,6 +57,13 @@ def test_daily_sensor_rows_are_not_paired_with_one_hour_unasked(tmp_path):
     assert joined(tmp_path, sensors=daily, reference_interval=86400).d == [[8.5 / 3]]
 
 
+def test_the_reference_has_its_own_encoding_and_letter_case(tmp_path):
+    reference = "time;node;pm25\n2024-01-31 00:00;B;1\n2024-01-31 01:00;B;2\n".encode("utf-16")
+    with pytest.raises(FileError, match="--reference-encoding utf-16"):
+        joined(tmp_path, reference, reference_time=None)
+    assert joined(tmp_path, reference, reference_time=None, reference_encoding="utf-16").node == ["b", "b"]
+
+
 def test_the_references_node_column_can_be_named_or_ignored(tmp_path):
     station = "node,beside,date,hour,pm25\nmast,b,2024-01-31,1,7\nmast,b,2024-01-31,2,8\n"
     with pytest.raises(FileError, match="--reference-node none"):

@@ -50,6 +50,10 @@ SAVED_AS = {
     "empty rows": f"{HEADER}\n{ROWS[0]}\n\n   \n{ROWS[1]}\n,,,,\n{ROWS[2]}\n\n",
     "line break in a note": f'{HEADER},note\n{ROWS[0]},"a\nb, 1"\n{ROWS[1]},\n{ROWS[2]},\n',
     "stray quote in a note": f'{HEADER},note\n{ROWS[0]},"wet\n{ROWS[1]},\n{ROWS[2]},\n',
+    "line break in a name": PLAIN.replace("pm", '"pm\n(µg)"'),
+    "tabs, and spaces in cells": PLAIN.replace(",", "\t").replace("T", " ").replace("\t100", "\t1 00"),
+    "tabs in the header only": HEADER.replace(",", "\t") + "\n" + BODY.replace(",,", ",NA,").replace(",", " "),
+    "spare separators": f"{HEADER}\n{ROWS[0]},,\n{ROWS[1]}\n{ROWS[2]}\n",
     "notes left off": f"{HEADER},note\n{ROWS[0]},wet\n{ROWS[1]}\n{ROWS[2]}\n",
     "newest first": "\n".join([HEADER, ROWS[2], ROWS[0], ROWS[1]]),
     "typographic minus": PLAIN.replace("-3.5", "−3.5"),
@@ -109,6 +113,13 @@ def test_a_mark_that_could_group_thousands_is_not_guessed(tmp_path, mark, decima
 def test_a_mark_that_the_file_uses_in_both_ways_is_not_guessed(tmp_path):
     with pytest.raises(FileError, match="'1,360' in column 'b'"):
         read(saved(tmp_path, "a;b;c\n2,6;1,360;1,046\n2;1,292;955\n"), x="a|b")
+
+
+@pytest.mark.parametrize("separator", [",", ", ", "\t", ";"])
+@pytest.mark.parametrize(("node", "x"), [("site", "pm"), ("1", "2")])
+def test_spaces_in_names_are_not_taken_for_the_separator(tmp_path, separator, node, x):
+    rows = read(saved(tmp_path, "site,pm\nHall 1 2 b,5\nHall 3 4 b,6\n".replace(",", separator)), node=node, x=x)
+    assert (rows.node, rows.x) == (["Hall 1 2 b", "Hall 3 4 b"], [[5], [6]])
 
 
 def test_numbers_in_different_units_are_not_mixed(tmp_path):
@@ -175,9 +186,10 @@ def test_every_skipped_row_is_accounted_for(tmp_path):
         (gzip.compress(PLAIN.encode())[:-20], "Compressed file ended"),
         (gzip.compress(PLAIN.encode())[:10] + b"\xff" * 99, "(?i)invalid"),
         (b"PK\x03\x04" + bytes(99), "save the sheet as CSV"),
+        (f"{PLAIN}time,node,pm,ref,rh\n{BODY}", "a second header has 'ref' in column 4"),
         ("x" * 5_000_000, "a line is longer"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_file_that_cannot_be_read_names_itself_and_the_cause(tmp_path, content, cause):
     with pytest.raises(FileError, match=cause) as error:

@@ -22,6 +22,9 @@ def ticks(folder, *times, header="time", **options):
         ("2024-01-31T18:35:00+05:30", NOON),
         ("2024-01-31 08:05:00 -0500", NOON),
         ("2024-01-31 08:05-05", NOON),
+        ("2024-01-31 08:05:00 EST", NOON),
+        ("Wed Jan 31 14:05:00 CET 2024", NOON),
+        ("2024-01-31 14:05 GMT+1", NOON),
         ("2024/01/31 08:05-05:00", NOON),
         ("2024-01-31T13:05:00.123456789", NOON + 123),
         ("2024-01-31 13:05:00,5", NOON + 500),
@@ -73,6 +76,19 @@ def test_an_open_date_order_is_asked_for(tmp_path):
         ticks(tmp_path, "01/02/2024")
     assert ticks(tmp_path, "01/02/2024", dates="dmy") == [utc(2024, 2, 1)]
     assert ticks(tmp_path, "01/02/2024", dates="mdy") == [utc(2024, 1, 2)]
+
+
+@pytest.mark.parametrize("mark", "/.-")
+def test_a_short_year_that_comes_first_is_not_taken_for_the_day(tmp_path, mark):
+    days = [f"24{mark}01{mark}{day} 13:05" for day in (30, 31)]
+    with pytest.raises(FileError, match="--dates ymd"):
+        ticks(tmp_path, *days)
+    assert ticks(tmp_path, *days, dates="ymd")[1] == NOON
+
+
+def test_spellings_may_change_from_row_to_row(tmp_path):
+    times = ["1/31/2024 1:05 PM", "12/9/2024 10:00:07 AM", "", "2024-12-10 09:00", "Dec 11 2024"]
+    assert ticks(tmp_path, *times) == [NOON, utc(2024, 12, 9, 10, 0, 7), utc(2024, 12, 10, 9), utc(2024, 12, 11)]
 
 
 def test_one_date_far_down_the_file_settles_the_order(tmp_path, monkeypatch):
