@@ -24,7 +24,6 @@ PEER = [sys.executable, "-m", "benchmarks.file_peers"]
 MILLION = 1_000_000
 SHAPES = {
     "100,000 nodes": Fleet(MILLION, nodes=100_000),
-    "one node": Fleet(MILLION, nodes=1),
     "200 features, 100,000 rows": Fleet(100_000, features=200),
     "500 files": Fleet(MILLION, nodes=500, file_per_node=True),
     "rows in random order": Fleet(MILLION, shuffled=True),

@@ -25,6 +25,7 @@ _SPREADSHEET_1970 = 25_569
 _LARGEST_TICK = 250_000_000_000_000  # before the year 10000
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-4])([0-5]\d){0,2})?"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_STATED_ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?! ?\d)(?: ?([+-])(\d\d?):?(\d\d)?)?(?![a-z])")
 _ORDER_NAMES: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _PART_NAMES = [
     "year|yr|yyyy|yy|anio|año|ano|anno|année|annee|jahr|jaar",
@@ -61,7 +62,7 @@ class Clock:
             columns, order = by_name, "ymd"
         cells = [" ".join(parts) for parts in zip(*map(layout.cells, columns), strict=True)]
         cells = [cell for cell in cells if cell.strip() not in MISSING_WORDS]
-        stated = re.search(r"(?<![a-z])(?:utc|gmt)(?: ?([+-])(\d\d?):?(\d\d)?)?(?![a-z])", " ".join(names).lower())
+        stated = _STATED_ZONE.search(" ".join(names).lower())
         timezone = f"{stated[1] or '+'}{int(stated[2] or 0):02}:{stated[3] or '00'}" if stated else selection.timezone
         timezone = "UTC" if timezone and timezone.lower() in ("utc", "z") else timezone
         numbers = len(columns) == 1 and any(map(is_number, cells[:10]))
