@@ -37,5 +37,5 @@ async def get_estimates_csv(name: NetworkName, request: Request, nodes: Nodes = 
 @router.get("/{name}/history.csv", response_class=Response, responses=_GIVES_CSV)
 async def get_history_csv(name: NetworkName, request: Request) -> Response:
     """A row for each point of the history."""
-    columns = await networks_of(request)[name].read(lambda engine: engine.history.columns())
+    columns = await networks_of(request)[name].read(lambda engine: engine.curves())
     return _download(f"{name}-history.csv", history_rows(columns))

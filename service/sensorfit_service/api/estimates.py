@@ -47,7 +47,7 @@ async def flush(name: NetworkName, request: Request, nodes: Nodes = None, fields
 @router.get("/{name}/history", responses=gives(History))
 async def get_history(name: NetworkName, request: Request) -> Response:
     """The running MSD and MSE by round, from the first."""
-    return Json(await networks_of(request)[name].read(lambda engine: to_json(engine.history.columns())))
+    return Json(await networks_of(request)[name].read(lambda engine: to_json(engine.curves())))
 
 
 @router.post(

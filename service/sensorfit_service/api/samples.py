@@ -50,7 +50,7 @@ async def get_producer(name: NetworkName, producer: str, request: Request) -> Re
 @router.websocket("/{name}/samples")
 async def stream_samples(name: NetworkName, websocket: WebSocket) -> None:
     gateway = _Gateway(websocket, networks_of(websocket)[name])
-    await converse(websocket, gateway.listen(), gateway.acknowledge())
+    await converse(websocket, gateway.listen, gateway.acknowledge)
 
 
 def _rejections(answer: Answer) -> int:

@@ -1,7 +1,7 @@
 """The life of a websocket."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -14,10 +14,10 @@ SUBPROTOCOL = "sensorfit"
 _REASON_BYTES = 123  # what a close frame has room for
 
 
-async def converse(websocket: WebSocket, *halves: Coroutine[Any, Any, None]) -> None:
+async def converse(websocket: WebSocket, *halves: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """Run both directions until one ends. An error closes the socket with 4000 plus its HTTP status."""
     await websocket.accept(SUBPROTOCOL if SUBPROTOCOL in websocket.scope["subprotocols"] else None)
-    tasks = [asyncio.create_task(half) for half in halves]
+    tasks = [asyncio.create_task(half()) for half in halves]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -44,4 +44,4 @@ async def publish(websocket: WebSocket, messages: AsyncGenerator[str]) -> None:
         while (await websocket.receive())["type"] == "websocket.receive":
             pass
 
-    await converse(websocket, speak(), listen())
+    await converse(websocket, speak, listen)

@@ -120,4 +120,4 @@ def _write(engine: "Engine", recording: Recording, paths: Destinations, progress
             names = sources if output == "sources" else list(engine.spec.layout().x)
             waveforms.write_signals(path, recording, by_row(model.separator()), output, names, progress)
     if paths.history:
-        outputs.write_rows(paths.history, history_rows(engine.history.columns()))
+        outputs.write_rows(paths.history, history_rows(engine.curves()))

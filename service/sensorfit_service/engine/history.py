@@ -46,9 +46,11 @@ class History:
             del self._points[1::2]
             self._widest_gap *= 2
 
-    def columns(self) -> dict[str, Any]:
-        columns: dict[str, Any] = {name: np.empty(0) for name in ("round", "samples", "exact", "msd", "mse")}
-        columns.update(zip(self._names, np.array(self._points).T, strict=True))
+    def columns(self, present: dict[str, float]) -> dict[str, Any]:
+        """The points, and after them the present one."""
+        later = present["round"] > (self._points[-1][0] if self._points else 0)
+        points = np.array([*self._points, list(present.values())] if later else self._points)
+        columns: dict[str, Any] = dict(zip(present, points.reshape(-1, len(present)).T, strict=True))
         return columns | {
             "round": columns["round"].astype(np.int64),
             "samples": columns["samples"].astype(np.int64),

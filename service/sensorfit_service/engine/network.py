@@ -123,6 +123,10 @@ class Engine:
         counts = {"round": self.estimator.rounds, "samples": self.estimator.samples, "exact": self.truth is not None}
         return {**counts, **self.estimator.measures(self.truth)}
 
+    def curves(self) -> dict[str, Any]:
+        """The running figures by round, up to this one."""
+        return self.history.columns(self.measures())
+
     def estimates(self, nodes: Sequence[str] | None = None, fields: Sequence[str] | None = None) -> bytes:
         """The estimates object, as JSON, with only these nodes and these fields of each if any are named."""
         head = {"network": self.name, "kind": self.spec.kind, "waiting": self.queues.waiting}

@@ -100,7 +100,7 @@ def test_history_is_the_learning_curve(client, name):
     teach(network, rounds=2000)
     history = network.history()
     assert history["round"][:3] == [1, 2, 3]
-    assert 1900 < history["round"][-1] <= 2000
+    assert history["round"][-1] == 2000
     assert history["msd_db"][0] > 0 > -25 > history["msd_db"][-1]
 
 

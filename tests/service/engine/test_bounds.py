@@ -22,7 +22,7 @@ def test_history_spans_a_long_run_in_bounded_points():
             done += len(part.tick)
             if due:
                 history.add({"round": done, "samples": done, "exact": True, "msd": 1, "mse": 1})
-    recorded = history.columns()["round"]
+    recorded = history.columns({"round": 0, "samples": 0, "exact": True, "msd": 1, "mse": 1})["round"]
     assert MAX_POINTS / 2 <= len(recorded) <= MAX_POINTS
     assert recorded[0] == 1
     assert np.diff([*recorded, done]).max() < done / 200
