@@ -9,7 +9,9 @@ import time
 from typing import Any
 
 
-def load_only(paths: list[str]) -> None:
+def load_only(paths: list[str], with_arrow: bool) -> None:
+    if not with_arrow:
+        sys.modules["pyarrow"] = None  # type: ignore[assignment]
     import pandas as pd
 
     start = time.perf_counter()
@@ -42,8 +44,8 @@ def separate(paths: list[str]) -> None:
 
 if __name__ == "__main__":
     kind, reading, *paths = sys.argv[1:]
-    if kind == "load":
-        load_only(paths)
+    if kind in ("load", "load-without-arrow"):
+        load_only(paths, with_arrow=kind == "load")
     elif kind == "iva":
         separate(paths)
     else:

@@ -77,11 +77,13 @@ def loading() -> None:
     with written(large) as paths:
         megabytes = os.path.getsize(paths[0]) / 1e6
         pandas = quickest([*PEER, "load", "{}", *paths], 3)
-        runs = {f"`fit --kind {kind}`": fit(large, paths, kind, 3) for kind in ("diffusion", "pooled")}
+        runs = {"`pandas.read_csv`": pandas}
+        runs["the same where pyarrow is not installed"] = quickest([*PEER, "load-without-arrow", "{}", *paths], 2)
+        runs |= {f"`fit --kind {kind}`": fit(large, paths, kind, 2) for kind in ("diffusion", "pooled")}
     table(
         f"5,000,000 rows ({megabytes:.0f} MB); pandas's call alone takes {float(pandas.output):.2f} s",
         ["Process", "Seconds", "CPU seconds", "Peak MB", "Time ÷ pandas's"],
-        ([name, *run[:3], run.seconds / pandas.seconds] for name, run in {"`pandas.read_csv`": pandas, **runs}.items()),
+        ([name, *run[:3], run.seconds / pandas.seconds] for name, run in runs.items()),
     )
     growth = []
     for fleet in (Fleet(rows, shuffled=True) for rows in (MILLION // 2, 5 * MILLION)):

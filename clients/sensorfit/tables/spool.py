@@ -16,7 +16,7 @@ Rows = NDArray[Any]
 """Records of `tick`, `node`, `x` and `d`."""
 
 WINDOW_BYTES = 3 * 2**20
-RUN_BYTES = 24 * 2**20
+RUN_BYTES = 16 * 2**20
 """Rows that come out of order are sorted in runs of this size, since each window reads from every run."""
 _STRIDE = 64
 

@@ -25,7 +25,7 @@ from sensorfit.tables.spool import Part, empty_rows
 from sensorfit.tables.times import Clock, joined
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats
 
-_THREADS = min(os.cpu_count() or 1, 4)
+_THREADS = min(os.cpu_count() or 1, 3)  # each holds about 40 MB, and more would wait for the one that decodes the text
 
 
 class Table:
