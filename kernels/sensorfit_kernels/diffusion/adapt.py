@@ -1,14 +1,14 @@
 """The adapt step, for the samples `first:stop` of one round.
 
 Both kernels write each prediction to `values` unless that is empty. They return how many samples had a label, how many
-they learnt from, and the squared errors on those of the network and of the solo filters. Whatever a usual sample does
+they scored, and the squared errors on those of the network and of the solo filters. Whatever a usual sample does
 not need is a call behind `rarely`.
 """
 
 import math
 
 from sensorfit_kernels.diffusion.compact import inline, routine
-from sensorfit_kernels.diffusion.faults import ALWAYS_STABLE, LARGEST_SQUARE, SAFE, admit, start_afresh, tame
+from sensorfit_kernels.diffusion.faults import ALWAYS_STABLE, LARGEST_SQUARE, SAFE, admit, has_woken, start_afresh, tame
 from sensorfit_kernels.diffusion.guard import clipped, is_usual, remember
 from sensorfit_kernels.diffusion.newcomers import locate, welcome
 from sensorfit_kernels.diffusion.rows import add, dot, is_diagonal, multiply, multiply_symmetric, natural, product
@@ -139,15 +139,13 @@ def _scatter(state: State, k: int, weight: float, leverage: float) -> None:
     outcast = state.nodes[k].isolated > 0 and 2 * network.isolated <= network.labelled
     if outcast or dot(vectors, INPUT, vectors, INPUT) == 0:
         return
-    woken = False  # a feature that was constant
     for i in range(len(scatter)):
         value = vectors[INPUT, i]
-        woken |= state.gain[-2, i] == 0 and value * value > 1e-150
         for j in range(0, i + 1, LANES):
             store(scatter, (i, j), load(scatter, (i, j)) + weight * value * load(vectors, (INPUT, j)))
     network.scattered += 1
     network.surprises += leverage > 10 * len(scatter)
-    if woken:
+    if has_woken(state):
         network.sampling, network.survey_due = ALL_SAMPLED, min(network.survey_due, network.seen + 2 * _SURPRISES)
     if network.surprises > _SURPRISES + network.scattered / 16:
         network.survey_due = 0
@@ -203,11 +201,12 @@ def adapt_auto(state: State, who: Indices, x: Floats, d: Floats, first: int, sto
                 start_afresh(state, k)
                 skipped += 1
                 continue
-        squares += square
-        solo_squares += solo_square
         if rarely(node.centred == 0 and intercept > 0):
             locate(state, k, x, row, label, error, solo_error)
+            skipped += 1
             continue
+        squares += square
+        solo_squares += solo_square
 
         trust = 1.0
         if rarely(power > _FAR * 2 * features):

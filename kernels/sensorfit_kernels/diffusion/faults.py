@@ -14,11 +14,12 @@ from sensorfit_kernels.diffusion.guard import (
     STUCK_LABEL,
     WILD,
     WILD_INPUT,
+    WILD_LABEL,
     judge,
     restart,
 )
 from sensorfit_kernels.diffusion.rows import assign, clear
-from sensorfit_kernels.diffusion.state import ALONE, COMMON, INPUT, State
+from sensorfit_kernels.diffusion.state import ALL_SAMPLED, ALONE, COMMON, INPUT, State
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
 
 STUCK_INPUT, CHANGED = range(REPEATED_LABEL + 1, REPEATED_LABEL + 3)
@@ -36,6 +37,7 @@ _STRIKES = 12.0
 _NEWCOMER_STRIKES = 3.0
 _REPEATED_STRIKE = 1 / 8
 _HELD = 16
+_LARGEST_EVENT = 1e6  # e² over its mean
 _SLACK = 200.0
 _LITERAL_SLACK = 64000.0  # so that no Gaussian stream, however young, ever departs from Algorithm 1
 
@@ -61,6 +63,28 @@ def _repeats_culprit(state: State, node: Any, x: Floats, row: int) -> bool:
 
 
 @routine
+def has_woken(state: State) -> bool:
+    """Whether a feature of the input has moved that the whitening holds to be constant."""
+    woken = False
+    for j in range(len(state.scatter)):
+        woken |= state.gain[-2, j] == 0 and abs(state.vectors[INPUT, j]) > 1e-75
+    return woken
+
+
+@routine
+def _is_event(state: State, node: Any, d: float, square: float, power: float) -> bool:
+    """Whether x and d are unusual together, as when a feature that is mostly zero is not, and the error is bounded."""
+    if not (
+        WILD * node.noise < square <= _LARGEST_EVENT * node.noise and (d - node.label_mean) ** 2 > node.label_spread
+    ):
+        return False
+    if has_woken(state):
+        state.network[0].sampling = ALL_SAMPLED
+        return True
+    return bool(power > 3 * node.power)
+
+
+@routine
 def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, power: float) -> bool:
     """Whether node k should learn from this sample, whose x less the centre is in `vectors[INPUT]`."""
     settings, network, node = state.settings[0], state.network[0], state.nodes[k]
@@ -82,6 +106,9 @@ def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, po
         node.noise = node.solo_noise = max(node.noise, min(square, LARGEST_SQUARE) / _HELD)
     if verdict == WILD_INPUT and settings.auto and square <= WILD * node.noise:
         verdict = FINE  # it was predicted well, and the step is normalised
+    elif settings.auto and verdict in (FINE, WILD_LABEL) and _is_event(state, node, d, square, power):
+        verdict = FINE
+        node.noise = node.solo_noise = 16 * node.noise  # so that it is clipped less
     strike = 0.0 if verdict == STUCK_LABEL else 1.0
     if verdict == WILD_INPUT and _repeats_culprit(state, node, x, row):
         verdict, strike = STUCK_INPUT, _REPEATED_STRIKE

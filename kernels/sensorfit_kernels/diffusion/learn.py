@@ -27,18 +27,18 @@ def _learn(state: State, starts: Indices, who: Indices, x: Floats, d: Floats, fi
         for k in range(nodes * lending):
             assign(state.spare, k, 1.0, state.w, k)
         if settings.auto:
-            present, learnt, squares, solo_squares = adapt_auto(state, who, x, d, start, stop, values)
+            present, scored, squares, solo_squares = adapt_auto(state, who, x, d, start, stop, values)
         elif bare:
-            present, learnt, squares, solo_squares = adapt_fixed(state, True, who, x, d, start, stop, values)
+            present, scored, squares, solo_squares = adapt_fixed(state, True, who, x, d, start, stop, values)
         else:
-            present, learnt, squares, solo_squares = adapt_fixed(state, False, who, x, d, start, stop, values)
+            present, scored, squares, solo_squares = adapt_fixed(state, False, who, x, d, start, stop, values)
         if present == 0:
             continue
         network.seen += present
-        if learnt:
-            network.scored = min(network.scored + learnt, max(_SCORED_PER_NODE * max(network.labelled, 1), learnt))
-            network.mse += (squares - learnt * network.mse) / network.scored
-            network.solo_mse += (solo_squares - learnt * network.solo_mse) / network.scored
+        if scored:
+            network.scored = min(network.scored + scored, max(_SCORED_PER_NODE * max(network.labelled, 1), scored))
+            network.mse += (squares - scored * network.mse) / network.scored
+            network.solo_mse += (solo_squares - scored * network.solo_mse) / network.scored
         if lending:
             lend_samples(state, who, x, d, start, stop)
         if lazy:

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from sensorfit_kernels.diffusion.faults import STUCK_INPUT
 from sensorfit_kernels.diffusion.guard import FINE, WILD_LABEL, WINDOW
-from sensorfit_kernels.diffusion.state import State
+from sensorfit_kernels.diffusion.state import Records, State
 from sensorfit_kernels.diffusion.whitening import whiten
 from sensorfit_kernels.estimator import Floats, Indices
 
 _WILD = 20.0  # times the upper quartile of the deviations
+_STUCK = 8  # samples
 
 
 def opening_size(features: int) -> int:
@@ -40,6 +41,18 @@ def _wild_values(node: Indices, values: Floats) -> NDArray[np.bool_]:
     return far & ~calm
 
 
+def _flag_stuck(nodes: Records, node: Indices, x: Floats, starts: Indices, counts: Indices) -> None:
+    """Isolate nodes at which a feature stands still, far from the range in which it varies at the others."""
+    still = np.minimum.reduceat(x, starts) == np.maximum.reduceat(x, starts)
+    suspect = still & (counts >= _STUCK)[:, None]
+    for j in np.flatnonzero(suspect.any(axis=0) & ~still.all(axis=0)):
+        usual = x[np.repeat(~still[:, j], counts), j]
+        stuck = starts[suspect[:, j] & (np.abs(x[starts, j] - usual.mean()) > _WILD * usual.std())]
+        for name, value in {"fault": STUCK_INPUT, "culprit": j, "culprit_value": x[stuck, j], "alert": 1}.items():
+            nodes[name][node[stuck]] = value
+        nodes["isolated"][node[stuck]] = nodes["fault_at"][node[stuck]] = nodes["samples"][node[stuck]]
+
+
 def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Floats, float]:
     """Set every node from rows of [node, x, d]. Returns the scatter of x and the samples that it stands for."""
     features, intercept, nodes = samples.shape[1] - 2, bool(state.settings["intercept"]), state.nodes
@@ -56,6 +69,8 @@ def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Flo
 
     values = values[~wild]
     fitted, starts, counts = np.unique(node[~wild], return_index=True, return_counts=True)
+    if len(samples) >= opening_size(features):
+        _flag_stuck(nodes, node[~wild], values[:, :-1], starts, counts)
     first = np.repeat(values[starts], counts, axis=0)  # taken off first, so that a constant's mean is exact
     means = values[starts] + np.add.reduceat(values - first, starts) / counts[:, None]
     within = values - np.repeat(means, counts, axis=0)
@@ -74,6 +89,9 @@ def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Flo
     squares = (d - x @ w) ** 2
     noise = squares.sum() / (freedom - features) if freedom > 2 * features else d @ d / max(freedom, 1)
 
+    if len(suspects):  # their errors, and those that they caused, were scored
+        for name in ("mse", "solo_mse"):
+            state.network[name] = np.minimum(state.network[name], noise)
     for array in (state.w, state.solo, state.smooth):
         array[:, :features] = w
     if intercept:

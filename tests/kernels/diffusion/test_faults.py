@@ -50,6 +50,34 @@ def test_one_wild_sample_leaves_no_trace(options, at, column, value):
     assert fields(hit)["skipped"].tolist() == [0, 0, 1, 0, 0, 0, 0, 0]
 
 
+@pytest.mark.parametrize("nodes", [2, 3, 300])
+def test_neither_a_wild_first_sample_nor_an_offset_stays_in_the_mse(nodes):
+    d, x = air(150, nodes)
+    d += 1e4
+    d[0, 1] = 1e90
+    model = Diffusion(nodes, 3, "all")
+    model.update(d, x)
+    assert model.mse < 1
+
+
+@pytest.mark.parametrize("nodes", [2, 3])
+def test_a_sensor_that_never_worked_is_flagged_in_the_smallest_fleets(nodes):
+    d, x = air(400, nodes)
+    x[:, 1, 2] = -1000.99
+    model = Diffusion(nodes, 3, "all")
+    model.update(d, x)
+    assert fields(model)["status"] == ["ok", "faulty", "ok"][:nodes]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_events_with_large_effects_are_learnt(seed):
+    random = np.random.default_rng(seed)
+    x, w = 1.0 * (random.random((6000, 10, 12)) < 0.01), random.normal(0, 5, 12)
+    model = Diffusion(10, 12, "all")
+    model.update(x @ w + random.normal(0, 0.1, (6000, 10)), x)
+    np.testing.assert_allclose(model.weights, np.tile(w, (10, 1)), atol=0.2)
+
+
 def stick_label(d, x):
     d[:, 2] = 500
 

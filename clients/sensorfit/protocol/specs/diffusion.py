@@ -178,4 +178,4 @@ class DiffusionSpec(RegressionSpec):
     def state_bytes(self, nodes: int) -> int:
         row = 8 * (len(self.feature_names) + 7)
         links = nodes + 2 * len(self.links or ()) + len(self._matrices()) * nodes**2
-        return nodes * (5 * row + 256) + 20 * links + 16 * row * len(self.feature_names) + 2**16
+        return nodes * (5 * row + 288) + 20 * links + 16 * row * len(self.feature_names) + 2**16
