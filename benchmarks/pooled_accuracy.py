@@ -72,10 +72,9 @@ def gain_db(nodes: int, features: int, shared: int, rounds: int, seeds: range = 
 
 def msd_curves(model: Regression, stream: FleetStream, rounds: int, every: int = 50) -> Floats:
     """Rows of the true and the estimated MSD."""
-    d, x, _ = stream.take(rounds)
     figures = []
-    for first in range(0, rounds, every):
-        model.update(d[first : first + every], x[first : first + every])
+    for _ in range(rounds // every):
+        model.update(*stream.take(every)[:2])
         figures.append([model.measures(stream.weights)["msd"], model.measures(None)["msd"]])
     return np.array(figures)
 

@@ -95,14 +95,16 @@ def judge(
     repeated = wild and node.run > 0 and suspect == node.suspect
     if not repeated or (fault == FAR_FEATURE and node.run > _STUCK_FEATURE_SAMPLES):
         # After a spell of nonsense the noise is so large that nothing surprises, but the former fit is right again.
-        gross = wild or node.noise > _NONSENSE * max(node.former_noise, 4 * former_error * former_error)
+        gross = wild or (not held and node.noise > _NONSENSE * max(node.former_noise, 4 * former_error * former_error))
         if node.fault == FAR_FEATURE:  # and a feature that was far off may be back
             gross |= abs(x[node.feature] - vectors[CENTRE, node.feature + 1]) < 2 * vectors[SCALE, node.feature + 1]
         add_drift(node, DRIFT_CAP if gross else min(square, DRIFT_CAP), 1.0 if gross else node.inflation)
     if node.drift > min(max(4 * weight, _LEAST_ALARM), _ALARM):
+        if not wild and node.noise > _NONSENSE * node.former_noise:
+            node.former_noise = 0.0  # the former fit has had its turn
         return RESTART
     if wild:
-        node.run_fault, node.suspect = STUCK_LABEL if repeated and fault == WILD_LABELS else fault, suspect
+        node.run_fault, node.suspect = STUCK_LABEL if repeats > 0 and held and fault == WILD_LABELS else fault, suspect
         return IGNORE
     return TAKE
 

@@ -20,16 +20,16 @@ from sensorfit_kernels.pooled.faults import (
 )
 from sensorfit_kernels.pooled.refit import FAR, WORK_MATRICES, refit
 from sensorfit_kernels.pooled.tables import CENTRE, INVERSE_SCALE, LIVE, MEAN, ORIGIN, SCORE, WEIGHTS, Fleet, Nodes
-from sensorfit_kernels.vectors import LANES, load, splat, store, total
+from sensorfit_kernels.vectors import LANES, load, prefetch, rarely, splat, store, total
 
 _MSE_SAMPLES = 50.0  # per node
 
 
 @kernel(**INNER, forceinline=True)
-def project(z: Floats, gain: Floats, own: Floats, inverse: Floats, x: Floats) -> tuple[float, float]:
-    """Fill z with [1, x − o, 0] and gain with P z. Returns the prediction and the leverage zᵀP z."""
+def project(z: Floats, gain: Floats, own: Floats, inverse: Floats, x: Floats, d: float) -> tuple[float, float]:
+    """Fill z with [1, x − o, d − o] and gain with P z, in which d has no part. Returns zᵀw and the leverage zᵀP z."""
     last = len(inverse)
-    z[0], z[last] = 1.0, 0.0
+    z[0], z[last] = 1.0, d - own[ORIGIN, last]
     for i in range(len(x)):
         z[i + 1] = x[i] - own[ORIGIN, i + 1]
     apply_lower(gain, inverse, z)
@@ -38,12 +38,12 @@ def project(z: Floats, gain: Floats, own: Floats, inverse: Floats, x: Floats) ->
         value += load(z, j) * load(own, (WEIGHTS, j))
         leverage += load(z, j) * load(gain, j)
     prediction = own[ORIGIN, last] + total(value)
-    return prediction if abs(prediction) < 1e300 else 1e300, max(total(leverage), 0.0)
+    return prediction if abs(prediction) < 1e300 else 1e300, abs(total(leverage))
 
 
 @kernel(**INNER, forceinline=True)
 def _distance(z: Floats, own: Floats, vectors: Floats) -> float:
-    """How far a sample's features and the node's labels lie from the fleet's, squared, in standard deviations."""
+    """How far a sample lies from the fleet's centre, squared, in standard deviations."""
     distance = splat(0.0)
     for j in range(0, len(z), LANES):
         part = (load(z, j) + load(own, (ORIGIN, j)) - load(vectors, (CENTRE, j))) * load(vectors, (INVERSE_SCALE, j))
@@ -76,21 +76,21 @@ def _take(sender: Indices, nodes: Nodes, tables: Fleet, work: Floats, x: Floats,
     node.samples += 1
     if not fleet.active:  # the first round, which the opening takes in
         return 0.0
-    if not gram[0, 0]:
+    if rarely(not gram[0, 0]):
         for i in range(1, last + 1):
             own[ORIGIN, i] = vectors[CENTRE, i]
         refit(sender, nodes, tables, work)
-    if not node.former_noise:
+    if rarely(not node.former_noise):
         keep_former(node, own, fleet.noise, vectors[CENTRE], tables.matrices[MEAN, 0], last - 1)
-    value, leverage = project(z, gain, own, inverse, x)
+    value, leverage = project(z, gain, own, inverse, x, d)
     error = d - value
     square = error * error / (node.noise + node.spread * leverage)
 
     verdict = TAKE
-    if is_calm(node, d, square) and _distance(z, own, vectors) < FAR * FAR:
-        add_drift(node, square, node.inflation)
-    else:
+    if rarely(not (is_calm(node, d, square) and _distance(z, own, vectors) < FAR * FAR)):
         verdict = judge(node, own, gram[0, 0], fleet, vectors, x, d, square)
+    else:
+        add_drift(node, square, node.inflation)
     changed, node.label = d != node.label, d
     if verdict == IGNORE:
         node.ignored += 1
@@ -109,12 +109,11 @@ def _take(sender: Indices, nodes: Nodes, tables: Fleet, work: Floats, x: Floats,
     if verdict == RESTART:
         restart(node, own, gram, vectors[LIVE, 0], x, d)
         fleet.due = max(fleet.due - int(4 * fleet.memory), 0)
-        for i in range(1, last):
-            z[i] = x[i - 1] - own[ORIGIN, i]
-    z[last] = d - own[ORIGIN, last]
+        for i in range(1, last + 1):
+            z[i] = (x[i - 1] if i < last else d) - own[ORIGIN, i]
     add_outer_lower(gram, z, 1.0)
     node.pending += 1
-    if verdict == RESTART or node.pending >= node.due or not (leverage < 1e9 and square < WILD):
+    if rarely(verdict == RESTART or node.pending >= node.due or not (leverage < 1e9 and square < WILD)):
         refit(sender, nodes, tables, work)
     else:
         surprise = math.copysign(math.sqrt(min(square, DRIFT_CAP)), error)
@@ -152,6 +151,8 @@ def learn(
         for place in range(start, starts[first + 1]):
             for r in range(height):
                 row = place + r * count
+                for j in range(0, x.shape[1], LANES):
+                    prefetch(x, (row + 2, j))
                 if d[row] == d[row]:
                     fleet.seen += 1
                     value = _take(senders[row : row + 1], nodes, tables, work, x[row], d[row], scores[r])

@@ -31,7 +31,7 @@ from sensorfit_kernels.vectors import aligned_zeros
 DEFAULT_MEMORY = 1000
 LEAST_MEMORY = 10
 
-_TILE_ROUNDS = 8
+_TILE_ROUNDS = 16
 _CACHED_BYTES = 2**18
 _FIRST = np.zeros(1, np.int64)
 _NO_VALUES = np.zeros(0)
@@ -41,11 +41,6 @@ def _checked(memory: float) -> float:
     if not LEAST_MEMORY <= memory <= 1e15:
         raise ValueError(f"memory is {memory}, but must be from {LEAST_MEMORY} to 1e15 samples")
     return memory
-
-
-def _unexpected(probed: Figure, expected: Floats) -> float:
-    """The MSD that the probe finds beyond the posterior's, as after a small change in the truth."""
-    return max(probed.value - float(expected.mean()), 0.0) if probed.value > 3 * probed.error and len(expected) else 0.0
 
 
 class Pooled(Regression):
@@ -143,13 +138,22 @@ class Pooled(Regression):
         """As if all were borrowed, so that the probe errs low: it is only here to notice what the posterior misses."""
         return Response(None, np.ones(len(node)), np.zeros(len(node)))
 
+    def _unexpected_msd(self, probed: Figure, expected: Floats) -> float:
+        """What the probe finds beyond the posterior's MSD, as when the truth has moved."""
+        found = probed.value if probed.value > 2 * probed.error else 0.0
+        return max(found + self._probe.lag - float(expected.mean()), 0.0) if len(expected) else 0.0
+
     def estimated_msd(self, node: Indices) -> Floats:
         expected, (probed, share) = self._expected_msd(np.arange(self.nodes)), self._probe.node_msd(self)
-        return expected[node] + _unexpected(probed, expected) * share[node]
+        return expected[node] + self._unexpected_msd(probed, expected) * share[node]
 
     def _estimated_network_msd(self) -> float:
         expected = self._expected_msd(np.arange(self.nodes))
-        return float(expected.mean()) + _unexpected(self._probe.network_msd(self), expected) if self.nodes else np.nan
+        return (
+            float(expected.mean()) + self._unexpected_msd(self._probe.network_msd(self), expected)
+            if self.nodes
+            else np.nan
+        )
 
     @property
     def mse(self) -> float:

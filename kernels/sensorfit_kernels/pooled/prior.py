@@ -12,7 +12,6 @@ from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.linear import add_into, multiply_into, scale_into, sweep
 from sensorfit_kernels.pooled.tables import DOUBT, ESTIMATE, MANY, MEAN, PRECISION, RESOLUTION
 
-_STEPS = 3
 _THRESHOLD = 0.6  # of the Marchenko–Pastur edge
 _FLOOR = 0.02  # of the resolution, so that a variance that has shrunk to nothing can grow again
 
@@ -124,9 +123,16 @@ def _allowance(ratios: Floats, count: int, others: float) -> float:
 
 @kernel
 def fit_prior(
-    information: Floats, warm: bool, informed: float, noise: float, samples: float, work: Floats, prior: Floats
+    information: Floats,
+    steps: int,
+    warm: bool,
+    informed: float,
+    noise: float,
+    samples: float,
+    work: Floats,
+    prior: Floats,
 ) -> None:
-    """Improve Σ by a few steps of MacKay's fixed point for the restricted likelihood, from `prior`'s if it is `warm`.
+    """Improve Σ by `steps` of MacKay's fixed point for the restricted likelihood, from `prior`'s if it is `warm`.
 
     `information` holds each node's [Λ η] = Xᵀ[X d] / s. With rₖ = Jₖ(ŵₖ − m), the likelihood is stationary where
     A = Σₖ rₖrₖᵀ equals B = Σₖ (Jₖ − Jₖ Cov(m) Jₖ). In coordinates where B = I, a step is Σ ← A^½ Σ A^½.
@@ -148,7 +154,7 @@ def fit_prior(
     resolution = _product(_transposed(blur), blur)
     estimate = _sum(prior[ESTIMATE] if warm else resolution, identity, 0.0)
 
-    for remaining in range(_STEPS if count > 1 else 0, -1, -1):
+    for remaining in range(steps if count > 1 else 0, -1, -1):
         if remaining:
             covariance = _sum(estimate, resolution, _FLOOR)
         else:

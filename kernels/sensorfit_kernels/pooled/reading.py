@@ -37,6 +37,6 @@ def predict(chosen: Indices, x: Floats, nodes: Nodes, newcomer: Nodes, scratch: 
     """Rows of values and of standard deviations, √(σ² + zᵀ Cov(w) z)."""
     for place, k in enumerate(chosen):
         table, row = (nodes, k) if k >= 0 and nodes.grams[k, 0, 0] else (newcomer, 0)
-        value, leverage = project(scratch[0], scratch[1], table.vectors[row], table.inverses[row], x[place])
+        value, leverage = project(scratch[0], scratch[1], table.vectors[row], table.inverses[row], x[place], 0.0)
         variance = table.records[row].noise + table.records[row].spread * leverage
         out[0, place], out[1, place] = value, math.sqrt(variance) if variance < 1e300 else 1e150

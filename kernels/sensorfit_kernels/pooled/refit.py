@@ -65,7 +65,7 @@ def _movement(node: Any, gram: Floats, score: Floats, first: int, work: Floats) 
         scored[i, last] = score[i]
     scored[last, last] = 0.0
     rank = eliminate(work[1], scored, first)
-    return -work[1, last, last] * gram[0, 0] / node.score_count / (2 * rank + 20)
+    return float(-work[1, last, last] * gram[0, 0] / node.score_count / (2 * rank + 20))
 
 
 @kernel(**INNER)

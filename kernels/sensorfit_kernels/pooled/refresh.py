@@ -34,12 +34,20 @@ def _surveyed(active: Indices, size: int, seen: int) -> Indices:
     )
 
 
+def _is_unformed(size: int, samples: float) -> bool:
+    """Whether nodes have so many weights and so few samples each that the prior is worth little effort."""
+    return size > 32 and samples < size / 2
+
+
 def _schedule(record: Any, nodes: int, active: int, surveyed: int, size: int, held: float) -> None:
     """Refresh when the samples held have grown by a part, but not so often that it takes much of the time."""
     seen, nanoseconds = int(record["seen"]), 1e5 + (active + 6 * surveyed + 30) * (0.3 * size**3 + 300) + 10 * nodes
     affordable = nanoseconds / (5 + 0.03 * size**2 + 200 / active)
-    growth = min(max(nanoseconds / 1e6, _LEAST_GROWTH), 1 if size / 2 <= seen / active <= 4 * size else 3)
-    wait = min(affordable, growth * seen)
+    if seen / active < 2 * size:
+        growth = 3.0 if _is_unformed(size, seen / active) else min(nanoseconds / 1e6, 1)
+    else:
+        growth = min((nanoseconds / 2.5e6) ** 2, 3)
+    wait = min(affordable, max(growth, _LEAST_GROWTH) * seen)
     # Until nodes have more samples than weights, noise can hardly be told from their differences.
     if (telling := (size + 2) * active - seen) > 0:
         wait = min(wait, max(telling, _LEAST_GROWTH * seen))
@@ -82,7 +90,8 @@ def refresh(nodes: Nodes, fleet: Fleet, work: Floats, *, afresh: bool) -> None:
         if warm:
             prior[ESTIMATE, :, : len(live)] = fleet.matrices[ESTIMATE, live[:, None], live]
         noise = record["noise"] / vectors[SCALE, last] ** 2
-        fit_prior(information[:members], warm, record["informed"], noise, held, room, prior)
+        steps = 1 if _is_unformed(last, record["seen"] / len(active)) else 3
+        fit_prior(information[:members], steps, warm, record["informed"], noise, held, room, prior)
         if np.abs(prior).max() < 1e90:  # or the nodes' magnitudes are beyond comparing, and the last prior stays
             fleet.matrices[:] = 0
             _adopt(prior, live, fleet)

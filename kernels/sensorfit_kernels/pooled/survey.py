@@ -4,7 +4,7 @@ import math
 
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.linear import INNER, add_into, eliminate, scale_into
+from sensorfit_kernels.linear import INNER, add_into, apply_lower, eliminate, scale_into
 from sensorfit_kernels.pooled.refit import WORK_MATRICES, examine, move_origin
 from sensorfit_kernels.pooled.tables import (
     CENTRE,
@@ -14,9 +14,12 @@ from sensorfit_kernels.pooled.tables import (
     LIVE,
     ORIGIN,
     SCALE,
+    WEIGHTS,
     Fleet,
     Nodes,
 )
+
+_TELLING = 10.0  # degrees of freedom
 
 
 @kernel(**INNER)
@@ -96,8 +99,24 @@ def _choose_members(surveyed: Indices, afresh: bool, nodes: Nodes, tables: Fleet
 
 
 @kernel(**INNER)
+def _posterior_noise(members: Indices, nodes: Nodes, fitted: Floats) -> float:
+    """MacKay's estimate under the last prior, which needs no samples to spare: Σ residual² / Σ (samples − tr G P)."""
+    left, freedom, last = 0.0, 0.0, nodes.inverses.shape[1]
+    for place in range(len(members)):
+        k = members[place]
+        gram, w = nodes.grams[k], nodes.vectors[k, WEIGHTS]
+        apply_lower(fitted, gram, w)
+        left, freedom = left + gram[last, last] - fitted[last], freedom + gram[0, 0]
+        for i in range(last):
+            left += w[i] * (fitted[i] - gram[last, i])
+            for j in range(last):
+                freedom -= gram[i, j] * nodes.inverses[k, i, j]
+    return left / freedom if left > 0 and freedom > _TELLING else math.inf
+
+
+@kernel(**INNER)
 def _usual_noise(members: Indices, nodes: Nodes, common: float, least: float, scratch: Floats) -> float:
-    """From the nodes' own least squares, and from that of one `common` fit while they leave little over."""
+    """From the nodes' own least squares, and from the `common` estimate while they leave little over."""
     count, freedom, left = 0, 0.0, 0.0
     for place in range(len(members)):
         node = nodes.records[members[place]]
@@ -150,6 +169,8 @@ def survey(
 
     trust = max(samples - eliminate(gram, common, int(not vectors[LIVE, 0])), 0.0)
     left = (max(gram[last, last], 0.0) + 1e-3 * (trust < 1)) / max(trust, 1e-2) + 1e-10
+    if not afresh:
+        left = min(left, _posterior_noise(surveyed[:count], nodes, work[WORK_MATRICES, 2]) / label_variance + 1e-10)
     fleet.noise = _usual_noise(surveyed[:count], nodes, left * label_variance, 1e-10 * label_variance, scratch)
     correlation = lag / (power + 20)
     fleet.correlation = max(correlation - (1 - correlation * correlation) / math.sqrt(power + 20), 0.0)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices, Rounds
+
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 _PART_SAMPLES = 2**17
 
@@ -16,9 +19,14 @@ class UnusableValue(ValueError):
     """A sample holds NaN, an infinity, or a value past `LARGEST_VALUE`."""
 
 
+def for_kernels(values: ArrayLike, dtype: type[Scalar]) -> NDArray[Scalar]:
+    """In the one layout that kernels are compiled for, copied only if need be."""
+    return np.require(values, dtype, ("C", "W", "A", "E"))
+
+
 def as_dense(d: ArrayLike, x: ArrayLike, nodes: int, features: int) -> tuple[Floats, Floats]:
     """d as (rounds, nodes) and x as (rounds, nodes, features), in the layout that kernels take. One round will do."""
-    labels, inputs = np.require(d, np.float64, "CWAE"), np.require(x, np.float64, "CWAE")
+    labels, inputs = for_kernels(d, np.float64), for_kernels(x, np.float64)
     if labels.ndim not in (1, 2) or labels.shape[-1] != nodes:
         raise ValueError(f"d has shape {labels.shape}, expected (rounds, {nodes}): a column for each node")
     if inputs.shape != (*labels.shape, features):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.estimator import Arrays, Estimator, Floats, Indices, Rounds
-from sensorfit_kernels.regression.dense import UnusableValue, as_dense, check_values, dense_parts
+from sensorfit_kernels.regression.dense import UnusableValue, as_dense, check_values, dense_parts, for_kernels
 from sensorfit_kernels.regression.probe import Probe, Response
 
 
@@ -80,7 +80,7 @@ class Regression(Estimator):
         """
         d, x = as_dense(d, x, self.nodes, self.features)
         # Going back to a copy of the state is cheaper than a first pass over x, once x is much the larger.
-        before = self.state() if self.kernel_checks_values and not self.frozen else None
+        before = self.state() if self.kernel_checks_values and not self.frozen and x.nbytes > 2**18 else None
         if before is None or x.nbytes < 4 * sum(array.nbytes for array in before.values()):
             check_values(d, x)
             before = None
@@ -114,14 +114,14 @@ class Regression(Estimator):
 
     def _rows(self, node: ArrayLike) -> Indices:
         """Rows as kernels take them. They check no bounds."""
-        rows = np.require(node, np.int64, "CWAE")
+        rows = for_kernels(node, np.int64)
         if rows.ndim != 1 or (len(rows) and not -1 <= rows.min() <= rows.max() < self.nodes):
             raise ValueError(f"node must be a list of rows below {self.nodes}, or -1 for a node that has not joined")
         return rows
 
     def _checked_samples(self, node: ArrayLike, x: ArrayLike) -> tuple[Indices, Floats]:
         """The arguments of `predict`, as kernels take them."""
-        rows, inputs = self._rows(node), np.require(x, np.float64, "CWAE")
+        rows, inputs = self._rows(node), for_kernels(x, np.float64)
         if inputs.shape != (len(rows), self.features):
             raise ValueError(f"x has shape {inputs.shape}, expected {(len(rows), self.features)}: (samples, features)")
         return rows, inputs
@@ -133,10 +133,10 @@ class Regression(Estimator):
     def estimated_msd(self, node: Indices) -> Floats:
         """Each of these nodes' ‖w − w*‖², estimated without the truth; NaN until it can be given."""
         network, share = self._probe.node_msd(self)
-        return network.believable * share[node]
+        return (network.believable + self._probe.lag) * share[node]
 
     def _estimated_network_msd(self) -> float:
-        return self._probe.network_msd(self).believable
+        return self._probe.network_msd(self).believable + self._probe.lag
 
     def measures(self, truth: Floats | None) -> dict[str, float]:
         if truth is None:

@@ -8,6 +8,9 @@ with a known covariance C, so for any weights w (Stein's lemma, as Efron uses it
 with bias and transients included. The last term is there because w has learnt from the same samples: it is C in the
 directions that a node learns alone, and less in those where it listens to others.
 
+A truth that wanders leaves w behind, and ŵ with it. So each review also holds the weights of the last one against the
+samples since, and what the figure keeps missing by that test is added to it as the lag.
+
 A window closes when it is precise, or when its latest samples show that the truth has moved, and the panel then
 passes to other nodes. All of that follows sample counts, so it does not depend on how the stream is cut. Once the
 probe has spent its share of the work, it takes only some rounds.
@@ -20,13 +23,14 @@ import numpy as np
 
 from sensorfit_kernels.estimator import Arrays, Floats, Indices, Rounds
 from sensorfit_kernels.regression.comparison import ERROR, READING, VALUE, WEIGHT, compare
-from sensorfit_kernels.regression.windows import ALLOWANCE, SURPRISED, WINDOW, Panel, watch
+from sensorfit_kernels.regression.windows import SURPRISED, WINDOW, Panel, watch
 from sensorfit_kernels.vectors import aligned_zeros
 
 _LONGEST = 16_000  # samples per node in a window
 _PRECISE = 0.15  # tr C over the MSD, at which a window has said enough
 _DRIFT = 0.3  # how much the MSD is taken to change, relatively, from one window to the next
 _WIDEST_LIVE = 40  # features, beyond which solving at each read would cost too much
+_ALLOWANCE = 1e7
 _REVIEW_COST = 1e5  # in the credit's nanoseconds, apart from solving
 
 
@@ -60,14 +64,14 @@ class Figure(NamedTuple):
         if not self.floor > 0:
             return max(self.value, 0.0)
         excess = max(self.value - self.floor, -self.floor / 4)  # by luck, a run can stay a little under its floor
-        chance = self.error * math.exp(-(min(excess / self.error, 30.0) ** 2) / 4)
+        chance = self.error * math.exp(-(min(abs(excess) / self.error, 30.0) ** 2) / 4)
         return self.floor + excess * (self.floor / math.hypot(self.floor, chance)) ** 2
 
 
 class Reading(NamedTuple):
     mean: Figure
     variance: float  # tr C
-    count: float  # samples per node
+    samples: float  # per node
     table: Floats  # a row for each slot
 
 
@@ -79,6 +83,17 @@ def _blend(before: Figure, now: Figure) -> Figure:
         return now
     value = before.value + (doubt / apart) ** 2 * (now.value - before.value)
     return Figure(value, doubt / apart * now.error, now.floor)
+
+
+def _lasting(figures: list[Figure]) -> float:
+    """Their mean by precision, if it is clearly above zero. The clearest is left out, since one jump is no lag."""
+    rest = sorted(figures, key=lambda figure: figure.value / figure.error)[:-1]
+    if len(rest) < 3:
+        return 0.0
+    least = min(figure.error for figure in rest)
+    weights = [(least / figure.error) ** 2 for figure in rest]
+    mean = sum(weight * figure.value for weight, figure in zip(weights, rest, strict=True)) / sum(weights)
+    return mean if mean > 2.5 * least / math.sqrt(sum(weights)) else 0.0
 
 
 class Probe:
@@ -93,7 +108,7 @@ class Probe:
             *(np.full(nodes, -1, np.int8), np.zeros(nodes, np.bool_)),
         )
         self._window = self._panel.window[0]
-        self._window["credit"] = ALLOWANCE
+        self._window["credit"] = self._window["allowance"] = _ALLOWANCE + min(4 * width**3, 1e8)
         self._z = aligned_zeros(1, width)[0]
         self._work = np.zeros((3, *recent.shape[1:]))
         self._share = np.ones(nodes)  # each node's MSD over the network's
@@ -106,38 +121,46 @@ class Probe:
         labels = rounds.d.reshape(-1)
         return watch(self._panel, self._intercept, self._z, rounds.starts, rounds.node, rounds.x, labels, first)
 
-    def _read(self, model: Probed) -> tuple[Reading | None, Reading | None]:
-        """The whole window, and its samples since the last review. Those give a figure that errs low."""
-        panel, window = self._panel, self._window
-        if not window["taken"] or not len(panel.slot):
-            return None, None
-        node = np.maximum(panel.node, 0)
-        w, (basis, borrowed, jitter) = model.coefficients(node), model.response(node)
+    def _compare(self, w: Floats, response: Response, coverage: float) -> Reading | None:
+        """With a coverage of 0, against the samples since the last review alone."""
         # Borrowing in every direction leaves the node nothing of its own, which needs no solving.
-        partly, shared = False, self._work[0, :0]
-        if basis is not None and basis.shape[1] < len(basis):
+        (basis, borrowed, jitter), partly, shared = response, False, self._work[0, :0]
+        if coverage and basis is not None and basis.shape[1] < len(basis):
             partly, shared = True, np.zeros((basis.shape[1], len(self._z)))
             shared[:, 1 : self._width - 1] = basis.T
-
-        def read(coverage: float) -> Reading | None:
-            table = np.zeros((len(node), READING))
-            value, error, floor, variance, count = compare(
-                panel, coverage, self._intercept, w, partly, shared, borrowed, jitter, self._work, table
-            )
-            return Reading(Figure(value, error, floor), variance, count, table) if count else None
-
-        return read(float(window["taken"] / window["offered"])), read(0.0)
+        table = np.zeros((len(w), READING))
+        value, error, floor, variance, count = compare(
+            self._panel, coverage, self._intercept, w, partly, shared, borrowed, jitter, self._work, table
+        )
+        return Reading(Figure(value, error, floor), variance, count, table) if count else None
 
     def _assess(self, model: Probed) -> tuple[Figure | None, Reading | None, bool]:
         """The network's MSD, the reading behind it, and whether the truth has moved within the window."""
-        whole, recent = self._read(model)
-        before = Figure(*self._window["before"].tolist())
+        window, whole, recent = self._window, None, None
+        if window["taken"] and len(self._panel.slot):
+            node = np.maximum(self._panel.node, 0)
+            w, response = model.coefficients(node), model.response(node)
+            whole = self._compare(w, response, float(window["taken"] / window["offered"]))
+            recent = self._compare(w, response, 0.0)  # it errs low, since w has seen those samples
+        before = Figure(*window["before"].tolist())
         if whole is None:
             return before if before.error else None, None, False
         figure = _blend(before, whole.mean) if before.error else whole.mean
         if recent is not None and recent.mean.value > figure.believable + 4 * recent.mean.error:
             return recent.mean._replace(floor=figure.floor), recent, True
         return figure, whole, False
+
+    def _find_lag(self, w: Floats) -> None:
+        panel, window, unknown = self._panel, self._window, np.zeros(len(w))
+        ahead, given = self._compare(panel.frozen, Response(None, unknown, unknown), 0.0), window["reviewed"].tolist()
+        if ahead and given[1]:
+            # A random walk adds a third of its squared length to what the next samples find, and w's move shows that.
+            moves = (w - panel.frozen)[ahead.table[:, WEIGHT] > 0, :-1]
+            walked = min(float(np.vdot(moves, moves)), 1e300) / (3 * len(moves))
+            shortfalls = window["shortfalls"]
+            shortfalls[1:] = shortfalls[:-1]
+            shortfalls[0] = ahead.mean.value - walked - Figure(*given).believable, ahead.mean.error
+            window["lag"] = _lasting([Figure(value, error, 0.0) for value, error in shortfalls.tolist() if error])
 
     def review(self, model: Probed) -> None:
         """If `watch` stopped for it: close the window or go on, and fill the panel."""
@@ -147,10 +170,11 @@ class Probe:
         figure, reading, moved = self._assess(model)
         heard = np.arange(len(panel.slot)) if window["all_heard"] else np.flatnonzero(panel.heard)
         used = np.count_nonzero(panel.node >= 0)
-        done = window["surprise"] > SURPRISED
+        alarmed = done = window["surprise"] > SURPRISED
         if figure and reading:
+            self._find_lag(model.coefficients(np.maximum(panel.node, 0)))
             window["reviewed"] = figure
-            if not done and (moved or reading.variance < _PRECISE * figure.believable or reading.count > _LONGEST):
+            if not done and (moved or reading.variance < _PRECISE * figure.believable or reading.samples > _LONGEST):
                 self._share, done = self._shares(figure, reading), True
         silent = window["seen"] - window["opened"] > 200 * len(heard) * (window["offered"] / (used or 1) + 1)
         if done or (silent and len(heard) > used):
@@ -165,6 +189,8 @@ class Probe:
             panel.node[free], panel.slot[chosen] = chosen, free
         panel.frozen[panel.node >= 0] = model.coefficients(panel.node[panel.node >= 0])
         self._schedule(len(heard))
+        if alarmed or moved:
+            window["urgent"] = window["due"]
 
     def _close(self) -> None:
         panel, window = self._panel, self._window
@@ -181,7 +207,7 @@ class Probe:
         wait = max(rounds * senders, min(senders**2 // 2, 500_000))
         # While there is room, nodes that turn up get into the panel soon.
         window["due"] = seen + (min(wait, seen // 2) if used < min(len(panel.node), len(panel.slot)) else wait)
-        window["credit"] -= _REVIEW_COST + used * self._width**3 + len(panel.slot)
+        window["toll"] = (_REVIEW_COST + used * self._width**3 / 2 + len(panel.slot)) / wait
         window["stopped"] = False
 
     def _shares(self, network: Figure, reading: Reading) -> Floats:
@@ -201,6 +227,11 @@ class Probe:
             assessed, reading, _ = self._assess(model)
             figure = assessed or figure
         return figure if figure.error else Figure(math.nan, math.nan, math.nan), reading
+
+    @property
+    def lag(self) -> float:
+        """What a wandering truth adds to the network's MSD, beyond its figure."""
+        return float(self._window["lag"])
 
     def network_msd(self, model: Probed) -> Figure:
         """NaN until there is a reading."""

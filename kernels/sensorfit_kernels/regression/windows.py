@@ -18,16 +18,25 @@ WINDOW = np.dtype(
         ("all_heard", "i8"),
         ("turn", "i8"),  # windows so far
         ("credit", "f8"),  # nanoseconds, roughly, that the probe may still spend
+        ("allowance", "f8"),  # the most credit that it can save
+        ("toll", "f8"),  # what each sample of a round that is taken pays towards the next review
+        ("urgent", "i8"),  # `seen` up to which the reserve may be spent, after an alarm
         ("offered", "f8"),  # the panel's samples in this window, and those that the credit allowed
         ("taken", "f8"),
         ("surprise", "f8"),  # the running mean of the panel's squared residuals, each over its usual size
         ("before", "f8", 3),  # the network's `Figure` when the window opened
         ("reviewed", "f8", 3),  # the same at the last review
+        (
+            "shortfalls",
+            "f8",
+            (8, 2),
+        ),  # by how much the next samples found the last few of those too low, and the errors
+        ("lag", "f8"),  # what is believable of that
     ]
 )
 
-ALLOWANCE = 2e7
 SURPRISED = 2.0
+_RESERVE = 1e6
 _SURPRISE_CAP = 9.0
 _SURPRISE_SAMPLES = 48
 _SETTLED = 32
@@ -83,7 +92,7 @@ def watch(
 ) -> tuple[int, int, int]:
     """Take rounds from `first` until a review is due. Returns the stop, and the rounds and samples before it."""
     window, seen, rounds = panel.window[0], panel.window[0].seen, 0
-    cost = 15 + 0.2 * panel.recent.shape[1] ** 2
+    cost = 15 + 0.08 * panel.recent.shape[1] ** 2
     for r in range(first, len(starts) - 1):
         start = starts[r]
         labels = d[start : starts[r + 1]]
@@ -94,8 +103,8 @@ def watch(
             continue
         rounds += 1
         window.seen += present
-        window.credit = min(window.credit + _CREDIT_PER_ROUND + _CREDIT_PER_SAMPLE * present, ALLOWANCE)
-        affordable = window.credit >= 0
+        window.credit = min(window.credit + _CREDIT_PER_ROUND + _CREDIT_PER_SAMPLE * present, window.allowance)
+        affordable = window.credit >= (0.0 if window.seen <= window.urgent else _RESERVE)
         # In a full round the panel's rows are known, so the other nodes cost nothing.
         full = present == len(panel.slot)
         window.all_heard |= full
@@ -113,9 +122,11 @@ def watch(
                     surprise = _surprise(panel.frozen[slot], panel.usual[slot], x[row], d[row])
                     window.surprise += (surprise - window.surprise) / _SURPRISE_SAMPLES
         window.offered += offered
-        if affordable:
+        if not affordable:
+            window.due += present
+        else:
             window.taken += offered
-            window.credit -= offered * cost
+            window.credit -= offered * cost + present * window.toll
             if window.seen >= window.due or window.surprise > SURPRISED:
                 window.stopped = True
                 return r + 1, rounds, window.seen - seen

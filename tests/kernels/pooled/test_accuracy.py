@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.pooled_accuracy import CASES, coverage, gain_db, sharing_fleet
+from benchmarks.pooled_accuracy import CASES, coverage, gain_db, msd_curves, pooled, sharing_fleet
+from sensorfit.simulators.stream import FleetStream
 from sensorfit_kernels import Pooled
 from tests.fleets import FLEETS, NodeRls, block_score, least_squares_newcomer_score, load_fleet, newcomer_score
 
@@ -20,6 +21,13 @@ from tests.fleets import FLEETS, NodeRls, block_score, least_squares_newcomer_sc
 )
 def test_pooling_gains_and_never_hurts(nodes, features, shared, rounds, least):
     assert gain_db(nodes, features, shared, rounds, range(10, 13)) > least
+
+
+def test_nodes_with_fewer_samples_than_weights_are_fitted_well():
+    fleet = sharing_fleet(100, 16, 14)
+    true, estimated = msd_curves(pooled(fleet), FleetStream(fleet), 16, 16)[0]
+    assert true < 0.1
+    assert 0.5 < estimated / true < 2
 
 
 @pytest.mark.parametrize("fleet", [*(make() for make in CASES.values()), sharing_fleet(100, 16, 14)])

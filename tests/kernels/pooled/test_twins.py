@@ -71,7 +71,7 @@ def test_the_prior_follows_the_penalised_fixed_point(size):
     grams, own = z.swapaxes(1, 2) @ z, random.normal(1, np.linspace(1, 0.2, size), (count, size))
     information, fitted = matrices(count, size, size - 1), matrices(5, size, size - 1)
     information[:, :, : size + 1] = np.dstack([grams, grams @ own[:, :, None]])
-    prior.fit_prior(information, False, float(count), 1.0, 1e12, matrices(count + 2, size, size - 1), fitted)
+    prior.fit_prior(information, 3, False, float(count), 1.0, 1e12, matrices(count + 2, size, size - 1), fitted)
 
     errors, estimate = np.linalg.inv(grams), np.linalg.inv(grams.mean(axis=0))
     floor, penalty = 0.02 * estimate, 0.6 * (2 * np.sqrt(size / (count - 1)) + size / (count - 1))

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.pooled_accuracy import CASES, MODELS, diffusion, msd_curves, second_half_db, sharing_fleet
 from sensorfit.simulators.paper import paper_fleet
-from sensorfit.simulators.stream import FleetStream
+from sensorfit.simulators.stream import Conditions, FleetStream
 from sensorfit_kernels import Diffusion
 from sensorfit_kernels.regression.dense import dense_parts
 from sensorfit_kernels.regression.probe import Probe, Response
@@ -81,6 +81,23 @@ def test_the_estimate_rises_after_a_jump_and_falls_again(make, size):
     true, estimated = msd_curves(model, stream, 300, 5).T
     assert estimated.max() > max(2 * before, true[20] / 3)
     assert msd_curves(model, stream, 4000, 4000)[0, 1] < 3 * before
+
+
+@each_model
+def test_the_lag_behind_a_wandering_truth_counts(make):
+    stream = FleetStream(paper_fleet(), Conditions(drift=0.002))
+    true, estimated = msd_curves(make(paper_fleet()), stream, 8000, 100)[20:].mean(axis=0)
+    assert 0.5 < estimated / true < 2
+
+
+def test_a_jump_is_noticed_once_the_probe_takes_only_some_rounds():
+    stream, model = FleetStream(paper_fleet()), diffusion(paper_fleet(), step_size=0.002)
+    true, estimated = msd_curves(model, stream, 60_000, 1000)[30:].mean(axis=0)
+    assert model._probe._window["taken"] < model._probe._window["offered"] / 2
+    assert 0.6 < estimated / true < 1.6
+    stream.jump(0.5)
+    true, estimated = msd_curves(model, stream, 60, 60)[0]
+    assert 0.5 < estimated / true < 2
 
 
 def test_the_worst_node_stands_out():
