@@ -34,6 +34,7 @@ from tests.service.cluster.patience import SPEC, ask
 REPEATS = 2
 BARE_MESSAGE_BYTES = 2**19
 BARE_IN_FLIGHT = 8
+NETWORKS = 4
 GOAL = 100e6
 WAYS = {"to the owner": False, "through another server": True}
 
@@ -78,15 +79,15 @@ def frames_of(work: Workload, values: Callable[[np.ndarray], np.ndarray] = np.as
 
 
 def cost(brokers: Brokers, cluster: Cluster, work: Workload, frames: list[bytes], carried: bool) -> Cost:
-    """Each server runs a network, and the same samples in all are divided among them."""
+    """The same networks are sent these frames at once, however many servers share them."""
 
     def meters() -> np.ndarray:
         return np.array([cpu_seconds(cluster.servers), cpu_seconds(brokers.all), brokers.bytes_from("logs")])
 
-    networks = [new_network(cluster, work.full_spec()) for _ in cluster.servers]
+    networks = [new_network(cluster, work.full_spec()) for _ in range(NETWORKS)]
     before = meters()
-    for name, *servers in networks:
-        send(servers[carried], name, frames[: len(frames) // len(networks)])
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda network: send(network[1 + carried], network[0], frames), networks))
     spent = meters() - before
     samples = sum(line["accepted"] for line in ask(cluster.servers[0], "GET", "").json()["networks"])
     clear(cluster)
@@ -94,16 +95,16 @@ def cost(brokers: Brokers, cluster: Cluster, work: Workload, frames: list[bytes]
 
 
 def costs(brokers: Brokers, cluster: Cluster, work: Workload) -> None:
-    frames, measured = frames_of(work), {}
-    for count in (1, 2, 4):
+    frames, measured = frames_of(replace(work, samples=work.samples // NETWORKS)), {}
+    for count in (1, 2, NETWORKS):
         cluster.resize(count)
-        cost(brokers, cluster, work, frames[: 8 * count], False)  # a process's first samples cost more
+        cost(brokers, cluster, work, frames[:20], False)  # a process's first samples cost more
         for way, carried in list(WAYS.items())[:count]:
             measured[count, way] = cost(brokers, cluster, work, frames, carried)
     rows = [[*key, 1e6 * c.server_seconds, 1e6 * c.broker_seconds, c.logged_bytes] for key, c in measured.items()]
     table("The cost of a sample", ["Servers", "Sent", "Servers' CPU µs", "Brokers' CPU µs", "Bytes logged"], rows)
     header = ["Sent", "Servers' cores", "Brokers' cores", "GB/s logged", "GB/s on three replicas"]
-    table(f"{rate(GOAL)} samples a second", header, ([way, *needs(measured[4, way])] for way in WAYS))
+    table(f"{rate(GOAL)} samples a second", header, ([way, *needs(measured[NETWORKS, way])] for way in WAYS))
 
 
 def needs(cost: Cost) -> list[Any]:
