@@ -23,6 +23,9 @@ STEP_SHARE = 1 / 16
 """A step is taken once this share of a node's statistics is new."""
 
 REFIT_STEPS = 8
+LAST_REFIT_STEPS = 32
+"""Steps on running sums cannot take the rows far, so the last refit has to arrive."""
+
 RIDGE = 0.3
 
 UNSETTLED = 0.08
@@ -159,7 +162,7 @@ class Learner:
         if afresh.any():
             self._rescore(batch)
         settled, last_length = 1 / math.sqrt(held * BLOCK), 0.0
-        for step in range(REFIT_STEPS):
+        for step in range(LAST_REFIT_STEPS if held >= last else REFIT_STEPS):
             self._rescore(batch)
             if options.nodes > 1 and step % 4 == 0:
                 add_envelopes(batch, fit.w, fit.envelopes, 1.0)
