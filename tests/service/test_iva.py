@@ -105,6 +105,19 @@ def test_nodes_with_their_own_channels_templates_and_a_change_of_what_is_removed
     assert network.predict(sample)[0]["cleaned"][:3] == sample[0]["x"]
 
 
+def test_a_template_that_is_added_later_takes_its_row_within_a_block(client, name):
+    data, network = recording("laplace", 2, 3, 20_256), client.create(name, PAIR | {"references": 0})
+    with network.stream() as stream:
+        stream.send_rounds(None, data.x[:20_000])
+        stream.wait()
+        patterns = {node: np.array(each["mixing"])[:, 2] for node, each in network.flush()["nodes"].items()}
+        network.update(templates=[{"mixing": {node: list(-pattern) for node, pattern in patterns.items()}}])
+        stream.send_rounds(None, data.x[20_000:])
+    np.testing.assert_allclose(np.array(network.flush()["nodes"]["a"]["mixing"])[:, 0], -patterns["a"], atol=0.02)
+    network.update(templates=[])
+    assert network.flush()["nodes"]["a"]["similarity"] == []
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

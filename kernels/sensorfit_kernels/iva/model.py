@@ -231,8 +231,7 @@ class Iva(Estimator):
 
     def reconfigure(self, rows: Indices, options: Mapping[str, Any]) -> None:
         old, new = self._options, Options(len(rows), **options)
-        shape = (new.channels, new.sources, new.references, len(new.thresholds))
-        if shape != (old.channels, old.sources, old.references, len(old.thresholds)):
+        if (new.channels, new.sources, new.references) != (old.channels, old.sources, old.references):
             raise ValueError("the numbers of channels, sources and references cannot change; create another network")
         arrays, progress, kept = self._arrays(), self._learner.progress, np.flatnonzero(rows >= 0)
         self._configure(len(rows), options)
@@ -240,8 +239,11 @@ class Iva(Estimator):
         for name, array in self._arrays().items():
             if name.endswith(BY_PAIR_OF_NODES):
                 array[np.ix_(kept, kept)] = arrays[name][np.ix_(rows[kept], rows[kept])]
-            else:
-                array[kept] = arrays[name][rows[kept]]
+            else:  # the number of templates may differ
+                common = tuple(slice(min(sizes)) for sizes in zip(array.shape, arrays[name].shape, strict=True))[1:]
+                array[kept, *common] = arrays[name][rows[kept], *common]
+        if not np.array_equal(new.templates.vectors[kept], old.templates.vectors[rows[kept]]):
+            self._learner.fit.sums.stepped[:] = 0  # so that the next block brings a step, which moves the rows
         self._seen.last_round[rows < 0] = self._clock
 
     def _arrays(self) -> Arrays:

@@ -20,7 +20,7 @@ from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.intake import BLOCK
 from sensorfit_kernels.iva.matrices import LEAF, Singles, add_product, dot, inner, multiply, quadratic
-from sensorfit_kernels.iva.whitening import Batch
+from sensorfit_kernels.iva.whitening import Batch, count_usable
 
 CORE = 0.15
 """Softens g at the origin."""
@@ -81,6 +81,21 @@ def _radial(y: Singles, usable: Singles, live: Singles, n: int, core: float, rad
 
 
 @kernel(**LEAF, fastmath=REORDER)
+def _least_overlaps(usable: Singles, shares: Singles, least: Floats) -> None:
+    """Each node's mean share of r² in a block. It is more than 1 / nodes when others are absent."""
+    for t in range(BLOCK):
+        shares[t] = 0
+    for k in range(len(usable)):
+        for t in range(BLOCK):
+            shares[t] += usable[k, t]
+    for k in range(len(usable)):
+        total = np.float32(0)
+        for t in range(BLOCK):
+            total += usable[k, t] / max(shares[t], np.float32(1))
+        least[k] = total / max(count_usable(usable[k]), 1.0)
+
+
+@kernel(**LEAF, fastmath=REORDER)
 def _nonlinear_part(y: Singles, usable: Singles, radial: Singles, shape: Floats, overlap: float, sums: Floats) -> float:
     """Replace y by a f + b g, add to the moments `sums`, and return the sum of its slopes."""
     a, b = np.float32(shape[0]), np.float32(shape[1])
@@ -113,7 +128,7 @@ def add_scores(batch: Batch, w: Floats, score: Score) -> None:
     rows, live = np.empty((sources, sources), np.float32), np.empty((nodes, sources), np.float32)
     level, slope, plain = np.empty((nodes, sources)), np.empty((nodes, sources)), np.empty(nodes)
     with_z, product = np.empty(w.shape), np.empty((sources, sources))
-    variances, phi = np.empty((nodes, sources)), np.zeros((nodes, sources, len(z)))
+    variances, least, phi = np.empty((nodes, sources)), np.empty(nodes), np.zeros((nodes, sources, len(z)))
     for b in range(len(z)):
         for k in range(nodes):
             multiply(w[k], gram[k, b], with_z[k])
@@ -126,10 +141,12 @@ def add_scores(batch: Batch, w: Floats, score: Score) -> None:
                     rows[n, j] = w[k, n, j] / math.sqrt(level[k, n])
             plain[k] = PLAIN / _level(power / max(rank, 1.0) + QUIET)
             multiply(rows, z[b, k], y[k])
+        _least_overlaps(usable[b], radial, least)
         for n in range(sources):
             _radial(y, usable[b], live, n, CORE * overlap[0, n], radial)
             for k in range(nodes):
-                slope[k, n] = _nonlinear_part(y[k, n], usable[b, k], radial, shape[k, n], overlap[k, n], moments[k, n])
+                share = max(overlap[k, n], least[k])
+                slope[k, n] = _nonlinear_part(y[k, n], usable[b, k], radial, shape[k, n], share, moments[k, n])
         for k in range(nodes):
             if count[b, k]:
                 inner(y[k], z[b, k], product)

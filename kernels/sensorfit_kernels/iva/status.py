@@ -5,6 +5,7 @@ import numpy as np
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.intake import BLOCK, REPEATS, RINGING, STUCK_AFTER, Attendance
 from sensorfit_kernels.iva.learner import Learner
+from sensorfit_kernels.iva.references import LEAST_REACH
 from sensorfit_kernels.iva.screening import NOTICE_BLOCKS
 
 ABSENT_ROUNDS = 16
@@ -51,6 +52,8 @@ def learning_status(learner: Learner, tally: Floats, similarity: Floats, k: int)
             f"the similarity to reference {m} is {similarity[m]:.2f}, short of {options.thresholds[m]:.2f}; "
             f"no row can have more than {learner.fit.targets.reach[k, m]:.2f}"
         )
+    if (weak := np.flatnonzero(similarity < LEAST_REACH)).size:
+        return "ok", f"row {weak[0]} is hardly like its reference; if the signals drift, they need a high_pass"
     if rank < min(options.sources, options.node_channels[k]):
         return (
             "ok",

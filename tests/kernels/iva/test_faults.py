@@ -120,6 +120,23 @@ def test_a_node_that_often_misses_rounds_is_still_separated_and_aligned():
     assert joint_isi(learnt(data.x).demixing, data.mixing) < 0.02
 
 
+def test_nodes_that_never_share_a_round_are_separated_each_on_its_own():
+    data = recording("laplace", 2, 4, 20_000)
+    data.x[::2, 0] = data.x[1::2, 1] = np.nan
+    model = learnt(data.x)
+    assert published(model)["status"] == ["unaligned"] * 2
+    assert max(joint_isi(model.demixing[[k]], data.mixing[[k]]) for k in range(2)) < 0.02
+
+
+def test_a_node_goes_on_learning_when_the_others_have_stopped():
+    data = recording("laplace", 4, 4, 50_000)
+    data.x[3000:, 1:] = np.nan
+    model = learnt(data.x)
+    assert published(model)["status"] == ["ok", "silent", "silent", "silent"]
+    assert joint_isi(model.demixing[:1], data.mixing[:1]) < 0.006
+    assert joint_isi(model.demixing, data.mixing) < 0.02
+
+
 def test_a_truth_may_come_before_any_sample_and_for_some_nodes_only():
     data, model = recording("laplace", 2, 3, 3000), Iva(2, 3)
     truth = data.mixing.reshape(2, -1).copy()
