@@ -24,7 +24,8 @@ from tests.servers import Server
 
 ROUNDS = 50_000
 SHAPES = [(1, 2), (1, 8), (1, 32), (1, 64), (3, 7), (4, 4), (8, 8), (16, 16), (100, 4)]
-LIVE_SECONDS = 5
+LONGEST_PEER_SECONDS = 10
+LIVE_SECONDS = 4
 
 
 def separate(x: Floats) -> Floats:
@@ -40,6 +41,7 @@ def beside_peers() -> Iterator[list[object]]:
         row: list[object] = [f"{nodes} × {channels}", 1e3 * ours, rate(nodes * ROUNDS / ours)]
         for name in PEERS:
             times = 60 if name == "iva_l_sos" else 30 if ours < 0.1 else 12
+            times = min(times, int(LONGEST_PEER_SECONDS / ours))
             result = run_peer(name, data.x, data.mixing, times * ours)
             row.append("–" if name in JOINT and nodes == 1 else result[1] / ours if result else f"over {times}")
         yield row

@@ -127,7 +127,7 @@ def main(arguments: Sequence[str] = ()) -> None:
     seeds = range(given.seed, given.seed + (100 if given.full else 20))
     if "peers" in given.parts:
         shapes = [*SHAPES[1:], (1, 16), (16, 16)] if given.full else [(1, 8), (4, 4)]
-        rounds, count, limit_seconds = (50_000, 7, 60) if given.full else (20_000, 3, 2)
+        rounds, count, limit_seconds = (50_000, 7, 60) if given.full else (20_000, 5, 2)
         header = ["Sources", "Nodes × channels", "`iva`", "Best peer", "Ratio"]
         rows = beside_peers(shapes, rounds, seeds[:count], limit_seconds)
         table(f"Median joint ISI of {count} runs of {rounds:,} rounds", header, rows)

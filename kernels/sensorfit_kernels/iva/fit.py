@@ -1,5 +1,7 @@
 """The demixing, and all that it is learnt from."""
 
+from typing import Any
+
 import numpy as np
 
 from sensorfit_kernels.estimator import Arrays, Floats, Indices
@@ -14,7 +16,7 @@ BY_PAIR_OF_NODES = ("products", "envelopes")
 """The arrays whose second axis is the node too."""
 
 
-def flattened(**parts: object) -> Arrays:
+def flattened(**parts: Any) -> Arrays:
     """The arrays among `parts`, and those in its named tuples as `part.field`."""
     arrays: Arrays = {}
     for name, part in parts.items():

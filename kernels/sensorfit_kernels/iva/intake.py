@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import kernel
+from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
 from sensorfit_kernels.iva.matrices import LEAF, Singles, dot
 
@@ -74,8 +74,8 @@ class Blocks(NamedTuple):
         if slots == old:
             return self
         blocks = self.zeros(nodes, slots, channels, self.d.shape[2])
-        for part, values in zip(blocks, self, strict=True):
-            part[:, :old] = values[:, :slots]
+        for name in self._fields:
+            getattr(blocks, name)[:, :old] = getattr(self, name)[:, :slots]
         return blocks
 
 
@@ -87,6 +87,9 @@ def attend(seen: Attendance, clock: int, starts: Indices, node: Indices, tick: I
     """
     ticks, last_tick, spacing, gaps, gap_at, jump, adrift, last_round, missed = seen
     for r in range(len(tick)):
+        if tick[r] == NO_TICK and r + 2 < len(starts) and starts[r + 2] - starts[r] == 2 * len(ticks):
+            clock += 1  # all nodes are here, and the next round will say the same of them
+            continue
         together = 2 * (starts[r + 1] - starts[r]) > len(ticks)
         counted = together
         for row in range(starts[r], starts[r + 1]):
@@ -169,7 +172,7 @@ def emphasise(pole: float, state: Floats, node: Indices, values: Floats) -> Floa
     return filtered
 
 
-@kernel(**LEAF)
+@kernel(**LEAF, fastmath=REORDER)
 def gather(
     blocks: Blocks,
     slot: int,
@@ -189,9 +192,9 @@ def gather(
     """
     block_x, block_d, usable, _ = blocks
     if filled == 0:
-        for k in range(len(tally)):
+        for each in range(len(tally)):
             for place in range(BLOCK):
-                usable[k, slot, place] = 0
+                usable[each, slot, place] = 0
     for r in range(len(starts) - 1):
         t = np.uint64(filled + r)
         for row in range(np.uint64(starts[r]), np.uint64(starts[r + 1])):

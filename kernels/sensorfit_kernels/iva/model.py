@@ -74,7 +74,7 @@ class Iva(Estimator):
         `outputs`, returns the live `sources` and `cleaned` channels, each (rounds, nodes, …).
         """
         nodes, channels, references = self._options.nodes, self._options.channels, self._options.references
-        x = np.require(x, np.float64, "CW")
+        x = np.require(x, np.float64, ["C", "W"])
         if x.ndim != 3 or x.shape[1:] != (nodes, channels):
             raise ValueError(f"x has shape {x.shape}, expected (rounds, {nodes}, {channels})")
         d = np.full((len(x), references), np.nan) if d is None else np.asarray(d, np.float64)
@@ -83,7 +83,7 @@ class Iva(Estimator):
         d = (
             np.repeat(d, nodes, axis=0)
             if d.ndim == 2
-            else np.require(d, None, "CW").reshape(len(x) * nodes, references)
+            else np.require(d, None, ["C", "W"]).reshape(len(x) * nodes, references)
         )
         rounds, present = _sparse(d, x)
         results = self.advance(rounds, outputs)
@@ -241,7 +241,7 @@ class Iva(Estimator):
                 array[np.ix_(kept, kept)] = arrays[name][np.ix_(rows[kept], rows[kept])]
             else:  # the number of templates may differ
                 common = tuple(slice(min(sizes)) for sizes in zip(array.shape, arrays[name].shape, strict=True))[1:]
-                array[kept, *common] = arrays[name][rows[kept], *common]
+                array[:, *common][kept] = arrays[name][:, *common][rows[kept]]
         if not np.array_equal(new.templates.vectors[kept], old.templates.vectors[rows[kept]]):
             self._learner.fit.sums.stepped[:] = 0  # so that the next block brings a step, which moves the rows
         self._seen.last_round[rows < 0] = self._clock
@@ -270,8 +270,10 @@ class Iva(Estimator):
 def _sparse(d: Floats, x: Floats) -> tuple[Rounds, Any]:
     """Dense x as `Rounds`, and which (round, node) each of its rows is. `d` already has a row for each."""
     rounds, nodes, channels = x.shape
-    node, rows = np.tile(np.arange(nodes), rounds), x.reshape(rounds * nodes, channels)
-    present = np.ones((rounds, nodes), np.bool_)
+    rows = x.reshape(rounds * nodes, channels)
+    # Tiling a few values at a time would be slow.
+    node = np.tile(np.arange(min(rounds, BLOCK) * nodes) % nodes, rounds // BLOCK + 1)[: len(rows)]
+    present: Any = np.ones((rounds, nodes), np.bool_)
     starts = np.arange(rounds + 1) * nodes
     if not -LARGEST_VALUE <= x.min(initial=0) <= x.max(initial=0) <= LARGEST_VALUE:
         present = ~np.isnan(x).all(axis=2)

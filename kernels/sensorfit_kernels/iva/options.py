@@ -94,7 +94,8 @@ def _cutoff(high_pass: float | None, sample_rate: float | None) -> float | None:
 
 def _thresholds(similarity: Similarity | Sequence[Similarity], references: int) -> Floats:
     """NaN stands for "auto"."""
-    each = [similarity] * references if np.isscalar(similarity) else list(np.array(similarity, object))
+    given = np.array(similarity, object)
+    each = given.tolist() if given.ndim else [given.item()] * references
     if len(each) != references:
         raise ValueError(f"similarity has {len(each)} values, expected one for each of {references} references")
     if not all(value == "auto" if isinstance(value, str) else 0 <= value <= 1 for value in each):
@@ -107,7 +108,7 @@ def _templates(templates: Sequence[Mapping[str, ArrayLike]], nodes: int, channel
     for index, template in enumerate(templates):
         if set(template) not in ({"mixing"}, {"demixing"}):
             raise ValueError(f"template {index} must have either 'mixing' or 'demixing'")
-        vector = np.asarray(*template.values(), np.float64)
+        vector = np.asarray(next(iter(template.values())), np.float64)
         if vector.shape not in ((channels,), (nodes, channels)) or not (np.abs(vector) <= LARGEST_VALUE).all():
             raise ValueError(f"template {index} must be {channels} finite numbers, or that many for each node")
         vectors[:, index] = vector

@@ -86,7 +86,7 @@ def track_levels(blocks: Blocks, slot: int, level: Floats, memory: float) -> Non
 def add_signals(batch: Batch, blocks: Blocks, first_slot: int, signals: Signals) -> None:
     """Add a batch that was whitened from the slots starting at `first_slot`."""
     level, cross, power = signals
-    u, product = np.empty((2, BLOCK), np.float32), np.empty(cross.shape[2:])
+    u, product = np.empty((2, BLOCK), np.float32), np.empty((2, cross.shape[3]))
     squares = np.empty((2, 2))
     for b in range(len(batch.z)):
         for k in range(len(level)):

@@ -120,7 +120,7 @@ def screen(
                 watch.spikes[k] += watch.notice[k] < NOTICE_BLOCKS - 1
                 watch.notice[k] = NOTICE_BLOCKS
             suspect = not (trusted or ringing) or (starting and power < 1 / LOUD)
-        stage(batch, np.int64(0), k, white, usable, rank * (known and trusted))
+        stage(batch, 0 * k, k, white, usable, rank * (known and trusted))  # a literal 0 would compile it again
         if watch.suspects[k] == 0:
             for i in range(w.shape[1]):
                 for j in range(w.shape[1]):

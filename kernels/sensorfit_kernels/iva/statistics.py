@@ -15,7 +15,7 @@ from sensorfit_kernels.iva.whitening import Batch
 class Sums(NamedTuple):
     """A missing sample counts as zero. That weakens the links of a node that is often absent, and biases nothing."""
 
-    count: Floats  # (nodes,)
+    count: Floats  # type: ignore[assignment]  # (nodes,)
     stepped: Floats  # (nodes,), `count` at the last step
     products: Floats  # (nodes, nodes, sources, sources), Σ zₖ zₗᵀ
 
@@ -91,7 +91,7 @@ def add_envelopes(batch: Batch, w: Floats, envelopes: Floats, share: float) -> N
                     first += abs(size[k, n, t])
                     second += size[k, n, t] * size[k, n, t]
                 mean = np.float32(first / max(count[b, k], 1.0))
-                scale = np.float32(1 / math.sqrt(max(second - mean * first, 0.0) + 1e-3))
+                scale = np.float32(1 / math.sqrt(max(float(second - mean * first), 0.0) + 1e-3))
                 for t in range(BLOCK):
                     size[k, n, t] = (abs(size[k, n, t]) - mean) * scale * usable[b, k, t]
             for other in range(k):

@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 
     z: Singles  # (blocks, nodes, sources, BLOCK), zero where not usable and past the rank
     usable: Singles  # (blocks, nodes, BLOCK)
-    count: Floats  # (blocks, nodes)
+    count: Floats  # type: ignore[assignment]  # (blocks, nodes)
     gram: Floats  # (nodes, blocks, sources, sources), Σ z zᵀ
 
     @classmethod
