@@ -98,7 +98,7 @@ def costs(brokers: Brokers, cluster: Cluster, work: Workload) -> None:
     frames, measured = frames_of(replace(work, samples=work.samples // NETWORKS)), {}
     for count in (1, 2, NETWORKS):
         cluster.resize(count)
-        cost(brokers, cluster, work, frames[:20], False)  # a process's first samples cost more
+        cost(brokers, cluster, work, frames, False)  # a new process pays once for its memory and threads
         for way, carried in list(WAYS.items())[:count]:
             measured[count, way] = cost(brokers, cluster, work, frames, carried)
     rows = [[*key, 1e6 * c.server_seconds, 1e6 * c.broker_seconds, c.logged_bytes] for key, c in measured.items()]
