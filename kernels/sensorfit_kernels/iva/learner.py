@@ -26,7 +26,8 @@ REFIT_STEPS = 8
 LAST_REFIT_STEPS = 32
 """Steps on running sums cannot take the rows far, so the last refit has to arrive."""
 
-RIDGE = 0.3
+RIDGE, EARLY_RIDGE = 0.1, 0.3
+"""Of the Gaussian term. A smaller one is more exact, but from few samples it finds the sources less often."""
 
 UNSETTLED = 0.08
 """The start goes on while some leak is thought to exceed this. Running sums date when their rows move that far."""
@@ -223,7 +224,8 @@ class Learner:
                 correlations = output_correlations(fit.w, fit.sums)
         fit_overlaps(fit.score, correlations)
         gradient, curvature = derivatives(fit.w, fit.score, count)
-        precision = add_gaussian_term(gradient, correlations, RIDGE)
+        ridge = EARLY_RIDGE if self.starting and count.max() < 8 * BLOCK else RIDGE
+        precision = add_gaussian_term(gradient, correlations, ridge)
         stiffness = constrain(fit.w, fit.targets, self.options.thresholds, fit.multipliers, count, gradient)
         return newton_step(gradient, curvature, stiffness, precision, correlations, count)
 
