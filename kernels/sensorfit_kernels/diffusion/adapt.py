@@ -80,6 +80,7 @@ def adapt_fixed(
             absent += 1
             continue
         node = state.nodes[k]
+        prefetch(state.nodes, k + 12)
         if rarely(node.count == 0):
             welcome(state, k)
         node.samples += 1
@@ -175,6 +176,7 @@ def adapt_auto(state: State, who: Indices, x: Floats, d: Floats, first: int, sto
             continue
         present += 1
         node = state.nodes[k]
+        prefetch(state.nodes, k + 12)
         if rarely(node.count == 0):
             welcome(state, k)
         node.samples += 1
