@@ -64,7 +64,7 @@ def cooperation() -> Iterator[list[object]]:
     spreads = (0, CASE_2_SPREAD, 0.03, 0.05, 0.1, 0.2, 1)
     fleets = {f"spread {spread}": partial(paper_fleet, spread) for spread in spreads} | {"two groups": two_groups}
     variants = [{"combination": "none"}, {"combination": "uniform"}, {}, {"links": None}]
-    for step_size in (0.01, 0.05, "auto"):
+    for step_size in (0.01, "auto"):
         for name, make in fleets.items():
             yield [name, step_size, *(decibels(make, step_size=step_size, **each)[0] for each in variants)]
 

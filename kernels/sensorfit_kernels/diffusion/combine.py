@@ -20,28 +20,33 @@ from sensorfit_kernels.vectors import LANES, load, load_first, splat, store
 
 
 @inline
-def _add_shared(state: State, k: int, array: Floats, row: int, diagonal: bool) -> None:
-    """wₖ += Π array[row]"""
-    for j in range(0, array.shape[1], LANES):
-        store(state.w, (k, j), load(state.w, (k, j)) + product(array, row, state.projector, diagonal, j))
+def _move(state: State, k: int, psi: Floats, diagonal: bool) -> None:
+    """wₖ = psi[k] + Π vectors[CHANGE]"""
+    for j in range(0, psi.shape[1], LANES):
+        store(state.w, (k, j), load(psi, (k, j)) + product(state.vectors, CHANGE, state.projector, diagonal, j))
+
+
+@inline
+def _combine_node(state: State, k: int, diagonal: bool) -> None:
+    psi, (starts, source, weight) = state.spare, state.links
+    for j in range(0, psi.shape[1], 2 * LANES):  # two vectors for each pass over the links; the last may be one
+        next_j = min(j + LANES, psi.shape[1] - LANES)
+        left, right = splat(0.0) - load(psi, (k, j)), splat(0.0) - load(psi, (k, next_j))
+        for link in range(starts[k], starts[natural(k + 1)]):
+            other, share = source[natural(link)], weight[natural(link)]
+            left += share * load(psi, (other, j))
+            right += share * load(psi, (other, next_j))
+        store(state.vectors, (CHANGE, j), left)
+        store(state.vectors, (CHANGE, next_j), right)
+    _move(state, k, psi, diagonal)
 
 
 @inline
 def combine_links(state: State) -> None:
-    w, spare, (starts, source, weight) = state.w, state.spare, state.links
-    for k in range(len(w)):
-        for j in range(0, w.shape[1], 2 * LANES):  # two vectors for each pass over the links; the last may be one
-            next_j = min(j + LANES, w.shape[1] - LANES)
-            left, right = splat(0.0) - load(w, (k, j)), splat(0.0) - load(w, (k, next_j))
-            for link in range(starts[k], starts[k + 1]):
-                other, share = source[natural(link)], weight[natural(link)]
-                left += share * load(w, (other, j))
-                right += share * load(w, (other, next_j))
-            store(spare, (k, j), left)
-            store(spare, (k, next_j), right)
+    """Write `w` from the ψ of all nodes, which are in `spare`."""
     diagonal = is_diagonal(state.projector)
-    for k in range(len(w)):
-        _add_shared(state, k, spare, k, diagonal)
+    for k in range(len(state.w)):
+        _combine_node(state, k, diagonal)
 
 
 @inline
@@ -60,7 +65,7 @@ def combine_groups(state: State) -> None:
     for k in range(len(w)):
         if nodes[k].group != ALONE:
             subtract(vectors, CHANGE, vectors, GROUP_MEANS + BANKS * nodes[k].group, w, k)
-            _add_shared(state, k, vectors, CHANGE, diagonal)
+            _move(state, k, w, diagonal)
 
 
 @routine

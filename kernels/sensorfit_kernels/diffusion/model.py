@@ -8,13 +8,12 @@ from numpy.typing import ArrayLike
 
 from sensorfit_kernels.basis import Shared
 from sensorfit_kernels.diffusion.fleet import meet_first_round
-from sensorfit_kernels.diffusion.handle import table_of
 from sensorfit_kernels.diffusion.learn import learn
 from sensorfit_kernels.diffusion.newcomers import read_models
 from sensorfit_kernels.diffusion.options import MEMORY, Options
 from sensorfit_kernels.diffusion.resize import Room, carry_over, same_options
 from sensorfit_kernels.diffusion.response import response
-from sensorfit_kernels.diffusion.state import ALONE, PENDING, STATIC, State
+from sensorfit_kernels.diffusion.state import ALONE, PENDING, STATIC, State, state_table
 from sensorfit_kernels.diffusion.status import statuses
 from sensorfit_kernels.diffusion.survey import Survey
 from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Links, Rounds
@@ -97,7 +96,7 @@ class Diffusion(Regression):
         self._newcomer_step = options.newcomer_step()
 
     def _hold(self, state: State) -> None:
-        self._arrays, self._table, self._network = state, table_of(state), state.network[0]
+        self._arrays, self._table, self._network = state, state_table(state), state.network[0]
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A copy's arrays lie elsewhere."""

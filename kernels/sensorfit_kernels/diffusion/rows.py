@@ -68,7 +68,7 @@ def multiply_symmetric(vectors: Floats, row: int, i: int, matrix: Floats, scratc
         for j in range(0, block, LANES):
             part, one, two = load(vectors, (i, j)), load(matrix, (m, j)), load(matrix, (m + 1, j))
             three, four = load(matrix, (m + 2, j)), load(matrix, (m + 3, j))
-            store(vectors, (row, j), load(vectors, (row, j)) + a * one + b * two + c * three + d * four)
+            store(vectors, (row, j), load(vectors, (row, j)) + (a * one + b * two + c * three + d * four))
             first, second = first + part * one, second + part * two
             third, fourth = third + part * three, fourth + part * four
         sums = vectors[natural(scratch), m:]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit_kernels.diffusion.guard import GUARD
-from sensorfit_kernels.diffusion.handle import opener
+from sensorfit_kernels.diffusion.handle import opener, table_of
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.vectors import aligned_zeros
 
@@ -134,6 +134,11 @@ class State(NamedTuple):
 
 
 open_state = opener(State)
+
+
+def state_table(state: State) -> Indices:
+    """What `open_state` takes. The second half is the same state with `w` and `spare` exchanged."""
+    return table_of((state, state._replace(w=state.spare, spare=state.w)))
 
 
 def new_nodes(count: int) -> Records:

@@ -38,6 +38,11 @@ def test_adaptive_is_no_worse_than_solo(options, spread):
     assert loss_against("none", partial(paper_fleet, spread), options) < 0.5
 
 
+@pytest.mark.parametrize("links", [{}, {"links": None}], ids=str)
+def test_young_filters_are_no_worse_than_solo_either(links):
+    assert loss_against("none", partial(paper_fleet, 0.04), {"rounds": 800, **links}) < 0.5
+
+
 def test_links_and_groups_show_who_cooperates():
     fleet = two_groups()
     linked, unlinked = model_of(fleet), model_of(fleet, links=None)
