@@ -7,19 +7,20 @@ and nothing checks bounds: a row that is stored to must be `padded`.
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending
+from numba.core import cgutils
+from numba.core import types as numba_types
+from numba.extending import models, overload, register_model
 
 from sensorfit_kernels.estimator import Floats
 
-if TYPE_CHECKING:
-
-    def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]: ...  # type: ignore[no-redef]
-
+# Numba's stubs leave out much of what an extension needs.
+types: Any = numba_types
+intrinsic = cast(Callable[[Callable[..., Any]], Callable[..., Any]], extending.intrinsic)
 
 LANES = 8
 
@@ -30,7 +31,7 @@ _LANE = ir.IntType(32)
 _FUSE = ("contract",)
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
+class _VectorType(numba_types.Type):
     def __init__(self) -> None:
         super().__init__("Vector")
 

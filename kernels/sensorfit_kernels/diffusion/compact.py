@@ -5,7 +5,6 @@ inlines every call at each level, which takes several times as long to compile a
 are optimised for size, and only those marked `inline` are inlined.
 """
 
-from functools import partial
 from typing import Any
 
 from numba.core.compiler import Compiler
@@ -40,6 +39,6 @@ class _Compiler(Compiler):  # type: ignore[misc]
         return [pipeline]
 
 
-routine = partial(kernel, **INNER, forceinline=False, pipeline_class=_Compiler)
-inline = partial(routine, forceinline=True, fastmath={"contract"})
-entry = partial(kernel, _nrt=False)
+routine = kernel(**INNER, pipeline_class=_Compiler)
+inline = kernel(**INNER, pipeline_class=_Compiler, forceinline=True, fastmath={"contract"})
+entry = kernel(_nrt=False)

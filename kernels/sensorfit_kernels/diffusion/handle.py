@@ -8,21 +8,18 @@ constant the loops over a row unroll.
 
 from collections.abc import Callable, Iterator
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype
-from numba.core import cgutils, types
+from numba.core import cgutils
+from numba.core.types import Type
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+from numba.extending import infer_getattr, lower_getattr_generic, models, register_model
 
 from sensorfit_kernels.estimator import Indices
-
-if TYPE_CHECKING:
-
-    def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]: ...  # type: ignore[no-redef]
-
+from sensorfit_kernels.vectors import intrinsic, types
 
 _WORD = ir.IntType(64)
 
@@ -44,7 +41,7 @@ def _numba_type(annotation: Any) -> Any:
     return types.Array(from_dtype(np.dtype(dtype)), dimensions, "C")
 
 
-class _HandleType(types.Type):  # type: ignore[misc]
+class _HandleType(Type):
     def __init__(self, arrays: type) -> None:
         self.members = _numba_type(arrays)
         super().__init__(arrays.__name__)

@@ -140,7 +140,7 @@ class Diffusion(Regression):
 
     def _models(self, node: Indices, borrowing: bool) -> Floats:
         models = np.empty((len(node), self.features + 1))
-        if not read_models(self._table, self._arrays.w.shape[1], np.require(node, np.int64, "CW"), borrowing, models):
+        if not read_models(self._table, self._arrays.w.shape[1], np.array(node, np.int64), borrowing, models):
             self._rows(node)  # raises
         return models
 

@@ -25,7 +25,7 @@ def _wild(deviations: Floats) -> NDArray[np.bool_]:
     ordered = np.sort(deviations, axis=0)
     zeros = np.minimum(np.count_nonzero(ordered == 0, axis=0), len(ordered) - 1)
     quartile = ordered[zeros + (len(ordered) - 1 - zeros) * 3 // 4, np.arange(ordered.shape[1])]
-    return deviations > _WILD * quartile
+    return np.asarray(deviations > _WILD * quartile)
 
 
 def _wild_values(node: Indices, values: Floats) -> NDArray[np.bool_]:

@@ -66,17 +66,25 @@ class Options:
         settings["alone"] = not basis.size or (links is not None and len(links.source) == nodes)
         graph = _graph(links, nodes)
         state = State(
-            settings,
-            np.zeros(1, NETWORK),
-            new_nodes(nodes),
-            np.zeros(nodes, np.int64),
-            *(aligned_zeros(nodes * used, features) for used in (True, True, auto, not literal, not literal)),
-            aligned_zeros(GROUP_MEANS + GROUPS * BANKS, features),
-            aligned_zeros(features * auto, features),
-            *(new_matrix(features) for _ in range(5)),
-            graph,
-            graph.weight.copy(),
-            _graph(self._loans(nodes, auto), nodes),
+            settings=settings,
+            network=np.zeros(1, NETWORK),
+            nodes=new_nodes(nodes),
+            free=np.zeros(nodes, np.int64),
+            w=aligned_zeros(nodes, features),
+            spare=aligned_zeros(nodes, features),
+            centre=aligned_zeros(nodes * auto, features),
+            solo=aligned_zeros(nodes * (not literal), features),
+            smooth=aligned_zeros(nodes * (not literal), features),
+            vectors=aligned_zeros(GROUP_MEANS + GROUPS * BANKS, features),
+            scatter=aligned_zeros(features * auto, features),
+            gain=new_matrix(features),
+            inverse_gain=new_matrix(features),
+            projector=new_matrix(features),
+            metric=new_matrix(features),
+            own=new_matrix(features),
+            links=graph,
+            rule_weight=graph.weight.copy(),
+            loans=_graph(self._loans(nodes, auto), nodes),
         )
         state.nodes["step"] = 0.0 if steps is None else steps
         set_gain(state, basis)

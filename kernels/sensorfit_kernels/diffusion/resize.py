@@ -69,7 +69,7 @@ class Room:
 
 def same_options(old: State, new: State) -> bool:
     """Whether two states with one basis would treat samples alike."""
-    pairs = [(old.settings, new.settings), (old.rule_weight, new.rule_weight)]
+    pairs: list[tuple[Any, Any]] = [(old.settings, new.settings), (old.rule_weight, new.rule_weight)]
     pairs += [*zip(old.links[:2] + old.loans, new.links[:2] + new.loans, strict=True)]
     if not new.settings[0]["auto"]:
         pairs.append((old.nodes["step"], new.nodes["step"]))
@@ -91,7 +91,8 @@ def carry_over(old: State, new: State, rows: Indices, same_basis: bool) -> None:
     nodes, network = new.nodes, new.network[0]
     network["lazy"] = network["review_due"] = network["combine_due"] = 0
 
-    nodes["voice"] = -1  # so that the review weighs the links again
+    if not now["everyone"]:
+        nodes["voice"] = -1  # so that the review weighs the links again
     if (nodes["diverging"] * (nodes["step"] != steps)).any():
         network["scored"] = 0  # the errors of a step that was too large say nothing of the new one
     if not now["auto"]:

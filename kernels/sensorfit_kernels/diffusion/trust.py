@@ -5,13 +5,12 @@ as noise allows. A solo filter with step μ and error variance σ² has the vari
 """
 
 import math
-
-import numpy as np
+from typing import Any
 
 from sensorfit_kernels.diffusion.compact import inline, routine
 from sensorfit_kernels.diffusion.guard import WINDOW
 from sensorfit_kernels.diffusion.newcomers import has_learnt
-from sensorfit_kernels.diffusion.rows import add, assign, clear, dot, multiply, squared_distance, subtract
+from sensorfit_kernels.diffusion.rows import add, assign, clear, dot, multiply, natural, squared_distance, subtract
 from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
     ALONE,
@@ -25,6 +24,9 @@ from sensorfit_kernels.diffusion.state import (
 _BIAS = 0.65  # the squared difference that is put up with, over the solo variance
 _GAIN = 0.8  # what cooperation takes off that variance
 _OFFSET = 25 / (2 * WINDOW)  # a squared mean error, over the variance, that is five deviations from chance
+_YOUNG = 16  # samples for each weight
+_FAR = 8.0  # times the distance that noise explains
+_ROUNDING = 1e-6  # so that a node still agrees with itself
 _POLLED = 128  # nodes that stand for a larger network
 _PEERS = 8  # without links, the nodes that each is compared with
 
@@ -58,7 +60,20 @@ def follow_solo(state: State, k: int) -> None:
     left = 1 / (1 + min(past, 4.0)) + 0.6 / (1 + past * past)
     node.doubt = left * variance * settings.shared
     node.tolerance = variance * max((_BIAS + left) * settings.shared, left * _chi_square_limit(settings.shared, 2.0))
+    if node.samples == node.reviewed and node.samples - node.skipped < _YOUNG * (settings.features + 1):
+        # A few samples from one short spell say less than their errors suggest. Such a node, while it has no more
+        # labels, joins others unless it is far from them, and then follows wherever they go.
+        follows = node.group != ALONE and not (settings.everyone > 0 and node.voice == 1)
+        variance = node.step * max(node.solo_noise, state.network[0].noise) / 2
+        node.doubt = math.inf
+        node.tolerance = math.inf if follows else _FAR * variance * _chi_square_limit(settings.shared, 2.0)
     multiply(state.spare, k, state.smooth, k, state.metric)
+
+
+@inline
+def _is_witness(node: Any) -> bool:
+    """Whether its solo estimate counts as evidence."""
+    return bool(node.voice > 0 and node.doubt < math.inf)
 
 
 @inline
@@ -73,29 +88,37 @@ def peer(state: State, k: int, i: int) -> int:
     """Node k's i-th peer. One of them is k itself."""
     if state.settings[0].everyone:
         return (k + i) % len(state.nodes)
-    return np.int64(state.links.node[state.links.starts[k] + i])  # type: ignore[return-value]
+    return natural(state.links.node[state.links.starts[k] + i])
 
 
 @routine
 def tighten(state: State) -> None:
     """One pair cannot tell a small true difference from noise, but the network can.
 
-    If a share s of the distances between near peers is real, a pair at the distance D, of which noise explains N on
-    average, truly differs by s²D + sN on average. That must stay within what cooperation gains.
+    The distances between near peers show how much nodes really differ, and so the share s of a node's distances that
+    is real. A pair at the distance D, of which noise explains N on average, truly differs by s²D + sN on average.
+    That must stay within what cooperation gains.
     """
-    nodes, ratios, pairs = state.nodes, 0.0, 0
+    nodes, excess, weights = state.nodes, 0.0, 0.0
     for k in range(0, len(nodes), 1 + len(nodes) // _POLLED):
-        for i in range(count_peers(state, k) if nodes[k].voice > 0 else 0):
+        for i in range(count_peers(state, k) if _is_witness(nodes[k]) else 0):
             other = peer(state, k, i)
             distance = squared_distance(state.spare, k, state.spare, other)
-            if other != k and nodes[other].voice > 0 and distance < 4 * (nodes[k].tolerance + nodes[other].tolerance):
-                ratios += distance / (nodes[k].doubt + nodes[other].doubt)
-                pairs += 1
-    if ratios > pairs:
-        real = 1 - pairs / ratios
+            if (
+                other != k
+                and _is_witness(nodes[other])
+                and distance < 4 * (nodes[k].tolerance + nodes[other].tolerance)
+            ):
+                weight = 1 / (nodes[k].doubt + nodes[other].doubt)
+                excess += weight * distance - 1
+                weights += weight
+    if excess > 0:
         for k in range(len(nodes)):
+            real = 1 / (1 + 2 * nodes[k].doubt * weights / excess)
             gain = _GAIN * state.settings[0].shared * nodes[k].step * nodes[k].solo_noise / 2
-            nodes[k].tolerance = min(nodes[k].tolerance, max(gain - real * nodes[k].doubt, 0.0) / real**2)
+            if _is_witness(nodes[k]):
+                allowed = max(gain - real * nodes[k].doubt, _ROUNDING * gain)
+                nodes[k].tolerance = min(nodes[k].tolerance, allowed / real**2)
 
 
 @routine
@@ -108,9 +131,9 @@ def weigh_links(state: State) -> None:
             weight = 0.0 if nodes[k].isolated else state.rule_weight[link] * nodes[other].voice
             if other == k:
                 own_link = link
-            elif adaptive and has_learnt(nodes[k]):
+            elif adaptive and has_learnt(nodes[k]) and nodes[k].tolerance < math.inf:
                 distance = squared_distance(state.spare, k, state.spare, other)
-                weight *= distance <= nodes[k].tolerance + nodes[other].tolerance
+                weight *= _is_witness(nodes[other]) and distance <= nodes[k].tolerance + nodes[other].tolerance
             links.weight[link] = weight
             summed += weight
             heard += weight > 0 and other != k
@@ -129,7 +152,7 @@ def _gather(state: State, free: int, group: int, reach: float) -> None:
         node = state.nodes[k]
         near = squared_distance(state.spare, k, vectors, GROUP_MEANS) <= node.tolerance + reach
         node.group = group if near else ALONE
-        if near:
+        if near and _is_witness(node):
             voices += node.voice
             add(vectors, CHANGE, node.voice, state.spare, k)
     if voices:

@@ -10,8 +10,7 @@ import math
 
 import numpy as np
 
-from sensorfit_kernels.compiled import REORDER
-from sensorfit_kernels.diffusion.compact import entry
+from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.diffusion.rows import set_matrix
 from sensorfit_kernels.diffusion.state import State
 from sensorfit_kernels.estimator import Floats
@@ -22,7 +21,7 @@ _RIDGE = 1e-10
 _SLIGHT = 0.1  # a correlation, or a sum of squared ones, that hardly slows a filter
 
 
-@entry(fastmath=REORDER)
+@kernel(_nrt=False, fastmath=REORDER)
 def _invert_root(covariance: Floats, ridge: float, root: Floats, work: Floats) -> None:
     """Gram-Schmidt on the unit vectors, in the inner product of the covariance with its diagonal raised by `ridge`."""
     for i in range(len(root)):
@@ -74,8 +73,8 @@ def shared_coordinates(basis: Floats) -> Floats:
     """Θ⁺, which is exact where Θ picks features."""
     lengths = np.linalg.norm(basis, axis=0)
     if np.count_nonzero(basis) == basis.shape[1]:
-        return basis.T / lengths[:, None] ** 2
-    return np.linalg.pinv(basis / lengths) / lengths[:, None]
+        return np.asarray(basis.T / lengths[:, None] ** 2)
+    return np.asarray(np.linalg.pinv(basis / lengths) / lengths[:, None])
 
 
 def without_slight_correlations(scatter: Floats, count: float) -> Floats:

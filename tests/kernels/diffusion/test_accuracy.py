@@ -11,6 +11,7 @@ from sensorfit.simulators.paper import CASE_2_SPREAD, paper_fleet
 from sensorfit.simulators.stream import FleetStream
 from sensorfit_kernels import Diffusion
 from tests.fleets import FLEETS, NodeRls, block_score, load_fleet
+from tests.kernels.diffusion.naive import AIR_SLOPES, air, ring
 
 SEEDS = range(2)
 everywhere = pytest.mark.parametrize(
@@ -41,6 +42,18 @@ def test_adaptive_is_no_worse_than_solo(options, spread):
 @pytest.mark.parametrize("links", [{}, {"links": None}], ids=str)
 def test_young_filters_are_no_worse_than_solo_either(links):
     assert loss_against("none", partial(paper_fleet, 0.04), {"rounds": 800, **links}) < 0.5
+
+
+@pytest.mark.parametrize("links", [None, ring(8)], ids=["everyone", "ring"])
+@pytest.mark.parametrize("different", [False, True])
+def test_a_node_with_few_labels_follows_the_others_unless_it_disagreed(links, different):
+    d, x = air(2500)
+    d[500:] += 0.2 * x[500:, :, 0]
+    d[:, 2] += different * x[:, 2, 0]
+    d[np.r_[0:100, 140:2500], 2] = np.nan
+    model = Diffusion(8, 3, "all", links=links)
+    model.update(d, x)
+    assert model.weights[2, 0] > 1 if different else model.weights[2, 0] == pytest.approx(AIR_SLOPES[0] + 0.2, abs=0.03)
 
 
 def test_links_and_groups_show_who_cooperates():
