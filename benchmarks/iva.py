@@ -25,7 +25,7 @@ from tests.servers import Server
 ROUNDS = 50_000
 SHAPES = [(1, 2), (1, 8), (1, 32), (1, 64), (3, 7), (4, 4), (8, 8), (16, 16), (100, 4)]
 LONGEST_PEER_SECONDS = 10
-LIVE_SECONDS = 4
+LIVE_SECONDS = 3
 
 
 def separate(x: Floats) -> Floats:
@@ -88,7 +88,7 @@ def share_of_a_core(server: Server, client: Client, milliseconds: int, subscribe
 def through_the_server() -> Iterator[list[object]]:
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server, Client(server.url) as client:
         server.wait_until_ready()
-        for milliseconds in (40, 10):
+        for milliseconds in (100, 40, 10):
             shares = [share_of_a_core(server, client, milliseconds, subscribed) for subscribed in (False, True)]
             yield [f"{milliseconds} ms", *(f"{share:.1%}" for share in shares)]
 
