@@ -72,7 +72,7 @@ class Pooled(Regression):
 
     @classmethod
     def warm_up(cls) -> None:
-        model, x = cls(nodes=2, features=1), np.arange(8.0).reshape(4, 2, 1)
+        model, x = cls(nodes=2, features=1), np.random.default_rng(0).normal(size=(OPENING_SAMPLES, 2, 1))
         model.update(x[:, :, 0], x)
         model.predict(_FIRST, x[0, :1])
         model.estimates(_FIRST)

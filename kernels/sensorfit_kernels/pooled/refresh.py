@@ -6,10 +6,12 @@ import numpy as np
 
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.linear import scale_into
 from sensorfit_kernels.pooled.prior import fit_prior
 from sensorfit_kernels.pooled.refit import refit
-from sensorfit_kernels.pooled.survey import set_coordinates, survey
+from sensorfit_kernels.pooled.survey import MOST_TOLERANCE, set_coordinates, survey
 from sensorfit_kernels.pooled.tables import (
+    CENTRE,
     DOUBT,
     ESTIMATE,
     LIVE,
@@ -57,6 +59,27 @@ def _schedule(record: Any, nodes: int, active: int, surveyed: int, size: int, he
 
 
 @kernel(_nrt=False)
+def _resume(before: Floats, live: Indices, fleet: Fleet, out: Floats) -> None:
+    """Σ over the live columns, moved from the coordinates that the fleet's vectors had `before` to today's."""
+    now, last = fleet.vectors, fleet.matrices.shape[1] - 1
+    for i in range(len(live)):
+        for j in range(len(live)):
+            out[i, j] = fleet.matrices[ESTIMATE, live[i], live[j]]
+    for _ in range(2):  # T Σ Tᵀ is T (T Σ)ᵀ
+        for i in range(len(live)):
+            column = live[i]
+            shift = (now[CENTRE, column] - before[CENTRE, column]) / before[SCALE, column]
+            stretch = now[SCALE, column] / before[SCALE, column]
+            for j in range(len(live)):
+                out[0, j] += shift * out[i, j]
+                out[i, j] *= stretch
+        for i in range(len(live)):
+            for j in range(i):
+                out[i, j], out[j, i] = out[j, i], out[i, j]
+        scale_into(out, out, before[SCALE, last] / now[SCALE, last])
+
+
+@kernel(_nrt=False)
 def _adopt(prior: Floats, live: Indices, fleet: Fleet) -> None:
     """Spread a prior over all columns, and put what the nodes use of it in the user's units."""
     scale, out, last = fleet.vectors[SCALE], fleet.matrices, fleet.matrices.shape[1] - 1
@@ -79,16 +102,18 @@ def refresh(nodes: Nodes, fleet: Fleet, work: Floats, *, afresh: bool) -> None:
         return
     surveyed, scratch = _surveyed(active, last, int(record["seen"])), np.empty(len(active))
     refit(surveyed, nodes, fleet, work)
+    before = vectors.copy()
     set_coordinates(surveyed, active, nodes, vectors, scratch)
 
     (live,) = vectors[LIVE, :last].nonzero()
     information = matrices(len(surveyed), len(live), len(live) - 1)
     members, held = survey(surveyed, live, afresh, nodes, fleet, work, scratch, information)
     if members:
-        warm = not afresh and fleet.matrices[RESOLUTION].diagonal().nonzero()[0].tolist() == live.tolist()
+        fitted = fleet.matrices[RESOLUTION].diagonal().nonzero()[0]
+        warm = not afresh and bool(record["tolerance"] < MOST_TOLERANCE) and fitted.tolist() == live.tolist()
         prior, room = (matrices(count, len(live), len(live) - 1) for count in (len(fleet.matrices), members + 2))
         if warm:
-            prior[ESTIMATE, :, : len(live)] = fleet.matrices[ESTIMATE, live[:, None], live]
+            _resume(before, live, fleet, prior[ESTIMATE])
         noise = record["noise"] / vectors[SCALE, last] ** 2
         steps = 1 if _is_unformed(last, record["seen"] / len(active)) else 3
         fit_prior(information[:members], steps, warm, record["informed"], noise, held, room, prior)

@@ -19,6 +19,9 @@ from sensorfit_kernels.pooled.tables import (
     Nodes,
 )
 
+MOST_TOLERANCE = 100.0
+"""Where usual nodes misfit more than an eighth of this, the prior is wrong, and nobody should be held to it."""
+
 _TELLING = 10.0  # degrees of freedom
 
 
@@ -83,7 +86,7 @@ def _choose_members(surveyed: Indices, afresh: bool, nodes: Nodes, tables: Fleet
     fleet, near, alike, count = tables.records[0], 0, 0, 0
     for place in range(len(surveyed)):
         scratch[place] = 0.0 if afresh else nodes.records[surveyed[place]].misfit
-    fleet.tolerance = max(1.0, 8 * middle(scratch, len(surveyed)))
+    fleet.tolerance = min(max(1.0, 8 * middle(scratch, len(surveyed))), MOST_TOLERANCE)
     for place in range(len(surveyed)):
         k = surveyed[place]
         node = nodes.records[k]
@@ -120,7 +123,7 @@ def _usual_noise(members: Indices, nodes: Nodes, common: float, least: float, sc
     count, freedom, left = 0, 0.0, 0.0
     for place in range(len(members)):
         node = nodes.records[members[place]]
-        if node.freedom >= 1:
+        if node.freedom >= 1 and node.varied:
             scratch[count] = node.residual / node.freedom
             count, freedom = count + 1, freedom + node.freedom
     if not count:
@@ -128,7 +131,7 @@ def _usual_noise(members: Indices, nodes: Nodes, common: float, least: float, sc
     most = (4 + 20 * count / freedom) * middle(scratch, count)
     for place in range(len(members)):
         node = nodes.records[members[place]]
-        if node.freedom >= 1:
+        if node.freedom >= 1 and node.varied:
             left += min(node.residual, most * node.freedom)
     usual = left / freedom + least
     return float(usual * (common / usual) ** (1 / (1 + freedom)))

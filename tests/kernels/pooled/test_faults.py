@@ -78,6 +78,13 @@ def test_a_real_change_is_followed(changed, gain, offset):
     assert fields(model)["status"] == ["ok"] * NODES
 
 
+@pytest.mark.parametrize("fault", [stick_label, garble])
+def test_of_two_nodes_only_the_broken_one_is_flagged(fault):
+    d, x = air(500)
+    fault(d, x)
+    assert fields(trained(d[:, 1:3], x[:, 1:3]))["status"] == ["ok", "faulty"]
+
+
 def test_features_that_move_far_for_good_are_followed():
     d, x = air(3000)
     x[1000:, :, 0] += 400

@@ -84,6 +84,27 @@ def test_with_a_long_memory_a_small_fleet_is_least_squares(nodes, intercept):
     np.testing.assert_allclose(model.coefficients(np.array([0]))[0], expected, atol=0.02)
 
 
+@pytest.mark.parametrize("nodes", [2, 8, 50])
+@pytest.mark.parametrize("noise", [0, 1e-6, 1e-3])
+def test_precise_data_give_precise_weights_all_along(nodes, noise):
+    random, model = np.random.default_rng(nodes), Pooled(nodes, 3)
+    x, w = random.normal(size=(300, nodes, 3)), random.normal(size=(nodes, 3)) * [1, 1, 0] + 1
+    d = np.sum(x * w, axis=2) + random.normal(0, noise, (300, nodes))
+    model.update(d[:15], x[:15])
+    for first in range(15, 300, 3):
+        model.update(d[first : first + 3], x[first : first + 3])
+        np.testing.assert_allclose(model.weights, w, atol=2 * noise + 1e-6)
+    assert not fields(model)["ignored"].any()
+
+
+def test_nodes_that_were_alike_may_part():
+    fleet, other = sharing_fleet(20, 3, 3), sharing_fleet(20, 3, 0)
+    model = pooled(fleet)
+    model.update(*FleetStream(fleet).take(2000)[:2])
+    model.update(*FleetStream(other, seed=1).take(300)[:2])
+    np.testing.assert_allclose(model.weights, other.weights, atol=0.15)
+
+
 def test_memory_sets_how_fast_old_samples_fade():
     d, x = air(3000)
     d += np.linspace(0, 0.6, len(d))[:, None]

@@ -79,6 +79,12 @@ def test_freezing(network):
     assert weights(send(network, d, x)) != before
 
 
+def test_the_spec_foresees_the_size_of_the_state():
+    spec = parse_spec({"kind": "pooled", "features": 7})
+    size = sum(array.nbytes for array in Pooled(5000, 7).state().values())
+    assert spec.state_bytes(5000) == pytest.approx(size, rel=0.02)
+
+
 def test_too_many_features_are_refused(client, name):
     with pytest.raises(SensorfitError, match="at most 256"):
         client.create(name, {"kind": "pooled", "features": 257})

@@ -41,4 +41,4 @@ class PooledSpec(RegressionSpec):
     def state_bytes(self, nodes: int) -> int:
         features = len(self.feature_names)
         row_bytes = 64 * ((features + 9) // 8)
-        return (nodes + 16) * ((2 * features + 6) * row_bytes + 256)
+        return (nodes + 16) * ((2 * features + 7) * row_bytes + 272)
