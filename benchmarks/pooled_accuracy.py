@@ -11,7 +11,7 @@ from benchmarks.diffusion_accuracy import correlated, wrong_basis
 from benchmarks.measure import public_data, table
 from sensorfit.simulators.fleet import Fleet
 from sensorfit.simulators.paper import CASE_2_SPREAD, paper_fleet
-from sensorfit.simulators.stream import FleetStream
+from sensorfit.simulators.stream import Conditions, FleetStream
 from sensorfit_kernels import Diffusion, Pooled
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.regression.model import Regression
@@ -113,8 +113,18 @@ def estimated_msd() -> Iterator[list[object]]:
             for rounds in 2000, 10_000:
                 runs = np.array([second_half_db(make, case(seed=seed), seed, rounds) for seed in SEEDS])
                 errors = runs[:, 1] - runs[:, 0]
-                cells += [runs[:, 0].mean(), f"{errors.min():+.1f} to {errors.max():+.1f}"]
+                cells += [runs[:, 0].mean(), f"{errors.mean():+.1f} ({errors.min():+.1f} to {errors.max():+.1f})"]
             yield [kind, name, *cells]
+
+
+def wandering() -> Iterator[list[object]]:
+    for kind, make in MODELS.items():
+        cells = []
+        for drift in 0.001, 0.003, 0.02:
+            streams = [FleetStream(paper_fleet(seed=seed), Conditions(drift=drift), seed=seed) for seed in SEEDS]
+            true, estimated = np.mean([msd_curves(make(each.fleet), each, 4000, 100)[20:] for each in streams], (0, 1))
+            cells.append(f"{10 * np.log10(estimated / true):+.1f}")
+        yield [kind, *cells]
 
 
 def intervals() -> Iterator[list[object]]:
@@ -136,7 +146,8 @@ def public_fleets(folder: Path) -> Iterator[list[object]]:
 def main() -> None:
     table("Gain over least squares per node, in dB", ["Nodes", "Shared", "25 samples each", "200 each"], gains())
     header = ["Kind", "Fleet", "True after 2,000 rounds", "Estimate − true", "True after 10,000", "Estimate − true"]
-    table("MSD in dB over the second half of single runs", header, estimated_msd())
+    table("MSD in dB over the second half of a run: the mean and range of 4", header, estimated_msd())
+    table("Estimate − true in dB, with a wandering truth", ["Kind", "0.001 a round", "0.003", "0.02"], wandering())
     table("Labels within the 95% interval", ["Fleet", "After 5 rounds", "After 30", "After 1,000"], intervals())
     if folder := public_data():
         header = ["Fleet", "Block score", "RLS per node", "0 labels", "7 labels", "Peer", "30 labels", "Peer"]

@@ -22,6 +22,7 @@ from sensorfit_kernels.pooled.refit import FAR, WORK_MATRICES, refit
 from sensorfit_kernels.pooled.tables import CENTRE, INVERSE_SCALE, LIVE, MEAN, ORIGIN, SCORE, WEIGHTS, Fleet, Nodes
 from sensorfit_kernels.vectors import LANES, load, prefetch, rarely, splat, store, total
 
+_DOUBTFUL = 9.0
 _MSE_SAMPLES = 50.0  # per node
 
 
@@ -113,7 +114,9 @@ def _take(sender: Indices, nodes: Nodes, tables: Fleet, work: Floats, x: Floats,
             z[i] = (x[i - 1] if i < last else d) - own[ORIGIN, i]
     add_outer_lower(gram, z, 1.0)
     node.pending += 1
-    if rarely(verdict == RESTART or node.pending >= node.due or not (leverage < 1e9 and square < WILD)):
+    # A surprise to a young node may be the prior's fault, which a refit would find.
+    expected = leverage < 1e9 and square < (WILD if gram[0, 0] > 8 * last else _DOUBTFUL)
+    if rarely(verdict == RESTART or node.pending >= node.due or not expected):
         refit(sender, nodes, tables, work)
     else:
         surprise = math.copysign(math.sqrt(min(square, DRIFT_CAP)), error)

@@ -182,7 +182,7 @@ def _refit(node: Any, own: Floats, gram: Floats, inverse: Floats, tables: Fleet,
     solved = _solve(a, prior, departure, live)
     chance = 3 * min(gram[0, 0], last) + 30
     node.misfit = min(max(a[last, last] - node.residual, 0.0) / node.spread / chance, 1e100) if solved else 1e100
-    node.apart = node.fault != HEALTHY or not solved or not node.misfit < fleet.tolerance
+    node.apart = node.fault != HEALTHY or not node.misfit < 1
     if node.apart:
         variance = max(vectors[SCALE, last] ** 2, departure[last, last] / max(gram[0, 0], 1.0))
         scale_into(prior, gram, 0.0)

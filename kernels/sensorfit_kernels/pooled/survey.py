@@ -20,7 +20,7 @@ from sensorfit_kernels.pooled.tables import (
 )
 
 MOST_TOLERANCE = 100.0
-"""Where usual nodes misfit more than an eighth of this, the prior is wrong, and nobody should be held to it."""
+"""Where usual nodes misfit more than an eighth of this, the prior is wrong, and the next fit starts afresh."""
 
 _TELLING = 10.0  # degrees of freedom
 

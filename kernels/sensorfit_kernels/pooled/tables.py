@@ -64,7 +64,7 @@ FLEET = np.dtype(
         ("informed", "f8"),  # the same, counting those with few samples in part
         ("noise", "f8"),
         ("correlation", "f8"),  # of successive errors
-        ("tolerance", "f8"),  # the misfit that sets a node apart
+        ("tolerance", "f8"),  # the misfit beyond which a node has no say in the prior
     ]
 )
 

@@ -97,6 +97,15 @@ def test_precise_data_give_precise_weights_all_along(nodes, noise):
     assert not fields(model)["ignored"].any()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_nodes_do_not_vouch_for_directions_that_they_cannot_span(seed):
+    random, model = np.random.default_rng(seed), Pooled(3, 20)
+    x = random.normal(size=(700, 3, 1)) + random.normal(0, 0.01, (700, 3, 20)) + random.normal(0, 3, (3, 20))
+    clean = np.sum(x * random.normal(size=(3, 20)), axis=2)
+    model.update(clean[:600] + random.normal(0, 0.3, (600, 3)), x[:600])
+    assert errors(model, clean[600:], x[600:]).max() < 2 * 0.3 * np.sqrt(21 / 600)
+
+
 def test_nodes_that_were_alike_may_part():
     fleet, other = sharing_fleet(20, 3, 3), sharing_fleet(20, 3, 0)
     model = pooled(fleet)
