@@ -13,6 +13,7 @@ from sensorfit_kernels.pooled.tables import (
     CENTRE,
     FAR_FEATURE,
     FORMER,
+    HEALTHY,
     INVERSE_SCALE,
     LIVE,
     ORIGIN,
@@ -125,7 +126,7 @@ def restart(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: 
     if node.varied and node.noise < _NONSENSE * node.former_noise:
         keep_former(node, own, node.noise, own[ORIGIN], own[WEIGHTS], len(x))
     scale_into(gram, gram, 0.0)
-    node.grace, node.pending, node.varied = len(x) + 9, 0, False
+    node.grace, node.pending, node.varied, node.run_fault = len(x) + 9, 0, False, HEALTHY
     node.score_count = node.squares = node.residual = node.freedom = node.lag = node.power = node.drift = 0.0
     own[SCORE, 0] = 0.0
     for i in range(len(x)):

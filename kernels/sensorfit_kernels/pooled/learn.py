@@ -95,9 +95,9 @@ def _take(sender: Indices, nodes: Nodes, tables: Fleet, work: Floats, x: Floats,
     changed, node.label = d != node.label, d
     if verdict == IGNORE:
         node.ignored += 1
-        node.run += 1
+        node.run = max(node.run, 0) + 1
         return value
-    node.run = 0
+    node.run = min(node.run, 0) - 1
     node.varied |= changed and gram[0, 0] > 0
 
     squared_error = min(error * error, LARGEST_VALUE**2)

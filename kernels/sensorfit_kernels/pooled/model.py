@@ -183,7 +183,7 @@ class Pooled(Regression):
                 "w": coefficients[:, :-1],
                 "intercept": coefficients[:, -1],
                 "samples": records["samples"],
-                "ignored": records["ignored"],
+                "skipped": records["ignored"],
                 "status": status,
                 "detail": detail,
                 "mse": np.where(records["scored"], records["mse"], np.nan),

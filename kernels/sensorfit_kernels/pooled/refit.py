@@ -111,8 +111,9 @@ def examine(node: Any, gram: Floats, origin: Floats, fleet: Any, vectors: Floats
     for i in range(1, last):
         if vectors[LIVE, i]:
             reach = (gram[i, i] / weight + (origin[i] - vectors[CENTRE, i]) ** 2) * vectors[INVERSE_SCALE, i] ** 2
-            if reach > node.reach:
-                node.reach, node.feature = min(reach, 1e290), i - 1
+            if reach > max(node.reach, FAR * FAR):
+                node.feature = i - 1
+            node.reach = max(node.reach, min(reach, 1e290))
     if node.reach > FAR * FAR:
         node.fault = FAR_FEATURE
     elif node.residual > _NOISY * fleet.noise * (node.freedom + _NOISE_PRIOR):

@@ -21,7 +21,7 @@ NODE = np.dtype(
         ("pending", "i8"),  # samples learnt since the last refit
         ("due", "i8"),  # `pending` at the next refit; 0 before the first
         ("grace", "i8"),  # labels still to be taken on trust after a restart
-        ("run", "i8"),  # samples ignored in a row
+        ("run", "i8"),  # samples ignored in a row; below 0, those learnt since the last that was
         ("run_fault", "i8"),
         ("fault", "i8"),  # what the last refit found wrong
         ("feature", "i8"),  # the feature that a fault concerns

@@ -28,9 +28,17 @@ def test_one_wild_sample_leaves_no_trace(at, column, value):
     d[at, 2] = np.nan
     hit = trained(wild_d, wild_x)
     np.testing.assert_allclose(errors(hit, *TEST), errors(trained(d, x), *TEST), rtol=0.03)
-    assert fields(hit)["status"] == ["ok"] * NODES
-    assert fields(hit)["ignored"].tolist() == [0, 0, 1, 0, 0, 0, 0, 0]
+    assert fields(hit)["skipped"].tolist() == [0, 0, 1, 0, 0, 0, 0, 0]
     assert hit.mse < 3
+
+
+def test_a_far_feature_is_named_for_a_while():
+    d, x = air(400)
+    x[300, 2, 2] = -1000.99
+    model = trained(d[:350], x[:350])
+    assert (fields(model)["status"][2], fields(model)["detail"][2][:4]) == ("faulty", "x[2]")
+    model.update(d[350:], x[350:])
+    assert fields(model)["status"] == ["ok"] * NODES
 
 
 def stick_label(d, x):
@@ -58,7 +66,8 @@ def test_a_broken_node_is_flagged_spares_the_others_and_comes_back(start, fault)
     for first in range(0, 1000, 100):
         model.update(d[first : first + 100], x[first : first + 100])
         assert np.delete(errors(model, *TEST), 2).max() < GOOD
-    assert fields(model)["status"] == ["faulty" if k == 2 else "ok" for k in range(NODES)]
+    word = "noisy" if fault is garble else "faulty"
+    assert fields(model)["status"] == [word if k == 2 else "ok" for k in range(NODES)]
     assert fields(model)["detail"][2]
     newcomer = [each.predict(np.full(400, -1), TEST[1][:, 0])["value"] for each in (model, healthy)]
     np.testing.assert_allclose(*newcomer, atol=1)
@@ -82,7 +91,7 @@ def test_a_real_change_is_followed(changed, gain, offset):
 def test_of_two_nodes_only_the_broken_one_is_flagged(fault):
     d, x = air(500)
     fault(d, x)
-    assert fields(trained(d[:, 1:3], x[:, 1:3]))["status"] == ["ok", "faulty"]
+    assert fields(trained(d[:, 1:3], x[:, 1:3]))["status"] == ["ok", "noisy" if fault is garble else "faulty"]
 
 
 def test_features_that_move_far_for_good_are_followed():

@@ -94,7 +94,7 @@ def test_precise_data_give_precise_weights_all_along(nodes, noise):
     for first in range(15, 300, 3):
         model.update(d[first : first + 3], x[first : first + 3])
         np.testing.assert_allclose(model.weights, w, atol=2 * noise + 1e-6)
-    assert not fields(model)["ignored"].any()
+    assert not fields(model)["skipped"].any()
 
 
 @pytest.mark.parametrize("seed", range(4))
