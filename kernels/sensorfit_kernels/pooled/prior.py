@@ -118,7 +118,8 @@ def _allowance(ratios: Floats, count: int, others: float) -> float:
     for i in range(size):
         near += min(ratios[i], 2.0) * math.exp(-ratios[i] / 20)
     typical = ratios[size - 1 - min(max(count - 1, 1), size) // 2]
-    return float(_FLOOR + (0.4 + 4.5 * near + typical * math.exp(-((others / size) ** 2.0) / 2)) / others)
+    unspanned = (typical + size * size / 32) * math.exp(-((others / size) ** 2.0) / 2)
+    return float(_FLOOR + (0.4 + 4.5 * near + unspanned) / others)
 
 
 @kernel
