@@ -105,8 +105,8 @@ class Diffusion(Regression):
 
     @classmethod
     def warm_up(cls) -> None:
-        model = cls(nodes=2, features=1, shared="all")
-        model.update(np.ones((2, 2)), np.ones((2, 2, 1)))
+        model = cls(nodes=2, features=1, shared="all", links=[(0, 1)])
+        model.update(np.ones((8, 2)), np.ones((8, 2, 1)))
         model.estimates(np.arange(2))
 
     def _learn(self, rounds: Rounds, outputs: bool) -> Arrays:
