@@ -3,7 +3,10 @@
 All take d (rounds, nodes) and x (rounds, nodes, features), and use no more of them than a steady figure needs.
 """
 
+import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -54,11 +57,25 @@ def river_regression(d: Floats, x: Floats) -> float:
     return len(samples) / best_seconds(learn, 3)
 
 
+@contextmanager
+def _one_core() -> Iterator[None]:
+    """Across cores, the cost of handing examples between Vowpal Wabbit's two threads varies sixfold from run to run."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def vowpal_wabbit(d: Floats, x: Floats) -> float:
     """One model for all nodes, read from its binary cache: its fastest way. Its start-up is not counted."""
     labels, inputs = _first_samples(d, x, 320_000 // x.shape[-1])
     layout = "%g | " + " ".join(f"{j}:%g" for j in range(x.shape[-1]))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _one_core():
         text = Path(folder, "samples.txt")
         np.savetxt(text, np.column_stack([labels, inputs]), layout)
 
