@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sensorfit_kernels import Diffusion
+from tests.kernels.breakages import garble, stick_label, stick_temperature
 from tests.kernels.diffusion.naive import AIR_SLOPES, air, errors, fields, gaussian, ring
 
 AUTO = [{}, {"links": ring(8)}, {"combination": "uniform"}, {"links": ring(8), "combination": "relative-variance"}]
@@ -76,18 +77,6 @@ def test_rare_events_with_large_effects_are_learnt(seed):
     model = Diffusion(10, 12, "all")
     model.update(x @ w + random.normal(0, 0.1, (6000, 10)), x)
     np.testing.assert_allclose(model.weights, np.tile(w, (10, 1)), atol=0.2)
-
-
-def stick_label(d, x):
-    d[:, 2] = 500
-
-
-def stick_temperature(d, x):
-    x[:, 2, 2] = -1000.99
-
-
-def garble(d, x):
-    d[:, 2] = np.random.default_rng(2).normal(0, 1e4, len(d))
 
 
 @pytest.mark.parametrize("options", AUTO + FIXED, ids=str)
