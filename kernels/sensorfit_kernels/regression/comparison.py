@@ -126,6 +126,7 @@ def compare(
         row[VALUE] = distance - variance + 2 * alone * responded * response
         row[FLOOR] = alone * max(life * response, settled)  # nothing beats least squares on all of the samples
         row[DOUBT] = alone * responded * (1 - responded) * response
-        row[ERROR], row[NOISE] = error + 1e-150, math.sqrt(2 * squares) + 1e-150
+        # With few samples to spare, σ² is itself a guess, and the value has heavy tails.
+        row[ERROR], row[NOISE] = error * (1 + 10 / (gram[0, 0] - last)) + 1e-150, math.sqrt(2 * squares) + 1e-150
         row[VARIANCE], row[COUNT], row[WEIGHT] = variance, gram[0, 0], 1.0
     return _average(out)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sensorfit_kernels import Pooled
+from tests.kernels.breakages import garble, stick_label, stick_temperature
 from tests.kernels.pooled.air import FLEET, NODES, NOISE, air, errors, fields, predictions
 
 GOOD = 1.2 * NOISE
@@ -41,20 +42,8 @@ def test_a_far_feature_is_named_for_a_while():
     assert fields(model)["status"] == ["ok"] * NODES
 
 
-def stick_label(d, x):
-    d[:, 2] = 500
-
-
 def stick_label_in_range(d, x):
     d[:, 2] = 9
-
-
-def stick_temperature(d, x):
-    x[:, 2, 2] = -1000.99
-
-
-def garble(d, x):
-    d[:, 2] = np.random.default_rng(2).normal(0, 1e4, len(d))
 
 
 @pytest.mark.parametrize("start", [0, 20, 500])

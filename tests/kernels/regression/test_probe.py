@@ -100,6 +100,13 @@ def test_a_jump_is_noticed_once_the_probe_takes_only_some_rounds():
     assert 0.5 < estimated / true < 2
 
 
+def test_a_few_samples_after_a_review_raise_no_false_alarm():
+    fleet = paper_fleet(seed=4)
+    stream, model = FleetStream(fleet, seed=4), MODELS["diffusion, step 0.01, uniform"](fleet)
+    estimated = msd_curves(model, stream, 4000, 2)[500:, 1]
+    assert estimated.max() < 5 * np.median(estimated)
+
+
 def test_the_worst_node_stands_out():
     fleet = paper_fleet()
     fleet.weights[4] += fleet.basis[:, 0]
