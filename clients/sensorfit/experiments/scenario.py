@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, Strict, ValidationError, model_validator
 
-from sensorfit.protocol.errors import BadSpec, describe
+from sensorfit.protocol.complaints import describe
+from sensorfit.protocol.errors import BadSpec
 from sensorfit.protocol.limits import MAX_FEATURES
 from sensorfit.protocol.theory import expecting
 from sensorfit.simulators.fleet import Fleet

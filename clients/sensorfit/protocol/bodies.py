@@ -1,11 +1,20 @@
 """The base of every model that is read from a request."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel, GetCoreSchemaHandler, model_validator
 from pydantic_core import CoreSchema
 
 MAX_FIELDS = 100
+
+
+def unknown_field(name: str, known: Collection[str]) -> str:
+    """The complaint, with the field that was likely meant, or else all of them."""
+    close = get_close_matches(name[:80].lower(), list(known), n=1, cutoff=0.7)
+    hint = f"did you mean {close[0]!r}?" if close else f"the fields are {', '.join(known)}"
+    return f"{name[:80]}: unknown field; {hint}"
 
 
 def _fail_fast(schema: Any) -> None:
@@ -23,9 +32,14 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_field_count(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and len(fields) > MAX_FIELDS:
+    def _check_field_names(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        if len(fields) > MAX_FIELDS:
             raise ValueError(f"an object has {len(fields):,} fields, far more than exist; /docs lists them")
+        for name in fields if cls.model_config.get("extra") == "forbid" else ():
+            if name not in cls.model_fields:
+                raise ValueError(unknown_field(str(name), cls.model_fields))
         return fields
 
     @classmethod

@@ -7,8 +7,7 @@ SensorfitError
 └── OutOfOrder, Overloaded, Unavailable                        retryable
 """
 
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 
@@ -86,15 +85,3 @@ class Overloaded(SensorfitError):
 
 class Unavailable(SensorfitError):
     code, status, retryable = "unavailable", 503, True
-
-
-def describe(problems: Iterable[Mapping[str, Any]]) -> str:
-    """The first few of pydantic's validation errors, as a sentence that leaves out the input."""
-    lines = []
-    for problem in islice(problems, 5):
-        # A union reports each of its branches by type, which means nothing to the reader.
-        path = [str(part)[:80] for part in problem["loc"] if "[" not in str(part) and "constrained-" not in str(part)]
-        text = problem["msg"].removeprefix("Value error, ")
-        text = "unknown field" if problem["type"] == "extra_forbidden" else text
-        lines.append(f"{'.'.join(path)}: {text}" if path else text)
-    return "; ".join(lines)

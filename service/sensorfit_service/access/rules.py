@@ -68,6 +68,10 @@ def _pattern(route: str) -> Pattern[str]:
     return compile_path(route)[0]  # the router's own, so that the two never read a path differently
 
 
+def methods_of(path: str) -> list[str]:
+    return [method for method, route in RULES if _pattern(route).match(path)]
+
+
 def need_of(method: str, path: str) -> Need:
     method = "GET" if method == "HEAD" else method
     for (listed, route), right in RULES.items():

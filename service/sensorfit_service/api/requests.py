@@ -7,7 +7,8 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
-from sensorfit.protocol.errors import BadRequest, TooLarge, describe
+from sensorfit.protocol.complaints import describe
+from sensorfit.protocol.errors import BadRequest, TooLarge
 from sensorfit.protocol.limits import MAX_MESSAGE_BYTES, NETWORK_NAME
 from sensorfit.protocol.messages import load_json
 from sensorfit_service.networks import Networks
@@ -42,6 +43,8 @@ async def read_body(request: Request, limit: int = MAX_MESSAGE_BYTES) -> bytes:
 
 
 def as_object(body: bytes) -> dict[str, Any]:
+    if not body:
+        raise BadRequest("the body is empty; send a JSON object")
     if not isinstance(fields := load_json(body), dict):
         raise BadRequest("the body is not a JSON object")
     return fields

@@ -72,5 +72,5 @@ async def get_theory(name: NetworkName, request: Request) -> Response:
 @router.post("/{name}/theory", responses=gives(TheoryAnswer), openapi_extra=takes(json_of(TheoryQuestion)))
 async def ask_theory(name: NetworkName, request: Request) -> Response:
     """The same from given statistics, for another step size, or for a wanted MSD. It changes nothing."""
-    question = as_model(TheoryQuestion, await read_body(request, _MAX_QUESTION_BYTES))
+    question = as_model(TheoryQuestion, await read_body(request, _MAX_QUESTION_BYTES) or b"{}")
     return Json(await request.app.state.analyst.ask(networks_of(request)[name], question))

@@ -5,9 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import ValidationError
 
+from sensorfit.protocol.bodies import unknown_field
 from sensorfit.protocol.changes import Changes, Truth
+from sensorfit.protocol.complaints import describe
 from sensorfit.protocol.decoding import Payload, decode
-from sensorfit.protocol.errors import BadRequest, BadSpec, SensorfitError, describe
+from sensorfit.protocol.errors import BadRequest, BadSpec, SensorfitError
 from sensorfit.protocol.samples import listed
 from sensorfit.protocol.specs import BaseSpec, parse_spec
 from sensorfit_service.engine.admission import explain
@@ -18,18 +20,23 @@ from sensorfit_service.engine.reports import as_rows, to_json
 
 def plan_change(engine: Engine, changes: Changes, check_budget: Callable[[BaseSpec, int], None]) -> Changed:
     old, given, known = engine.spec.model_dump(mode="json"), changes.model_extra or {}, engine.admission.roster.row
+    changeable = sorted(engine.spec.changeable)
     for field, value in given.items():
-        if field not in engine.spec.changeable and (field not in old or value != old[field]):
-            what = "cannot change while the network runs" if field in old else "is an unknown field"
-            raise BadSpec(f"{field[:80]!r} {what}; these can: {', '.join(sorted(engine.spec.changeable))}")
+        if field not in old:
+            raise BadSpec(unknown_field(field, [*changeable, *Changes.model_fields]))
+        if field not in changeable and value != old[field]:
+            raise BadSpec(f"{field!r} cannot change while the network runs; these can: {', '.join(changeable)}")
     if missing := [repr(name) for name in changes.remove_nodes + changes.reset if name not in known]:
         raise BadSpec(f"the network has no node {listed(missing)}")
+    dropped = set(changes.remove_nodes)
+    if both := [repr(name) for name in changes.add_nodes if name in dropped]:
+        raise BadSpec(f"{listed(both)} cannot be both added and removed; to start a node afresh, give it in reset")
 
     declared = given.get("nodes", old["nodes"])
     nodes = engine.nodes if declared is None else declared
     if not isinstance(nodes, list) or not all(isinstance(name, str) for name in nodes):
         raise BadSpec("nodes: give a list of names")
-    dropped, present = set(changes.remove_nodes), set(nodes)
+    present = set(nodes)
     nodes = [name for name in nodes if name not in dropped] + [
         name for name in changes.add_nodes if name not in present
     ]

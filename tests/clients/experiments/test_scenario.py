@@ -37,7 +37,7 @@ def test_the_nodes_follow_from_the_links_and_the_links_from_a_matrix():
         ("step_sizes = [-1]", 'step_sizes.0: give a positive number or "auto"$'),
         ("combinations = ['even']", "give uniform, metropolis"),
         ("network.basis = [[1, 1], [1, 1]]", "rank 1"),
-        ("network.weights = [[1e100, 0, 0, 0]]", "less than"),
+        ("network.weights = [[1e100, 0, 0, 0]]", "at most 1e.15"),
         ("rounds = 1000000\nstep_sizes = [1, 2, 3, 4, 5, 6]", "fewer rounds"),
         ("network = {nodes = 12, links = [[0, 12]]}", "numbered from 0 to 11"),
         ("network.basis = [[1, 0], [1]]", "all of one length"),

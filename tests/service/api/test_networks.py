@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from sensorfit.protocol.errors import BadRequest, BadSpec, Conflict, NotFound, OverBudget
 
@@ -122,3 +124,26 @@ def test_the_openapi_document_resolves(server):
     schemas = document.json()["components"]["schemas"]
     referenced = {part.split('"')[0] for part in document.text.split("#/components/schemas/")[1:]}
     assert {"DiffusionSpec", "Batch", "Ack", "Estimates"} <= referenced <= schemas.keys()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"freeze": True}, "freeze: unknown field; .*frozen"),
+        ({"addNodes": ["d"]}, "did you mean 'add_nodes'"),
+        ({"features": 3}, "'features' cannot change while the network runs"),
+        ({"add_nodes": ["a"], "remove_nodes": ["a"]}, "give it in reset"),
+    ],
+)
+def test_a_bad_change_is_refused_with_its_cause(client, name, changes, cause):
+    with pytest.raises(BadSpec, match=cause):
+        client.create(name, SPEC).update(**changes)
+
+
+def test_a_wrong_method_is_told_what_the_path_takes(server):
+    refusal = server.http.post("/v1/networks/any")
+    assert (refusal.status_code, refusal.headers["allow"]) == (405, "GET, PUT, PATCH, DELETE")
+    assert server.http.get("/v1/networks/any/outputs").json()["error"]["message"].endswith("takes a websocket")
+    with pytest.raises(InvalidStatus) as raised:
+        connect(f"{server.ws}/v1/networks/any/history")
+    assert (raised.value.response.status_code, b"takes GET" in raised.value.response.body) == (404, True)

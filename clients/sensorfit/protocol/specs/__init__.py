@@ -5,7 +5,8 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from sensorfit.protocol.errors import BadSpec, describe
+from sensorfit.protocol.complaints import describe
+from sensorfit.protocol.errors import BadSpec
 from sensorfit.protocol.specs.base import BaseSpec
 from sensorfit.protocol.specs.diffusion import DiffusionSpec
 from sensorfit.protocol.specs.iva import IvaSpec

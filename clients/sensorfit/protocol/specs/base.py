@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import AfterValidator, ConfigDict, Field, Strict
 
 from sensorfit.protocol.bodies import Body
-from sensorfit.protocol.limits import MAX_FEATURES, MAX_NAME_LENGTH, MAX_NODES
+from sensorfit.protocol.limits import MAX_FEATURES, MAX_NAME_LENGTH, MAX_NODES, NAME_PATTERN
 from sensorfit_kernels.estimator import LARGEST_VALUE, Estimator, Floats
 
 
@@ -20,7 +20,7 @@ def distinct(names: list[str]) -> list[str]:
     return names
 
 
-Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00]+$")]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=NAME_PATTERN)]
 Number = Annotated[float, Strict(), Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
 NodeNames = Annotated[list[Name], Field(max_length=MAX_NODES), AfterValidator(distinct)]
 ColumnNames = Annotated[list[Name], Field(min_length=1, max_length=MAX_FEATURES), AfterValidator(distinct)]
