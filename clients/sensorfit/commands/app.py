@@ -1,6 +1,7 @@
 """The command line, with the commands that need only a client."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -27,8 +28,18 @@ app.command()(experiment)
 app.add_typer(bridge)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"sensorfit {version('sensorfit')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _group() -> None:
+def _group(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     """Streaming estimation for sensor networks."""
 
 

@@ -1,6 +1,7 @@
 """From the options of `fit` and `send` to samples and a spec."""
 
 import json
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,9 @@ from sensorfit.tables.selection import Selection
 
 if TYPE_CHECKING:
     from sensorfit.protocol.specs import BaseSpec
+
+RATE_TOLERANCE = 0.02
+"""A rate that is worked out from a column of times is not exact."""
 
 
 def given_fields(options: FileOptions) -> dict[str, Any]:
@@ -117,6 +121,14 @@ def new_spec(given: dict[str, Any], recording: Recording) -> dict[str, Any]:
 def in_order_of(spec: "BaseSpec", recording: Recording) -> Recording:
     """Match the files' columns to a network's: by name if all names match, and else in the order given."""
     layout = spec.layout()
+    rate = getattr(spec, "sample_rate", None)
+    if rate and recording.sample_rate and not math.isclose(rate, recording.sample_rate, rel_tol=RATE_TOLERANCE):
+        raise BadRequest(
+            f"the network runs at {rate:g} Hz, but the files at {recording.sample_rate:g} Hz; "
+            "resample them, or choose another --network"
+        )
+    if set(recording.d) == set(layout.d) and tuple(recording.d) != layout.d:
+        raise BadRequest(f"the network takes the references {listed(layout.d)}; give --d in that order")
     if len(recording.d) not in (0, len(layout.d)):
         raise BadRequest(f"the network takes {counted(len(layout.d), 'reference')}, but --d gives {len(recording.d)}")
     for ours, theirs in {(names, layout.node_x.get(node, layout.x)) for node, names in recording.x.items()}:

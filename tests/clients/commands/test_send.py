@@ -3,6 +3,7 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
 from websockets.sync.client import connect
 
@@ -137,3 +138,14 @@ def test_a_file_that_is_refused_sends_nothing(send, fleet, client, name):
         run(*send, write(fleet, [*LINES, "2025-01-01T00:00,a,-999,20,50\n"]), *COLUMNS)
     with pytest.raises(SensorfitError, match=name):
         client.network(name)
+
+
+def test_signals_must_have_the_rate_and_the_order_of_references_of_their_network(send, tmp_path):
+    x = np.random.default_rng(0).laplace(size=(50, 3))
+    for rate in (250, 256):
+        np.savez(tmp_path / f"{rate}.npz", x=x, eog=x[:, 0], ecg=x[:, 1], fs=rate)
+    run(*send, tmp_path / "250.npz", "--kind", "iva", "--d", "eog", "--d", "ecg")
+    with pytest.raises(SensorfitError, match="runs at 250 Hz, but the files at 256 Hz"):
+        run(*send, tmp_path / "256.npz", "--d", "eog", "--d", "ecg")
+    with pytest.raises(SensorfitError, match="give --d in that order"):
+        run(*send, tmp_path / "250.npz", "--d", "ecg", "--d", "eog")
