@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sensorfit.protocol.errors import BadMessage
+from sensorfit.protocol.errors import BadMessage, BadRequest
 from sensorfit.protocol.frames import encode_frame
-from sensorfit.protocol.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_SAMPLES, MAX_MESSAGE_VALUES
+from sensorfit.protocol.limits import MAX_FEATURES, MAX_MESSAGE_BYTES, MAX_MESSAGE_SAMPLES, MAX_MESSAGE_VALUES
 from sensorfit.protocol.samples import NO_TICK, Samples
 
 FRAME_BYTES = 2**20
@@ -30,9 +30,24 @@ def frames_of_samples(samples: Samples) -> Frames:
     yield from frames_of_samples(samples[count // 2 :])
 
 
-def _floats(values: ArrayLike) -> NDArray[np.float64]:
-    array = np.asarray(values)
-    return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+def name_list(names: Sequence[str]) -> list[str]:
+    """One name is not taken for a list of its letters."""
+    listed = [names] if isinstance(names, str) else list(names)
+    if odd := {kind.__name__ for kind in set(map(type, listed)) if not issubclass(kind, str)}:
+        raise BadRequest(f"names are strings, and not {odd.pop()}")
+    return listed
+
+
+def _floats(name: str, values: ArrayLike) -> NDArray[np.float64]:
+    """What is masked becomes NaN."""
+    try:
+        array = np.asanyarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"it holds {array.dtype}")
+        array = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise BadMessage(f"{name} must be an array of real numbers: {error}") from None
+    return array.filled(np.nan) if hasattr(array, "filled") else np.asarray(array)
 
 
 class DenseRounds:
@@ -43,12 +58,21 @@ class DenseRounds:
         self._rounds = 0
         self._gaps = False  # from the first missing sample on, only ticks can say which samples belong together
 
-    def frames(self, d: ArrayLike | None, x: ArrayLike, ticks: ArrayLike | None, nodes: Sequence[str]) -> Frames:
-        x = _floats(x)
+    def frames(self, d: ArrayLike | None, x: ArrayLike, ticks: ArrayLike | None, nodes: list[str]) -> Frames:
+        x = _floats("x", x)
         if x.ndim != 3 or x.shape[1] != len(nodes):
             raise BadMessage(f"x has shape {x.shape}, expected (rounds, {len(nodes)} nodes, values)")
         rounds, count, width = x.shape
+        if (
+            self._labelled
+            and (labels := list(getattr(d, "columns", ())))
+            and labels != nodes
+            and set(labels) == set(nodes)
+        ):
+            raise BadMessage("d's columns are the nodes in another order; give nodes=list(d.columns) if x has it too")
         targets = self._targets(d, x)
+        if max(width, targets.shape[2]) > MAX_FEATURES:
+            raise BadMessage(f"a sample would have more than {MAX_FEATURES:,} values; rounds go in the first axis")
         absent = np.isnan(targets[:, :, 0]) if self._labelled and d is not None else np.zeros((rounds, 1), bool)
         self._gaps |= bool(absent.any())
         if ticks is not None:
@@ -79,10 +103,10 @@ class DenseRounds:
         rounds, nodes, _ = x.shape
         if d is None:
             return np.empty((rounds, nodes, 0), x.dtype)
-        given = _floats(d)
-        targets = given
-        if given.ndim == 2:
-            targets = given[:, :, None] if self._labelled else np.repeat(given[:, None], nodes, axis=1)
+        given = _floats("d", d)
+        targets = given[:, None] if given.ndim == 1 and not self._labelled else given  # one reference
+        if targets.ndim == 2:
+            targets = targets[:, :, None] if self._labelled else np.repeat(targets[:, None], nodes, axis=1)
         if targets.ndim != 3 or targets.shape[:2] != (rounds, nodes):
             expected = f"({rounds}, {nodes})" if self._labelled else f"({rounds}, references) or one such for each node"
             raise BadMessage(f"d has shape {given.shape}, expected {expected}")

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -12,9 +12,11 @@ from numpy.typing import ArrayLike
 
 from sensorfit.batches import Frames, frames_of_samples
 from sensorfit.client import RETRY_SECONDS, AsyncClient, AsyncNetwork, Json
+from sensorfit.protocol.errors import SensorfitError
 from sensorfit.protocol.samples import SampleId, Samples
 from sensorfit.protocol.specs import BaseSpec
 from sensorfit.stream import Sender, StreamCounts
+from sensorfit.transport import CLOSED
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -31,6 +33,11 @@ class _Loop:
         return self._loop.is_closed()
 
     def run(self, work: Awaitable[T]) -> T:
+        if self.closed:
+            if isinstance(work, Coroutine):
+                work.close()
+            raise SensorfitError(CLOSED)
+
         async def awaited() -> T:
             return await work
 

@@ -9,9 +9,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from sensorfit.outbox import Outbox, plain
+from sensorfit.batches import name_list
+from sensorfit.outbox import Outbox, encoder
 from sensorfit.protocol.errors import BadRequest, SensorfitError
-from sensorfit.protocol.limits import NETWORK_NAME
+from sensorfit.protocol.limits import NETWORK_NAME, NETWORK_NAME_RULE
 from sensorfit.protocol.specs import BaseSpec, parse_spec
 from sensorfit.stream import AsyncStream, Sender
 from sensorfit.transport import Backoff, Transport
@@ -24,12 +25,13 @@ RETRY_SECONDS = 300.0
 
 def network_path(name: str) -> str:
     if not re.fullmatch(NETWORK_NAME, name):
-        raise BadRequest(f"a network's name is up to 128 letters, digits, '_', '-' and '.', unlike {name!r}")
+        raise BadRequest(f"{NETWORK_NAME_RULE}, unlike {name!r}")
     return f"/v1/networks/{name}"
 
 
 def _selection(nodes: Sequence[str] | None, fields: Sequence[str] | None) -> Json:
-    return {key: list(names) or "" for key, names in (("nodes", nodes), ("fields", fields)) if names is not None}
+    given = {"nodes": nodes, "fields": fields}
+    return {key: name_list(names) or "" for key, names in given.items() if names is not None}
 
 
 class AsyncClient:
@@ -57,7 +59,7 @@ class AsyncClient:
 
     async def create(self, name: str, spec: Mapping[str, Any] | BaseSpec) -> "AsyncNetwork":
         """Create a network, or open the one that was created with this spec."""
-        body = spec.model_dump(mode="json") if isinstance(spec, BaseSpec) else dict(spec)
+        body = spec.model_dump(mode="json") if isinstance(spec, BaseSpec) else spec
         return await self._open(name, "PUT", body)
 
     async def network(self, name: str) -> "AsyncNetwork":
@@ -72,7 +74,7 @@ class AsyncClient:
         """A summary of each network."""
         return list((await self.transport.request("GET", "/v1/networks"))["networks"])
 
-    async def _open(self, name: str, method: str, body: Json | None) -> "AsyncNetwork":
+    async def _open(self, name: str, method: str, body: Mapping[str, Any] | None) -> "AsyncNetwork":
         spec = parse_spec(await self.transport.request(method, network_path(name), body))
         return AsyncNetwork(self.transport, name, spec, self._retry_for)
 
@@ -83,13 +85,19 @@ class AsyncNetwork:
         self.spec = spec
         """As it stood when the network was opened or last updated through this object."""
         self._transport, self._path, self._retry_for = transport, network_path(name), retry_for
+        self._open: set[Sender] = set()
 
     def stream(self, producer: str | None = None, first_seq: int = 1) -> AsyncStream:
         """A stream of samples. Name a `producer` only to go on with its messages, from `last_seq` + 1."""
         return AsyncStream(self.sender(producer, first_seq))
 
     def sender(self, producer: str | None, first_seq: int) -> Sender:
-        return Sender(self._transport, f"{self._path}/samples", self.spec, Outbox(producer, first_seq), self._retry_for)
+        outbox = Outbox(producer, first_seq, self._column_names())
+        return Sender(self._transport, f"{self._path}/samples", lambda: self.spec, outbox, self._retry_for, self._open)
+
+    def _column_names(self) -> list[str]:
+        layout = self.spec.layout()
+        return [name for names in (layout.x, layout.d, *layout.node_x.values()) for name in names]
 
     async def last_seq(self, producer: str) -> int:
         """The last message of this producer that is on disk, or 0."""
@@ -99,7 +107,9 @@ class AsyncNetwork:
         return await self._ask("GET", "/estimates", query=_selection(nodes, fields))
 
     async def flush(self, nodes: Sequence[str] | None = None, fields: Sequence[str] | None = None) -> Json:
-        """Close the rounds that wait, and return the estimates with all that was acked."""
+        """Close the rounds that wait, and return the estimates with all that was acked or sent through this object."""
+        for sender in list(self._open):
+            await sender.acked()
         return await self._ask("POST", "/flush", query=_selection(nodes, fields))
 
     async def history(self) -> Json:
@@ -107,7 +117,10 @@ class AsyncNetwork:
 
     async def predict(self, samples: Sequence[Mapping[str, Any]]) -> list[Json]:
         """A `value` and `std` for each `{"node": ..., "x": ...}`."""
-        return list((await self._ask("POST", "/predict", {"samples": list(samples)}))["predictions"])
+        if isinstance(samples, Mapping):
+            raise BadRequest("predict takes a list of samples; put this one in a list")
+        body = encoder(self._column_names())({"samples": list(samples)})
+        return list((await self._ask("POST", "/predict", body))["predictions"])
 
     async def set_truth(self, nodes: Mapping[str, Mapping[str, Any]]) -> None:
         """Make MSD exact, with `{"w": ...}` or `{"mixing": ...}` by node."""
@@ -119,7 +132,7 @@ class AsyncNetwork:
 
     async def update(self, /, **changes: Any) -> None:
         """Change fields of the spec, or give `add_nodes`, `remove_nodes` or `reset`."""
-        self.spec = parse_spec(await self._ask("PATCH", "", msgspec.to_builtins(changes, enc_hook=plain)))
+        self.spec = parse_spec(await self._ask("PATCH", "", changes))
 
     async def export(self) -> bytes:
         """The whole network, for `restore` on any server."""

@@ -4,12 +4,15 @@ import math
 import threading
 import uuid
 from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
-from sensorfit.protocol.errors import BadMessage, Conflict, OutOfOrder, SensorfitError
+from sensorfit.protocol.errors import BadMessage, Conflict, OutOfOrder, SensorfitError, TooLarge
 from sensorfit.protocol.frames import MAGIC, renumber_frame
+from sensorfit.protocol.limits import MAX_MESSAGE_BYTES
 from sensorfit.protocol.messages import Rejection, Sample
 
 BATCH_BYTES = 2**17
@@ -18,6 +21,8 @@ MAX_BYTES = 8 * 2**20
 MAX_MESSAGES = 1024
 """When this much is not yet acked, `send` waits."""
 MAX_REJECTIONS = 1000
+
+_FLOATS = (float, np.floating)
 
 
 class _Reply(msgspec.Struct, gc=False):
@@ -33,21 +38,31 @@ class _Message(NamedTuple):
     size: int
 
 
-def plain(value: Any) -> Any:
-    """For an encoder: NumPy's and pandas's values as Python's."""
-    if not hasattr(value, "tolist"):
-        raise BadMessage(f"a {type(value).__name__} cannot be sent; give numbers, lists, dicts or arrays")
-    return value.tolist()
+def encoder(names: Iterable[str] = ()) -> Callable[[Any], bytes]:
+    """To JSON, also from NumPy's and pandas's types. A pandas row with any of these column names goes by name."""
+    known = frozenset(names)
+
+    def plain(value: Any) -> Any:
+        if hasattr(value, "keys") and (not hasattr(value, "tolist") or not known.isdisjoint(value.keys())):
+            return dict(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if isinstance(value, Sequence):
+            return list(value)
+        raise BadMessage(f"{type(value).__name__!r} cannot be sent; give numbers, lists, dicts or arrays")
+
+    return msgspec.json.Encoder(enc_hook=plain, decimal_format="number").encode
 
 
-_encode = msgspec.json.Encoder(enc_hook=plain).encode
+encode = encoder()
 _decode = msgspec.json.Decoder(_Reply).decode
 
 
 class Outbox:
     """Samples may be added from other threads than the one that sends them."""
 
-    def __init__(self, producer: str | None = None, first_seq: int = 1) -> None:
+    def __init__(self, producer: str | None = None, first_seq: int = 1, names: Iterable[str] = ()) -> None:
+        self._encode = encoder(names)
         self.producer = producer or uuid.uuid4().hex
         self.accepted = self.duplicates = self.rejected_count = 0
         self.rejected: list[Rejection] = []
@@ -71,9 +86,11 @@ class Outbox:
         return self._sent
 
     def add_sample(self, node: str, x: Any, d: Any, tick: int | None, sample_id: int | str | None) -> None:
-        if isinstance(d, float) and math.isinf(d):  # JSON would make it null, which means unlabelled
+        if isinstance(d, _FLOATS) and math.isinf(d):  # JSON would make it null, which means unlabelled
             d = str(d)
-        text = _encode(Sample(node, x, d, tick, sample_id))
+        text = self._encode(Sample(node, x, d, tick, sample_id))
+        if len(text) > MAX_MESSAGE_BYTES // 2:  # the server would close the socket on it, and on the samples behind it
+            raise TooLarge(f"one sample takes {len(text):,} bytes; send arrays of many with send_rounds")
         with self._lock:
             self._loose.append(text)
             self._loose_bytes += len(text)
@@ -99,7 +116,7 @@ class Outbox:
             self._sent += 1
         if body.startswith(MAGIC):
             return renumber_frame(body, self.producer, seq)
-        return b'{"producer":%b,"seq":%d,"samples":[%b]}' % (_encode(self.producer), seq, body)
+        return b'{"producer":%b,"seq":%d,"samples":[%b]}' % (encode(self.producer), seq, body)
 
     def take_reply(self, text: str | bytes) -> None:
         """Retire the oldest message, or raise the error that it got. After a retryable one, `rewind`."""

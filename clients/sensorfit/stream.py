@@ -8,7 +8,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from websockets.asyncio.client import ClientConnection
 
-from sensorfit.batches import DenseRounds, Frames, frames_of_samples
+from sensorfit.batches import DenseRounds, Frames, frames_of_samples, name_list
 from sensorfit.outbox import Outbox
 from sensorfit.protocol.errors import BadMessage, SensorfitError
 from sensorfit.protocol.frames import MAGIC
@@ -23,11 +23,20 @@ logger = logging.getLogger("sensorfit")
 class Sender:
     """Moves an outbox's messages to the server, from a task on the event loop that `start` is called on."""
 
-    def __init__(self, transport: Transport, path: str, spec: BaseSpec, outbox: Outbox, retry_for: float) -> None:
-        self.outbox = outbox
+    def __init__(
+        self,
+        transport: Transport,
+        path: str,
+        spec: Callable[[], BaseSpec],
+        outbox: Outbox,
+        retry_for: float,
+        running: set["Sender"],
+    ) -> None:
+        """It is in `running` from `start` to `stop`."""
+        self.outbox, self._running = outbox, running
         self._transport, self._path, self._spec = transport, path, spec
         self._backoff = Backoff(retry_for)
-        self._dense = DenseRounds(spec.layout().labelled)
+        self._dense = DenseRounds(spec().layout().labelled)
         self._work, self._progress = asyncio.Event(), asyncio.Event()
         self._woken = False
         self._task: asyncio.Task[None] | None = None
@@ -36,6 +45,7 @@ class Sender:
         self._loop = asyncio.get_running_loop()
         self._task = asyncio.create_task(self._run())
         self._task.add_done_callback(lambda _: self._progress.set())
+        self._running.add(self)
 
     def notify(self) -> bool:
         """Say, from any thread, that the outbox has more. True if the caller should now await `room`."""
@@ -47,7 +57,7 @@ class Sender:
         return self.outbox.full or self._task.done()
 
     def rounds(self, d: ArrayLike | None, x: ArrayLike, ticks: ArrayLike | None, nodes: Sequence[str] | None) -> Frames:
-        nodes = self._spec.nodes if nodes is None else nodes
+        nodes = self._spec().nodes if nodes is None else name_list(nodes)
         if nodes is None:
             raise BadMessage("the network declares no nodes, so name the arrays' columns with nodes=")
         return self._dense.frames(d, x, ticks, nodes)
@@ -66,6 +76,7 @@ class Sender:
             if leaving_with is None or (issubclass(leaving_with, Exception) and not self._task.done()):
                 await self.acked()
         finally:
+            self._running.discard(self)
             self._task.cancel()
             await asyncio.gather(self._task, return_exceptions=True)
             self._task = None
@@ -74,12 +85,13 @@ class Sender:
             logger.warning("%d samples were rejected; the first was number %d: %s", count, first.index, first.reason)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
-        assert self._task is not None
-        while not self._task.done() and not condition():
+        if (task := self._task) is None:  # stopped meanwhile
+            return
+        while not task.done() and not condition():
             self._progress.clear()
             await self._progress.wait()
-        if self._task.done() and self.outbox.answered < self.outbox.added:
-            self._task.result()
+        if task.done() and not task.cancelled() and self.outbox.answered < self.outbox.added:
+            task.result()
 
     async def _run(self) -> None:
         while True:

@@ -13,7 +13,7 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from sensorfit.outbox import plain
+from sensorfit.outbox import encode
 from sensorfit.protocol.errors import (
     BadRequest,
     Forbidden,
@@ -34,6 +34,8 @@ OPEN_SECONDS = 15
 CHECK_SECONDS = 1
 HUNG_SECONDS = 3
 """Of several servers, one is given up when a reply or a pong is late and `/healthz` is then silent for this long."""
+
+CLOSED = "the client is closed; use it, and its networks, inside its `with` block"
 
 _CLOSES = {1009: TooLarge, 4401: Unauthorized, 4403: Forbidden, 4404: NotFound}
 
@@ -70,6 +72,9 @@ class Transport:
         if not self._urls or not all(url.startswith(("http://", "https://")) for url in self._urls):
             raise BadRequest(f"a server's address starts with http:// or https://, unlike {urls!r}")
         self._current = 0
+        token = token and token.strip()  # one that was read from a file ends in a newline
+        if token and not (token.isascii() and token.isprintable()):  # or httpx's error would quote it
+            raise BadRequest("the token holds characters that no token has; copy it again")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         secure = any(url.startswith("https") for url in self._urls)
         self._tls = tls or (ssl.create_default_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
@@ -81,7 +86,7 @@ class Transport:
 
     async def request(self, method: str, path: str, body: Any = None, query: Mapping[str, Any] | None = None) -> Any:
         """The decoded reply. Each address is tried once."""
-        content = None if body is None else msgspec.json.encode(body, enc_hook=plain)
+        content = body if body is None or isinstance(body, bytes) else encode(body)
         reply = await self.exchange(method, path, content, query)
         return msgspec.json.decode(reply) if reply else None
 
@@ -149,6 +154,8 @@ class Transport:
     @contextmanager
     def _address(self) -> Iterator[str]:
         """The address to use. If it proves unavailable, the next use gets the next one."""
+        if self._http.is_closed:
+            raise SensorfitError(CLOSED)
         index = self._current
         try:
             yield self._urls[index]
