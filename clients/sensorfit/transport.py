@@ -175,4 +175,13 @@ def _translate(cause: Exception, url: str) -> SensorfitError:
         return _refusal(cause.response.status_code, bytes(cause.response.body))
     if isinstance(cause, ConnectionClosed) and cause.rcvd and cause.rcvd.code in _CLOSES:
         return _CLOSES[cause.rcvd.code](cause.rcvd.reason)
+    if _refused(cause):
+        return Unavailable(f"cannot reach {url}: nothing listens there; start `sensorfit serve`, or give its address")
     return Unavailable(f"cannot reach {url}: {str(cause) or type(cause).__name__}")
+
+
+def _refused(cause: BaseException | None) -> bool:
+    """httpx says only that all attempts failed, and keeps the reason some causes down."""
+    if isinstance(cause, BaseExceptionGroup):  # one for each address of the host
+        return all(map(_refused, cause.exceptions))
+    return isinstance(cause, ConnectionRefusedError) or bool(cause and _refused(cause.__cause__ or cause.__context__))

@@ -89,7 +89,7 @@ def test_the_next_address_is_tried_and_a_dead_one_is_named(server):
             assert isinstance(client.networks(), list)
             with pytest.raises(BadRequest, match="a network's name"):
                 client.network("../healthz")
-        with Client(dead) as client, pytest.raises(Unavailable, match=f"cannot reach {dead}"):
+        with Client(dead) as client, pytest.raises(Unavailable, match=f"cannot reach {dead}: nothing listens"):
             client.networks()
 
 
