@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+from sensorfit.protocol.bodies import Body
 from sensorfit.protocol.limits import NAME_PATTERN, NETWORK_NAME, NETWORK_NAME_RULE
 
 Problem = Mapping[str, Any]
@@ -16,7 +17,6 @@ _BRANCH = re.compile(
     r"(list|dict|tuple|literal|union|nullable|function-\w+)\[.*\]|(constrained-)?(int|float|str|bool)"
     r"|word|number|list|object"
 )
-"""What pydantic puts in a path to say which form of a union it tried."""
 _FORMS = {
     "bool_type": "true or false",
     "int_type": "an integer",
@@ -49,12 +49,17 @@ def describe(problems: Iterable[Problem]) -> str:
     """One complaint for each of the first few faulty fields. The input is left out."""
     by_path: dict[tuple[str, ...], list[Problem]] = {}
     for problem in islice(problems, _MOST_PROBLEMS):
-        path = tuple(str(part)[:80] for part in problem["loc"] if not _BRANCH.fullmatch(str(part)))
+        path = tuple(str(part)[:80] for part in problem["loc"] if not _is_branch(str(part)))
         by_path.setdefault(path, []).append(problem)
     # A complaint about a field's inside shows which form was meant, and the other forms' complaints are noise.
     outer = {path[:length] for path in by_path for length in range(1, len(path))}
     lines = [(".".join(path), _complaint(found)) for path, found in by_path.items() if path not in outer]
     return "; ".join(f"{path}: {text}" if path else text for path, text in lines[:_MOST_COMPLAINTS])
+
+
+def _is_branch(part: str) -> bool:
+    """Whether this part of a path only says which form of a union pydantic tried."""
+    return bool(_BRANCH.fullmatch(part)) or any(part == model.__name__ for model in Body.__subclasses__())
 
 
 def _complaint(problems: list[Problem]) -> str:

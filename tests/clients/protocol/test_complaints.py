@@ -31,3 +31,8 @@ def test_each_faulty_field_gets_one_complaint(spec, complaint):
     with pytest.raises(BadSpec) as raised:
         parse_spec(spec)
     assert str(raised.value) == complaint
+
+
+def test_a_form_is_not_named_after_its_class():
+    with pytest.raises(BadSpec, match=r"^shared\.basis\.0\.0: give a number$"):
+        parse_spec({"kind": "diffusion", "features": 1, "shared": {"basis": [["one"]]}})
