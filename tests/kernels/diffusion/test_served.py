@@ -98,7 +98,7 @@ def test_an_unusable_sample_is_rejected_and_leaves_no_trace(server, client, name
         ({"links": [["a", "z"]]}, "'z' is not in nodes"),
         ({"links": [["a", "a"]]}, "linked to itself"),
         ({"step_size": {"a": 0.1}}, "give a step for 'b' too"),
-        ({"step_size": [0.1]}, "a number for each node by name"),
+        ({"step_size": [0.1]}, "give 'auto' or a number or an object"),
         ({"combination": {"matrix": C.tolist()}}, "column of node 'a'.*transpose"),
         ({"data_sharing": {"matrix": C.tolist()}}, "needs a number"),
     ],

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Strict, Tag, model_validator
+from pydantic import ConfigDict, Field, Strict, model_validator
 
 from sensorfit.protocol.bodies import Body
 from sensorfit.protocol.limits import MAX_FEATURES, MAX_LINKS
@@ -18,17 +18,6 @@ MAX_MATRIX_NODES = 2048
 
 Step = Annotated[float, Strict(), Field(gt=0, le=LARGEST_VALUE)]
 Rule = Literal["adaptive", "uniform", "metropolis", "relative-degree", "relative-variance", "none"]
-
-
-def _form(value: Any) -> str:
-    """Which form of a field was meant, so that an error speaks of that one alone."""
-    if isinstance(value, str):
-        return "word"
-    return "object" if isinstance(value, dict | BaseModel) else "list" if isinstance(value, list | tuple) else "number"
-
-
-def _one_of(forms: str) -> Discriminator:
-    return Discriminator(_form, custom_error_type="form", custom_error_message=f"give {forms}")
 
 
 class Basis(Body):
@@ -67,26 +56,14 @@ class DiffusionSpec(RegressionSpec):
         *("links", "shared", "step_size", "combination", "memory", "leakage", "data_sharing")
     }
 
-    kind: Literal["diffusion"]
-    shared: Annotated[
-        Annotated[Annotated[list[Name], Field(max_length=MAX_FEATURES)], Tag("list")]
-        | Annotated[Literal["all"], Tag("word")]
-        | Annotated[Basis, Tag("object")],
-        _one_of('a list of features, "all" or {"basis": matrix}'),
-    ]
+    kind: Literal["diffusion"] = "diffusion"
+    shared: Annotated[list[Name], Field(max_length=MAX_FEATURES)] | Literal["all"] | Basis
     """What the nodes' weights have in common: some features, "all", or the span of a basis. Never the intercept."""
     links: Annotated[list[tuple[Name, Name]], Field(max_length=MAX_LINKS)] | None = None
     """Undirected pairs of neighbours. Without them, everyone hears everyone, at a cost that grows with nodes only."""
-    step_size: Annotated[
-        Annotated[Literal["auto"], Tag("word")]
-        | Annotated[Step, Tag("number")]
-        | Annotated[dict[Name, Step], Tag("object")],
-        _one_of('"auto", a number, or a number for each node by name'),
-    ] = "auto"
+    step_size: Literal["auto"] | Step | dict[Name, Step] = "auto"
     """The LMS step μ in the units of the data, one for each node by name, or "auto", which works in any units."""
-    combination: Annotated[
-        Annotated[Rule, Tag("word")] | Annotated[Matrix, Tag("object")], _one_of('a rule or {"matrix": A}')
-    ] = "adaptive"
+    combination: Rule | Matrix = "adaptive"
     """How neighbours are weighed. "adaptive" listens only to those that agree. A matrix's columns sum to one."""
     memory: Annotated[float, Strict(), Field(ge=2, le=1e12)] = 1000.0
     """With the step "auto", about how many samples of each node the estimate remembers."""
