@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from benchmarks import peers
 from benchmarks.measure import best_seconds, rate, table
@@ -57,8 +58,15 @@ def measure(nodes: int, features: int) -> dict[str, float]:
         "NumPy ATC": peers.numpy_atc(d, x, rule_weights("uniform", nodes, links), shared_count(features)),
         "reading x": peers.reading(d, x),
     }
-    x[:, :, 1:] += x[:, :, :1]  # d stays linear in x
-    return rates | {"auto, correlated": speed(d, x, combination="uniform"), "defaults, correlated": speed(d, x)}
+    mixings = {
+        "one factor": np.vstack([np.ones(features), np.eye(features)[1:]]),
+        "a chain": scipy.linalg.toeplitz(np.eye(features)[0], 0.8 ** np.arange(features)),
+        "mixed at random": np.random.default_rng(1).standard_normal((features, features)),
+    }
+    for name, mixing in mixings.items():  # d stays linear in x
+        mixed = (x.reshape(-1, features) @ mixing).reshape(x.shape)
+        rates[f"defaults, {name}"] = speed(d, mixed)
+    return rates | {"auto, mixed at random": speed(d, mixed, combination="uniform")}
 
 
 def as_rounds(d: Floats, x: Floats) -> Rounds:
@@ -108,7 +116,7 @@ def main() -> None:
 
     pairs = [(name, peer) for name in ("fixed", "fixed, links") for peer in ("padasip", "NumPy ATC", "reading x")]
     pairs += [(name, "padasip") for name in first if name.startswith(("auto", "defaults"))]
-    pairs += [("defaults", "Vowpal Wabbit"), ("defaults, correlated", "Vowpal Wabbit")]
+    pairs += [(name, "Vowpal Wabbit") for name in first if name.startswith("defaults")]
     rows = ([f"{name} over {peer}", *(each[name] / each[peer] for each in results.values())] for name, peer in pairs)
     table("Ratios", ["", *results], rows)
     table("Other jobs, with default settings", ["Job", "Samples/s", "padasip", "Ratio"], other_jobs())

@@ -11,8 +11,19 @@ from sensorfit_kernels.diffusion.compact import inline, routine
 from sensorfit_kernels.diffusion.faults import ALWAYS_STABLE, LARGEST_SQUARE, SAFE, admit, has_woken, start_afresh, tame
 from sensorfit_kernels.diffusion.guard import clipped, is_usual, remember
 from sensorfit_kernels.diffusion.newcomers import locate, welcome
-from sensorfit_kernels.diffusion.rows import add, dot, is_diagonal, multiply, multiply_symmetric, natural, product
+from sensorfit_kernels.diffusion.rows import (
+    add,
+    dot,
+    is_diagonal,
+    multiply,
+    multiply_banded,
+    multiply_factored,
+    multiply_symmetric,
+    natural,
+    product,
+)
 from sensorfit_kernels.diffusion.state import ALL_SAMPLED, COMMON, DIRECTION, INPUT, PENDING, PRODUCT, State
+from sensorfit_kernels.diffusion.thin import WIDE
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
 from sensorfit_kernels.vectors import LANES, Vector, all_below, load, load_first, prefetch, rarely, splat, store, total
 
@@ -43,8 +54,13 @@ def _input(x: Floats, row: int, j: int) -> Vector:
 def _find_direction(state: State, diagonal: bool) -> float:
     """direction = gain · input. Returns inputᵀ direction."""
     vectors, summed = state.vectors, splat(0.0)
-    if vectors.shape[1] > 4 * LANES and not diagonal:
-        multiply_symmetric(vectors, DIRECTION, INPUT, state.gain, PRODUCT)
+    if vectors.shape[1] > WIDE and not diagonal:
+        if state.network[0].factors:
+            multiply_factored(vectors, DIRECTION, INPUT, state.thin, state.network[0].factors)
+        elif state.network[0].banded:
+            multiply_banded(vectors, DIRECTION, INPUT, state.thin)
+        else:
+            multiply_symmetric(vectors, DIRECTION, INPUT, state.gain, PRODUCT)
         return abs(dot(vectors, DIRECTION, vectors, INPUT))
     for j in range(0, vectors.shape[1], LANES):
         part = product(vectors, INPUT, state.gain, diagonal, j)

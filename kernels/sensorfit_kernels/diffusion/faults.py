@@ -17,6 +17,7 @@ from sensorfit_kernels.diffusion.guard import (
     WILD_LABEL,
     judge,
     restart,
+    youth,
 )
 from sensorfit_kernels.diffusion.rows import assign, clear
 from sensorfit_kernels.diffusion.state import ALL_SAMPLED, ALONE, COMMON, INPUT, State
@@ -28,6 +29,8 @@ STUCK_INPUT, CHANGED = range(REPEATED_LABEL + 1, REPEATED_LABEL + 3)
 ALWAYS_STABLE = 2 / 3
 """LMS on Gaussian inputs is mean-square stable while μ E[xᵀSx] is below this."""
 SAFE = 0.5
+AMPLIFYING = 2.0
+"""From this μ xᵀSx on, an update leaves a larger error than it found."""
 HOPELESS = 200.0
 """No stable filter meets a sample with μ xᵀSx this large."""
 LARGEST_SQUARE = (1e5 * LARGEST_VALUE) ** 2
@@ -38,8 +41,8 @@ _NEWCOMER_STRIKES = 3.0
 _REPEATED_STRIKE = 1 / 8
 _HELD = 16
 _LARGEST_EVENT = 1e6  # e² over its mean
-_SLACK = 200.0
-_LITERAL_SLACK = 64000.0  # so that no Gaussian stream, however young, ever departs from Algorithm 1
+_LONGEST_TAIL = 1e5  # e² over its mean: some 300 standard deviations
+_HARMFUL = 25.0  # μ xᵀSx
 
 
 @routine
@@ -85,6 +88,39 @@ def _is_event(state: State, node: Any, d: float, square: float, power: float) ->
 
 
 @routine
+def _may_be_tail(node: Any, d: float, square: float, power: float) -> bool:
+    """Whether a sound stream with heavy tails or rare events could hold this sample. There, d follows a large x."""
+    moved, reach = (d - node.label_mean) ** 2, min(power / node.power, _LARGEST_EVENT) if power > node.power else 1.0
+    if square > _LONGEST_TAIL * youth(node) * reach * node.noise and moved > WILD * node.label_spread > 0:
+        return False
+    if reach <= WILD or moved > 9 * node.label_spread:
+        return bool(node.step * power < HOPELESS)
+    return bool(node.step * power < _HARMFUL and square <= WILD * (node.label_spread + node.noise))
+
+
+@routine
+def _pardon(network: Any, node: Any, verdict: int, d: float, square: float, power: float) -> int:
+    """Algorithm 1 learns from whatever a sound stream could hold. If the same comes again, it was a fault after all.
+
+    By then the first has widened the running figures, so the guard would not notice.
+    """
+    if node.pardoned == WILD_LABEL and node.repeats:
+        return STUCK_LABEL
+    if node.pardoned == WILD_LABEL and min(square, (d - node.label_mean) ** 2) > 4 * WILD * node.calm:
+        isolate(network, node)
+        node.pardoned = FINE
+        return WILD_LABEL
+    if node.pardoned == WILD_INPUT and node.step * power > AMPLIFYING and (node.strikes or power > 8 * node.power):
+        return WILD_INPUT
+    node.pardoned = FINE
+    if verdict in (WILD_INPUT, WILD_LABEL) and node.strikes == 0 and _may_be_tail(node, d, square, power):
+        node.pardoned = verdict if verdict == WILD_INPUT or power <= 3 * node.power else FINE
+        node.calm = max(node.noise, node.label_spread)
+        return FINE
+    return verdict
+
+
+@routine
 def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, power: float) -> bool:
     """Whether node k should learn from this sample, whose x less the centre is in `vectors[INPUT]`."""
     settings, network, node = state.settings[0], state.network[0], state.nodes[k]
@@ -96,12 +132,17 @@ def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, po
         network.unusable = True
         return False
     if node.count >= FEWEST and node.label_spread == node.step_spread == 0 and d != node.last_label:
-        if not settings.auto:
-            restart(node)  # a stream that has only now begun to vary has no scale to judge by
+        if not settings.auto or node.age == 0:
+            restart(node)  # a stream that has only now begun to vary has no scale to judge by, and no centre
+            node.centred = node.level_age = 0.0
         node.step_spread = network.label_spread
 
     held = node.repeats >= _HELD and d != node.last_label
-    verdict = judge(node, d, square, power, fingerprint, _LITERAL_SLACK if settings.literal else _SLACK)
+    verdict = judge(node, d, square, power, fingerprint)
+    if not settings.auto and node.count >= FEWEST and power > max(WILD * node.power, _HARMFUL / node.step):
+        verdict = WILD_INPUT  # however young the figures are
+    if settings.literal:
+        verdict = _pardon(network, node, verdict, d, square, power)
     if held and verdict == FINE:  # the errors while d was held say nothing of this one, so it must not be clipped
         node.noise = node.solo_noise = max(node.noise, min(square, LARGEST_SQUARE) / _HELD)
     if verdict == WILD_INPUT and settings.auto and square <= WILD * node.noise:
@@ -133,11 +174,12 @@ def admit(state: State, k: int, x: Floats, row: int, d: float, square: float, po
                 restart(node)
                 node.centred = node.level_age = node.solo_noise = 0.0
             isolate(network, node)
+            node.pardoned = FINE
             node.age, verdict, learn = 0.0, STUCK_INPUT if verdict == STUCK_INPUT else CHANGED, True
     if verdict != FINE:
         node.fault, node.fault_at = verdict, node.samples
     node.skipped += not learn
-    node.alert = verdict != FINE or node.repeats > 0 or node.diverging != 0
+    node.alert = verdict != FINE or node.repeats > 0 or node.diverging != 0 or node.pardoned != FINE
     return bool(learn)
 
 
@@ -167,5 +209,6 @@ def tame(state: State, k: int, d: float, square: float, power: float) -> bool:
     if blown_up:
         start_afresh(state, k)
         node.noise = label_power
+        state.network[0].scored = 0.0  # or the errors on the way up would be all that `mse` shows for long
         isolate(state.network[0], node)
     return bool(blown_up)

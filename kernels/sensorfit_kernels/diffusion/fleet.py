@@ -8,10 +8,10 @@ from sensorfit_kernels.diffusion.compact import entry
 from sensorfit_kernels.diffusion.state import FLEET_CENTRE, State, open_state
 from sensorfit_kernels.estimator import Floats, Indices
 
-_PANEL = 512  # nodes that stand for a larger fleet
+PANEL = 512  # nodes that stand for a larger fleet
 
 
-def _quantile(values: Floats, share: float) -> float:
+def quantile(values: Floats, share: float) -> float:
     """Rounded down, so that of two nodes the calmer is the typical one. Reorders the values."""
     place = int(share * (len(values) - 1))
     values.partition(place)
@@ -30,7 +30,7 @@ def _poll(table: Indices, width: int, figures: Floats, models: Floats) -> tuple[
     samples = 0.0
     for node in state.nodes:
         eligible += node.count > 1
-    stride, wait = 1 + eligible // _PANEL, 0
+    stride, wait = 1 + eligible // PANEL, 0
     for k in range(len(state.nodes)):
         node = state.nodes[k]
         wait -= node.count > 1
@@ -63,13 +63,13 @@ class Fleet:
 
     def compare_nodes(self, state: State, table: Indices) -> None:
         features, network = len(self.origin), state.network[0]
-        figures, models = np.empty((4, _PANEL)), np.empty((min(4 * features + 64, len(state.nodes)), features + 1))
+        figures, models = np.empty((4, PANEL)), np.empty((min(4 * features + 64, len(state.nodes)), features + 1))
         polled, sound = _poll(table, state.w.shape[1], figures, models)
         if polled:
             noise, power, mean, spread = figures[:, :polled]
-            network["noise"], network["power"] = _quantile(noise, 0.5), _quantile(power, 0.75)
-            network["label_mean"] = middle = _quantile(mean.copy(), 0.5)
-            network["label_spread"] = _quantile(spread + (mean - middle) ** 2, 0.75)
+            network["noise"], network["power"] = quantile(noise, 0.5), quantile(power, 0.75)
+            network["label_mean"] = middle = quantile(mean.copy(), 0.5)
+            network["label_spread"] = quantile(spread + (mean - middle) ** 2, 0.75)
         if sound > 1:
             self.origin, self.differences = state.vectors[FLEET_CENTRE, :features].copy(), models[:sound]
 
@@ -78,14 +78,3 @@ class Fleet:
         apart = (x - self.origin) @ self.differences[:, :-1].T + self.differences[:, -1]
         variance: Floats = np.einsum("ik,ik->i", apart, apart)
         return variance
-
-
-def meet_first_round(state: State, x: Floats, d: Floats) -> None:
-    """With a numeric step, let the nodes of the very first round judge one another."""
-    chosen = np.flatnonzero(d == d)
-    chosen = chosen[:: 1 + len(chosen) // _PANEL]
-    network, x, d = state.network[0], x[chosen], d[chosen]
-    if len(d) >= 5:
-        power = np.einsum("ki,ki->k", x @ state.gain[: x.shape[1], : x.shape[1]], x) + state.settings[0]["intercept"]
-        network["noise"], network["power"] = _quantile(d * d, 0.75), _quantile(power, 0.75)
-        network["label_spread"] = network["noise"] if network["power"] > 0 else 0

@@ -45,14 +45,20 @@ def is_usual(node: Any, d: float, square: float, power: float) -> bool:
     return bool(square <= WILD * node.noise and power <= WILD * node.power and d != node.last_label and not node.alert)
 
 
+@inline
+def youth(node: Any) -> float:
+    """The factor by which figures from few samples are trusted less."""
+    return float(1 + 200 / max(node.count, 1.0) ** 3)
+
+
 @routine
-def judge(node: Any, d: float, square: float, power: float, fingerprint: float, slack: float) -> int:
+def judge(node: Any, d: float, square: float, power: float, fingerprint: float) -> int:
     """What is wrong with a sample. `fingerprint` is any number that changes when x does.
 
     A label is wild only if it is far from both the prediction and the node's other labels, so a filter that is merely
-    wrong goes on learning. Figures from n samples are trusted less, by the factor 1 + slack / n³.
+    wrong goes on learning.
     """
-    change, limit = d - node.last_label, WILD * (1 + slack / max(node.count, 1.0) ** 3)
+    change, limit = d - node.last_label, WILD * youth(node)
     repeated = change == 0 and fingerprint != node.last_input
     spread = max(node.label_spread, node.step_spread)
     wild = node.count >= FEWEST and square > limit * node.noise and (d - node.label_mean) ** 2 > limit * spread > 0

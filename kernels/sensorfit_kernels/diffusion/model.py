@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.basis import Shared
-from sensorfit_kernels.diffusion.fleet import meet_first_round
+from sensorfit_kernels.diffusion.hindsight import meet_first_round
 from sensorfit_kernels.diffusion.learn import learn
 from sensorfit_kernels.diffusion.newcomers import read_models
 from sensorfit_kernels.diffusion.options import MEMORY, Options
@@ -137,6 +137,7 @@ class Diffusion(Regression):
             rows = slice(rounds.starts[after - 1], rounds.starts[after])
             check_values(rounds.d[rows], rounds.x[rows])
             meet_first_round(self._arrays, rounds.x[rows], rounds.d[rows, 0])
+            self._survey.is_opening = not self._network["label_spread"]
 
     def _models(self, node: Indices, borrowing: bool) -> Floats:
         models = np.empty((len(node), self.features + 1))
@@ -254,7 +255,7 @@ class Diffusion(Regression):
 
     def _learnt_arrays(self) -> Arrays:
         state = self._arrays
-        names = ["w", "centre", "solo", "smooth", "scatter"]
+        names = ["w", "centre", "solo", "smooth", "scatter", "thin"]
         names += ["gain", "inverse_gain", "projector", "metric"] * self._auto
         return {
             "network": state.network.view(np.int64),

@@ -20,24 +20,34 @@ def opening_size(features: int) -> int:
     return min(20 * (features + 1), 2 * features + 512)
 
 
-def _wild(deviations: Floats) -> NDArray[np.bool_]:
-    """Against each column's upper quartile, without the zeros of a feature that is mostly constant."""
+def _quartile(deviations: Floats) -> Floats:
+    """Each column's upper quartile, without the zeros of a feature that is mostly constant."""
     ordered = np.sort(deviations, axis=0)
     zeros = np.minimum(np.count_nonzero(ordered == 0, axis=0), len(ordered) - 1)
-    quartile = ordered[zeros + (len(ordered) - 1 - zeros) * 3 // 4, np.arange(ordered.shape[1])]
-    return np.asarray(deviations > _WILD * quartile)
+    return np.asarray(ordered[zeros + (len(ordered) - 1 - zeros) * 3 // 4, np.arange(ordered.shape[1])])
 
 
-def _wild_values(node: Indices, values: Floats) -> NDArray[np.bool_]:
-    """Values far from the network's, unless they vary calmly within their node. Rows are sorted by node."""
-    far = _wild(np.abs(values - np.sort(values, axis=0)[len(values) // 2]))
-    if len(values) < 5 or not far.any():
-        return np.zeros_like(far)
-    steps = np.where((node[1:] == node[:-1])[:, None], np.abs(np.diff(values, axis=0)), np.inf)
+def wild_values(node: Indices, values: Floats, times: float | Floats) -> NDArray[np.bool_]:
+    """Values far from the network's, unless they vary calmly within their node. Rows are sorted by node.
+
+    Where a column mostly varies, a value that sticks counts once, so that one node of two cannot set the scale.
+    """
+    stale = np.zeros(values.shape, np.bool_)
+    if len(values) < 5:
+        return stale
+    same_node = (node[1:] == node[:-1])[:, None]
+    stale[1:] = same_node & (values[1:] == values[:-1])
+    stale &= 3 * stale.sum(axis=0) < 2 * len(values)
+    ordered = np.sort(np.where(stale, np.inf, values), axis=0)
+    deviations = np.abs(values - ordered[(len(values) - stale.sum(axis=0)) // 2, np.arange(values.shape[1])])
+    far: NDArray[np.bool_] = deviations > times * _quartile(deviations * ~stale)
+    if not far.any():
+        return far
+    steps = np.where(same_node, np.abs(np.diff(values, axis=0)), np.inf)
     edge = np.full((1, values.shape[1]), np.inf)
     nearest = np.minimum(np.vstack([edge, steps]), np.vstack([steps, edge]))
     nearest[nearest == np.inf] = 0
-    calm: NDArray[np.bool_] = (nearest > 0) & ~_wild(nearest)
+    calm: NDArray[np.bool_] = (nearest > 0) & (nearest <= times * _quartile(nearest))
     return far & ~calm
 
 
@@ -58,22 +68,24 @@ def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Flo
     features, intercept, nodes = samples.shape[1] - 2, bool(state.settings["intercept"]), state.nodes
     samples = samples[np.argsort(samples[:, 0], kind="stable")]
     node, values = samples[:, 0].astype(np.int64), samples[:, 1:]
-    wild = _wild_values(node, values).any(axis=1)
+    wild = wild_values(node, values, _WILD).any(axis=1)
     wild &= not wild.all()
-    suspects, skipped = np.unique(node[wild], return_counts=True)
     for name in ("skipped", "isolated", "strikes", "count", "centred", "age", "level_age", "solo_bias"):
         nodes[name][node] = 0
     nodes["fault"][node[nodes["fault"][node] != STUCK_INPUT]] = FINE
-    nodes["skipped"][suspects], nodes["fault_at"][suspects] = skipped, nodes["samples"][suspects]
-    nodes["fault"][suspects[nodes["fault"][suspects] == FINE]] = WILD_LABEL
+    if any_wild := wild.any():
+        suspects, skipped = np.unique(node[wild], return_counts=True)
+        nodes["skipped"][suspects], nodes["fault_at"][suspects] = skipped, nodes["samples"][suspects]
+        nodes["fault"][suspects[nodes["fault"][suspects] == FINE]] = WILD_LABEL
+        node, values = node[~wild], values[~wild]
 
-    values = values[~wild]
-    fitted, starts, counts = np.unique(node[~wild], return_index=True, return_counts=True)
+    fitted, starts, counts = np.unique(node, return_index=True, return_counts=True)
     if len(samples) >= opening_size(features):
-        _flag_stuck(nodes, node[~wild], values[:, :-1], starts, counts)
-    first = np.repeat(values[starts], counts, axis=0)  # taken off first, so that a constant's mean is exact
-    means = values[starts] + np.add.reduceat(values - first, starts) / counts[:, None]
-    within = values - np.repeat(means, counts, axis=0)
+        _flag_stuck(nodes, node, values[:, :-1], starts, counts)
+    within = values - np.repeat(values[starts], counts, axis=0)  # taken off first, so that a constant's mean is exact
+    shift = np.add.reduceat(within, starts) / counts[:, None]
+    means = values[starts] + shift
+    within -= np.repeat(shift, counts, axis=0)
     freedom = len(values) - len(fitted)
     if not intercept:
         centred, freedom = values, len(values)
@@ -84,12 +96,12 @@ def fit_opening(state: State, coordinates: Floats, samples: Floats) -> tuple[Flo
 
     x, d = centred[:, :-1], centred[:, -1]
     scatter = x.T @ x
-    whiten(state, coordinates, scatter, freedom)
-    w = state.gain[:features, :features] @ (x.T @ d) / max(freedom, 1)
+    root = whiten(state, coordinates, scatter, freedom)
+    w = root.T @ (root @ (x.T @ d)) / max(freedom, 1)
     squares = (d - x @ w) ** 2
     noise = squares.sum() / (freedom - features) if freedom > 2 * features else d @ d / max(freedom, 1)
 
-    if len(suspects):  # their errors, and those that they caused, were scored
+    if any_wild:  # their errors, and those that they caused, were scored
         for name in ("mse", "solo_mse"):
             state.network[name] = np.minimum(state.network[name], noise)
     for array in (state.w, state.solo, state.smooth):

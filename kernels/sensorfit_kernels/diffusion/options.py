@@ -22,6 +22,7 @@ from sensorfit_kernels.diffusion.state import (
     State,
     new_nodes,
 )
+from sensorfit_kernels.diffusion.thin import THIN_ROWS, WIDE
 from sensorfit_kernels.diffusion.whitening import set_gain
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Links
 from sensorfit_kernels.graph import LEARNT_RULES, STATIC_RULES, matrix_weights, rule_weights
@@ -77,6 +78,7 @@ class Options:
             smooth=aligned_zeros(nodes * (not literal), features),
             vectors=aligned_zeros(GROUP_MEANS + GROUPS * BANKS, features),
             scatter=aligned_zeros(features * auto, features),
+            thin=aligned_zeros(THIN_ROWS * (auto and features > WIDE), features),
             gain=new_matrix(features),
             inverse_gain=new_matrix(features),
             projector=new_matrix(features),

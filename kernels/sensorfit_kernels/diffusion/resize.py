@@ -107,7 +107,7 @@ def carry_over(old: State, new: State, rows: Indices, same_basis: bool) -> None:
 
     if was["auto"] and now["auto"]:
         new.centre[kept] = old.centre[source]
-        for name in ("gain", "inverse_gain", "scatter", *(("projector", "metric") if same_basis else ())):
+        for name in ("thin", "gain", "inverse_gain", "scatter", *(("projector", "metric") if same_basis else ())):
             getattr(new, name)[:] = getattr(old, name)
     elif was["auto"]:
         _drop_centres(old, new, kept, source)
@@ -128,7 +128,7 @@ def _drop_centres(old: State, new: State, kept: Indices, source: Indices) -> Non
     nodes["level"][kept] -= (old.w[source] * centre).sum(axis=1)
     nodes["solo_level"][kept] -= (old.solo[source] * centre).sum(axis=1)
     network["fleet_level"] -= new.vectors[FLEET_W] @ new.vectors[FLEET_CENTRE]
-    new.vectors[FLEET_CENTRE] = 0
+    new.vectors[FLEET_CENTRE] = network["factors"] = network["banded"] = 0
     spread = (new.gain * old.inverse_gain)[:features].sum() + new.settings[0]["intercept"]
     nodes["power"][kept] = (centre[:, :features] @ new.gain[:features] * centre).sum(axis=1) + spread
     network["power"] = nodes["power"].max(initial=0)

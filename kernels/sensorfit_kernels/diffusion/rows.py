@@ -9,6 +9,9 @@ from sensorfit_kernels.diffusion.compact import inline, routine
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.vectors import LANES, Vector, aligned_zeros, load, padded, splat, store, total
 
+BAND = LANES
+"""The diagonals on each side of a banded matrix's main one."""
+
 
 def new_matrix(features: int) -> Floats:
     matrix = aligned_zeros(padded(features) + 2, features)
@@ -74,6 +77,32 @@ def multiply_symmetric(vectors: Floats, row: int, i: int, matrix: Floats, scratc
         sums = vectors[natural(scratch), m:]
         sums[0], sums[1], sums[2], sums[3] = total(first), total(second), total(third), total(fourth)
     add(vectors, row, 1.0, vectors, scratch)
+
+
+@routine
+def multiply_factored(vectors: Floats, row: int, i: int, factors: Floats, count: int) -> None:
+    """`multiply` within one array, by diag(factors[0]) − Σ uuᵀ over the other rows u below `count`."""
+    for j in range(0, vectors.shape[1], LANES):
+        store(vectors, (row, j), load(vectors, (i, j)) * load(factors, (0, j)))
+    for m in range(1, count):
+        add(vectors, row, -dot(vectors, i, factors, m), factors, m)
+
+
+@routine
+def multiply_banded(vectors: Floats, row: int, i: int, band: Floats) -> None:
+    """`multiply` within one array, by a symmetric matrix whose entry [j, j + m − BAND] is band[m, j].
+
+    A vector before row i and one after it are scratch.
+    """
+    width = vectors.shape[1]
+    store(vectors, (i - 1, width - LANES), splat(0.0))
+    store(vectors, (i + 1, 0), splat(0.0))
+    for j in range(width - LANES, -1, -LANES):  # backwards, since `row` may be the next one
+        left, right = load(vectors, (i, j)) * load(band, (BAND, j)), splat(0.0)
+        for m in range(1, BAND + 1):
+            left += load(vectors, (i, j - m)) * load(band, (BAND - m, j))
+            right += load(vectors, (i, j + m)) * load(band, (BAND + m, j))
+        store(vectors, (row, j), left + right)
 
 
 @inline

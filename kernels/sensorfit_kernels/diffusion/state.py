@@ -35,7 +35,10 @@ NODE = np.dtype(
         ("doubt", "f8"),  # this node's part of the squared distance between solo estimates that noise explains
         ("tolerance", "f8"),  # and of the distance up to which they cooperate
         ("voice", "f8"),  # how much others listen to it; without links, its weight in its group
-        ("group", "i8"),  # whom it combines with, or ALONE; with links, 0 stands for its neighbours
+        ("group", "i4"),  # whom it combines with, or ALONE; with links, 0 stands for its neighbours
+        ("diverging", "i2"),
+        ("pardoned", "i2"),  # the verdict on a wild sample that Algorithm 1 learnt from, while more may follow
+        ("calm", "f8"),  # the variance of its labels or errors before that
         ("skipped", "i8"),
         ("isolated", "i8"),  # `samples` when it began to learn alone, or 0
         ("fault_at", "i8"),  # `samples` at the guard's last verdict other than FINE
@@ -43,7 +46,6 @@ NODE = np.dtype(
         ("culprit", "i4"),  # the feature that made x wild, and its value
         ("culprit_value", "f8"),
         ("error", "f8"),  # on its last sample, for those who borrow that; NaN if it was set aside
-        ("diverging", "i8"),
     ]
 )
 
@@ -70,6 +72,8 @@ NETWORK = np.dtype(
         ("survey_due", "i8"),
         ("whitened_since", "i8"),
         ("lazy", "i8"),
+        ("factors", "i8"),  # the rows of `State.thin` in use, if they are factors
+        ("banded", "i8"),  # whether they are a band
         ("groups", "i8"),
         ("labelled", "i8"),  # nodes
         ("isolated", "i8"),
@@ -123,6 +127,7 @@ class State(NamedTuple):
     smooth: Rows  # its running mean
     vectors: Rows
     scatter: Rows  # Σ (x − centre)(x − centre)ᵀ since the last survey, in the lower triangle
+    thin: Rows  # the gain in a form that is cheaper to apply, if it has one
     gain: Rows  # a matrix, like the next four: S, or with "auto" the inverse covariance of x
     inverse_gain: Rows
     projector: Rows  # Πᵀ, where Π keeps the shared part of a change in w

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sensorfit_kernels.diffusion.faults import ALWAYS_STABLE, SAFE, STUCK_INPUT
+from sensorfit_kernels.diffusion.fleet import PANEL, quantile
 from sensorfit_kernels.diffusion.guard import REPEATED_LABEL, STUCK_LABEL, WILD, WILD_INPUT, WILD_LABEL, WINDOW
 from sensorfit_kernels.diffusion.state import Records, State
 
@@ -19,6 +20,11 @@ def statuses(state: State, nodes: Records) -> tuple[list[str], list[str | None]]
     faulty = (nodes["fault"] != 0) & (nodes["samples"] - nodes["fault_at"] < WINDOW)
     noisy = (nodes["noise"] > WILD * typical) & (nodes["noise"] > 1e-6 * nodes["label_spread"]) & (typical > 0)
     noisy &= nodes["count"] >= WINDOW
+    if noisy.any():  # the last survey may be from before a change in all of them
+        panel = state.nodes[:: 1 + len(state.nodes) // PANEL]
+        noise = panel["noise"][panel["count"] > 1]
+        typical = max(typical, quantile(noise, 0.5) if len(noise) else 0)
+        noisy &= nodes["noise"] > WILD * typical
     unlabelled = nodes["samples"] == 0
     words = ["ok"] * len(nodes)
     details: list[str | None] = [None] * len(nodes)

@@ -3,14 +3,15 @@
 import numpy as np
 
 from sensorfit_kernels.diffusion.fleet import Fleet
+from sensorfit_kernels.diffusion.hindsight import FIRST_SAMPLES, undo_false_start
 from sensorfit_kernels.diffusion.opening import fit_opening, opening_size
 from sensorfit_kernels.diffusion.state import ALL_SAMPLED, State
+from sensorfit_kernels.diffusion.thin import WIDE
 from sensorfit_kernels.diffusion.whitening import shared_coordinates, whiten, without_slight_correlations
 from sensorfit_kernels.estimator import Arrays, Floats, Indices
 
 _LONGEST = 32768  # samples between surveys, unless there are many nodes or features
 _SCATTERED = 512  # inputs that a survey should have seen, unless there are many features
-_WIDE = 32  # features, beyond which a survey is dear
 
 
 class Survey:
@@ -31,12 +32,14 @@ class Survey:
     def run(self, state: State, table: Indices) -> None:
         network, settings = state.network[0], state.settings[0]
         age, features = int(network["seen"] - network["whitened_since"]), int(settings["features"])
-        pause = min(
-            1 + (2 * age if features > _WIDE else age // 2), max(_LONGEST, 128 * len(state.nodes), 1024 * features)
-        )
-        if self.is_opening:
+        growth = 2 * age if features > WIDE else age // 2  # a wide survey is dear
+        pause = min(1 + growth, max(_LONGEST, 128 * len(state.nodes), 1024 * features))
+        if self.is_opening and not settings["auto"]:
+            self._look_back(state)
+        elif self.is_opening:
             self._open(state)
-            pause = min(pause, max(opening_size(features) - len(self.opening), 1))
+            left = max(opening_size(features) - len(self.opening), 1)
+            pause = left if left < (1.5 if features > WIDE else 1) * pause else pause  # not two dear fits in a row
         elif settings["auto"]:
             self._whiten(state)
         share = max(max(_SCATTERED, 8 * features) / pause, 1 / max(32, features // 2))
@@ -44,6 +47,11 @@ class Survey:
         network["sampling"] = 0 if self.is_opening else ALL_SAMPLED * min(share, 1)
         network["survey_due"] = network["seen"] + pause
         self.fleet.compare_nodes(state, table)
+
+    def _look_back(self, state: State) -> None:
+        if len(self.opening) >= FIRST_SAMPLES:
+            undo_false_start(state, self.opening)
+            self.opening, self.is_opening = self.opening[:0].copy(), False
 
     def _open(self, state: State) -> None:
         if len(self.opening):
@@ -57,16 +65,18 @@ class Survey:
     def _whiten(self, state: State) -> None:
         """The covariance forgets more slowly than the centres do, or a feature that sticks would wind its gain up."""
         network, features = state.network[0], len(self.scatter)
-        count, fresh = float(network["scattered"]), np.tril(state.scatter[:, :features])
+        count, fresh = float(network["scattered"]), state.scatter[:, :features]
         if not count:
             return
+        index = np.arange(features)
+        fresh = np.where(index[:, None] >= index, fresh, fresh.T)
         remembered = state.settings[0]["memory"] * network["labelled"] * network["sampling"] / ALL_SAMPLED
         horizon = max(4 * remembered, 4 * _SCATTERED, 16 * features)
         kept = np.exp(-count / horizon)
         stuck = fresh.diagonal() / count < 1e-12 * self.scatter.diagonal() / max(self.scattered, 1)
         before, self.scattered = self.scattered, kept * self.scattered + count
         scale = np.sqrt(np.where(stuck, self.scattered / max(before, 1), kept))
-        self.scatter = self.scatter * scale[:, None] * scale + fresh + np.tril(fresh, -1).T
+        self.scatter = self.scatter * scale[:, None] * scale + fresh
         whiten(state, self.coordinates, without_slight_correlations(self.scatter, self.scattered), self.scattered)
 
     def move(self, rows: Indices, old_count: int) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.diffusion.rows import set_matrix
 from sensorfit_kernels.diffusion.state import State
+from sensorfit_kernels.diffusion.thin import thin_gain
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.vectors import LANES
 
@@ -93,11 +94,20 @@ def without_slight_correlations(scatter: Floats, count: float) -> Floats:
     return np.diag(diagonal) if slight else scatter
 
 
-def whiten(state: State, coordinates: Floats, scatter: Floats, count: float) -> None:
-    """Set the matrices for "auto" from Σ c cᵀ over `count` samples. `coordinates` is Θ⁺."""
+def whiten(state: State, coordinates: Floats, scatter: Floats, count: float) -> Floats:
+    """Set the matrices for "auto" from Σ c cᵀ over `count` samples. `coordinates` is Θ⁺.
+
+    Returns the `inverse_root` of the covariance, which a thin gain is only near to.
+    """
     shared, features = coordinates.shape
     covariance = scatter / max(count, 1.0)
-    root = inverse_root(covariance, _RIDGE + 0.1 * (features / max(count, features)) ** 4)
+    root = exact = inverse_root(covariance, _RIDGE + 0.1 * (features / max(count, features)) ** 4)
+    network = state.network[0]
+    network["factors"] = network["banded"] = 0
+    if thin := thin_gain(covariance, root, count):
+        root, rows, banded = thin
+        state.thin[: len(rows), :features] = rows
+        network["banded"], network["factors"] = banded, 0 if banded else len(rows)
     set_matrix(state.gain, root.T @ root)
     set_matrix(state.inverse_gain, covariance)
     if shared:
@@ -107,3 +117,4 @@ def whiten(state: State, coordinates: Floats, scatter: Floats, count: float) -> 
         _set_metric(state, coordinates, metric)
         if shared < features:
             set_matrix(state.projector, metric.T @ (whitener @ spread @ root))
+    return exact

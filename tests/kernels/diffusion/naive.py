@@ -97,3 +97,14 @@ def errors(model, d, x):
 
 def fields(model):
     return model.estimates(np.arange(model.nodes)).nodes
+
+
+def mixing(kind, features):
+    """M, such that white samples times M are correlated in the way named, and in units that differ widely."""
+    random, index = np.random.default_rng(1), np.arange(features)
+    matrices = {
+        "factors": np.vstack([np.eye(features), random.normal(0, 2, (3, features))]),
+        "band": np.triu(0.95 ** np.abs(index[:, None] - index)),
+        "dense": random.normal(size=(features + 10, features)),
+    }
+    return matrices[kind] * 10 ** random.uniform(-3, 3, features)

@@ -68,6 +68,29 @@ def test_the_guard_leaves_gaussian_streams_alone(step_size):
     assert not fields(model)["skipped"].any()
 
 
+STREAMS = {  # inputs, noise and a stable step
+    "heavy inputs": (lambda random, shape: random.standard_t(3, shape), lambda random, n: random.normal(size=n), 0.002),
+    "heavy noise": (lambda random, shape: random.normal(size=shape), lambda random, n: random.standard_t(2, n), 0.01),
+    "raw units": (lambda random, shape: random.lognormal(3, 1, shape), lambda random, n: random.normal(size=n), 2e-6),
+    "rare events": (
+        lambda random, shape: 1.0 * (random.random(shape) < 0.05),
+        lambda random, n: random.normal(0, 0.01, n),
+        0.1,
+    ),
+}
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+@pytest.mark.parametrize("nodes", [1, 2, 12])
+def test_the_guard_leaves_heavy_tails_and_rare_events_alone(stream, nodes):
+    random, (inputs, noise, step_size) = np.random.default_rng(0), STREAMS[stream]
+    x = inputs(random, (4800 // nodes, nodes, 4))
+    d = x @ [0.5, -0.1, 0.2, 1] + noise(random, x.shape[:2])
+    model = Diffusion(nodes, 4, SKEWED, step_size=step_size, combination="uniform", intercept=False)
+    model.update(d, x)
+    assert_same(model, algorithm_1(d, x, SKEWED, combination_matrix("uniform", nodes, None), step_size)[0])
+
+
 def test_a_matrix_a_step_for_each_node_and_leakage():
     d, x, _ = gaussian(200, 5, 4, missing=0.2)
     a = np.random.default_rng(1).dirichlet(np.ones(5), 5).T

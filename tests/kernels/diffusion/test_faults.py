@@ -115,6 +115,7 @@ def test_too_large_a_step_stays_finite_and_names_a_safe_one(options, step_size):
     model.update(d, x)
     assert_finite(model)
     assert fields(model)["status"] == ["diverging"] * 8
+    assert model.mse < d.var()
     safe = float(re.search(r"use (\S+) or", fields(model)["detail"][0])[1])
     model.reconfigure(np.arange(8), {"features": 3, "shared": "all", **options, "step_size": safe})
     model.update(d, x)
@@ -205,3 +206,47 @@ def test_nothing_that_is_not_finite_enters_the_state(options, shared, stretches)
         assert_finite(model)
         assert np.isfinite(model.intercepts).all()
         fields(model)
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 3])
+@pytest.mark.parametrize("at", [0, 2])
+@pytest.mark.parametrize("column", [None, 2])
+@pytest.mark.parametrize("combination", ["uniform", "adaptive"])
+def test_a_numeric_step_gets_over_a_wild_start_in_the_smallest_fleets(nodes, at, column, combination):
+    d, x, w = gaussian(400, nodes, 3, noise=0.1)
+    if column is None:
+        d[at, 0] = 1e90
+    else:
+        x[at, 0, column] = -1000.99
+    model = Diffusion(nodes, 3, [0, 1], step_size=0.02, combination=combination)
+    model.update(d[:40], x[:40])
+    assert fields(model)["status"] == ["faulty", "ok", "ok"][:nodes]
+    model.update(d[40:], x[40:])
+    np.testing.assert_allclose(model.weights, w, atol=0.05)
+    assert model.mse < 1
+
+
+@pytest.mark.parametrize("nodes", [2, 3])
+@pytest.mark.parametrize("start", [1, 5, 20])
+@pytest.mark.parametrize("column", [None, 2])
+def test_a_node_that_sticks_early_spares_the_smallest_fleets(nodes, start, column):
+    d, x = air(400, nodes)
+    broken_d, broken_x = d.copy(), x.copy()
+    if column is None:
+        broken_d[start:, 0] = 1e90
+    else:
+        broken_x[start:, 0, column] = -1000.99
+    model = Diffusion(nodes, 3, "all")
+    model.update(broken_d, broken_x)
+    assert fields(model)["status"] == ["faulty", "ok", "ok"][:nodes]
+    assert errors(model, d, x)[1:].max() < 0.55
+
+
+@pytest.mark.parametrize("before", [0, 500])
+def test_raw_units_are_learnt_soon_after_a_stretch_of_zeros(before):
+    d, x = air(before + 31_000, 3)
+    d[before:-1000] = x[before:-1000] = 0
+    model = Diffusion(3, 3, "all")
+    model.update(d, x)
+    assert errors(model, d[-1000:], x[-1000:]).max() < 0.55
+    assert fields(model)["status"] == ["ok"] * 3

@@ -9,7 +9,7 @@ import pytest
 
 from sensorfit_kernels import Diffusion
 from sensorfit_kernels.diffusion import model as model_module
-from tests.kernels.diffusion.naive import AIR_SLOPES, air, as_rounds, errors, fields, gaussian, ring
+from tests.kernels.diffusion.naive import AIR_SLOPES, air, as_rounds, errors, fields, gaussian, mixing, ring
 
 VARIANTS = [
     {"step_size": step_size, "combination": rule, "links": links}
@@ -198,3 +198,19 @@ def test_a_frozen_model_predicts_and_learns_nothing():
     values = model.advance(as_rounds(d[100:] + 9, x[100:]), outputs=True)["value"]
     assert np.std(values - d[100:].reshape(-1)) < 0.55
     np.testing.assert_array_equal(model.weights, learnt)
+
+
+@pytest.mark.parametrize(("before", "after"), [("factors", "band"), ("band", "dense"), ("dense", "factors")])
+def test_wide_features_may_change_how_they_correlate_and_a_restart_changes_nothing(before, after):
+    random, mixes = np.random.default_rng(0), [mixing(kind, 45) for kind in (before, after)]
+    x = np.concatenate([random.normal(size=(3000, 4, len(mix))) @ mix for mix in mixes])
+    clean = x @ (random.normal(size=45) / x.std(axis=(0, 1)))
+    d = clean + random.normal(size=clean.shape)
+    whole, first, second = (Diffusion(4, 45, range(30)) for _ in range(3))
+    first.update(d[:250], x[:250])
+    assert np.mean(errors(first, clean[250:3000], x[250:3000]) ** 2) < 0.1
+    second.load(first.state())
+    second.update(d[250:], x[250:])
+    whole.update(d, x)
+    assert_same_state(whole, second)
+    assert np.mean(errors(whole, clean[-500:], x[-500:]) ** 2) < 0.15
