@@ -13,10 +13,7 @@ Problem = Mapping[str, Any]
 _MOST_PROBLEMS = 50
 _MOST_COMPLAINTS = 5
 
-_BRANCH = re.compile(
-    r"(list|dict|tuple|literal|union|nullable|function-\w+)\[.*\]|(constrained-)?(int|float|str|bool)"
-    r"|word|number|list|object"
-)
+_BRANCH = re.compile(r"(list|dict|tuple|literal|union|nullable|function-\w+)\[.*\]|(constrained-)?(int|float|str|bool)")
 _FORMS = {
     "bool_type": "true or false",
     "int_type": "an integer",
