@@ -1,10 +1,13 @@
 """The demixing, and all that it is learnt from."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Arrays, Floats, Indices
+from sensorfit_kernels.iva.matrices import LEAF
 from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.references import Signals, Targets
 from sensorfit_kernels.iva.score import Score
@@ -25,49 +28,97 @@ def flattened(**parts: Any) -> Arrays:
     return arrays
 
 
-class Fit:
+class Fit(NamedTuple):
     """The first axis of every array is the node."""
 
-    def __init__(self, options: Options) -> None:
+    watch: Watch
+    basis: Basis
+    sums: Sums
+    score: Score
+    signals: Signals
+    targets: Targets
+    w: Floats  # the demixing of each node's whitened channels; rows past the node's rank are zero
+    envelopes: Floats
+    multipliers: Floats
+    jitter: Floats  # the estimated variance of each source's leak into each output; zero until it is known
+
+    @classmethod
+    def zeros(cls, options: Options) -> Self:
         nodes, sources, referenced = options.nodes, options.sources, len(options.thresholds)
-        self.watch = Watch.zeros(nodes, sources)
-        self.basis = Basis.zeros(nodes, options.channels, sources)
-        self.sums = Sums.zeros(nodes, sources)
-        self.score = Score.zeros(nodes, sources)
-        self.signals = Signals.zeros(nodes, options.references, sources)
-        self.targets = Targets.zeros(nodes, referenced, sources)
-        self.w = np.zeros((nodes, sources, sources))
-        """The demixing of each node's whitened channels. Rows past the node's rank are zero."""
-        self.envelopes = np.zeros((nodes, nodes, sources, sources))
-        self.multipliers = np.zeros((nodes, referenced))
-        self.jitter = np.zeros((nodes, sources, sources))
-        """The estimated variance of each source's leak into each output; zero until it is known."""
+        return cls(
+            Watch.zeros(nodes, sources),
+            Basis.zeros(nodes, options.channels, sources),
+            Sums.zeros(nodes, sources),
+            Score.zeros(nodes, sources),
+            Signals.zeros(nodes, options.references, sources),
+            Targets.zeros(nodes, referenced, sources),
+            w=np.zeros((nodes, sources, sources)),
+            envelopes=np.zeros((nodes, nodes, sources, sources)),
+            multipliers=np.zeros((nodes, referenced)),
+            jitter=np.zeros((nodes, sources, sources)),
+        )
 
     def arrays(self) -> Arrays:
-        return flattened(**vars(self))
+        return flattened(**self._asdict())
 
     def copy_from(self, other: "Fit") -> None:
         for array, values in zip(self.arrays().values(), other.arrays().values(), strict=True):
             array[:] = values
 
-    def reorder(self, order: Indices, signs: Floats) -> None:
-        """Row n of node k becomes its old row `order[k, n]`, times `signs[k, n]`."""
-        node = np.arange(len(order))[:, None]
-        for rows in (self.w, self.jitter, *self.score):
-            rows[:] = rows[node, order]
-        for pairs in (self.jitter, self.score.curvature):
-            pairs[:] = np.take_along_axis(pairs, order[:, None], axis=2)
-        self.w *= signs[:, :, None]
-        self.score.rest[:] *= signs[:, :, None]
-        for k in np.flatnonzero((order != np.arange(order.shape[1])).any(axis=1)):
-            self.envelopes[k] = self.envelopes[k][:, order[k]]
-            self.envelopes[:, k] = self.envelopes[:, k][:, :, order[k]]
-        referenced = self.multipliers.shape[1]
-        self.multipliers *= order[:, :referenced] == np.arange(referenced)
 
-    def forget(self, memory: float) -> None:
-        """Scale each node's sums down to `memory` samples."""
-        keep = memory / np.maximum(self.sums.count, memory)
-        for sums in (self.sums.count, *self.score.sums, self.signals.cross, self.signals.power):
-            sums.T[:] *= keep
-        self.sums.products.T[:] *= np.sqrt(np.outer(keep, keep))
+@kernel(**LEAF)
+def _permute(flat: Floats, order: Indices, width: int, spare: Floats) -> None:
+    """Seen as (…, sources, width), row n becomes the old row `order[n]`."""
+    size = len(order) * width
+    for first in range(0, len(flat), size):
+        for i in range(size):
+            spare[i] = flat[first + i]
+        for n in range(len(order)):
+            for i in range(width):
+                flat[first + n * width + i] = spare[order[n] * width + i]
+
+
+@kernel
+def reorder(fit: Fit, order: Indices, signs: Floats) -> None:
+    """Row n of node k becomes its old row `order[k, n]`, times `signs[k, n]`."""
+    nodes, sources = order.shape
+    w, score, envelopes = fit.w, fit.score, fit.envelopes
+    spare = np.empty(score.linear[0].size + score.moments[0].size)
+    single = sources // sources  # a literal 1 would compile `_permute` again
+    for k in range(nodes):
+        for rows in (w, fit.jitter, score.rest, score.curvature, score.moments, score.shape):
+            _permute(rows[k].ravel(), order[k], rows.shape[2], spare)
+        _permute(score.linear[k].ravel(), order[k], sources * sources, spare)
+        _permute(envelopes[k].ravel(), order[k], sources, spare)
+        for columns in (score.overlap[k], fit.jitter[k].ravel(), score.curvature[k].ravel()):
+            _permute(columns, order[k], single, spare)
+        for other in range(nodes):
+            _permute(envelopes[other, k].ravel(), order[k], single, spare)
+        for n in range(sources):
+            for j in range(sources):
+                w[k, n, j] *= signs[k, n]
+                score.rest[k, n, j] *= signs[k, n]
+        for m in range(fit.multipliers.shape[1]):
+            fit.multipliers[k, m] *= order[k, m] == m
+
+
+@kernel(**LEAF)
+def _scale(flat: Floats, factor: float) -> None:
+    for i in range(len(flat)):
+        flat[i] *= factor
+
+
+@kernel
+def forget(fit: Fit, memory: float) -> None:
+    """Scale each node's sums down to `memory` samples."""
+    count, products, score, signals = fit.sums.count, fit.sums.products, fit.score, fit.signals
+    for k in range(len(count)):
+        if count[k] > memory:
+            keep, count[k] = memory / count[k], memory
+            for sums in (score.rest, score.curvature, score.moments, signals.power):
+                _scale(sums[k].ravel(), keep)
+            for nested in (score.linear, signals.cross):
+                _scale(nested[k].ravel(), keep)
+            for other in range(len(count)):
+                _scale(products[k, other].ravel(), math.sqrt(keep))
+                _scale(products[other, k].ravel(), math.sqrt(keep))

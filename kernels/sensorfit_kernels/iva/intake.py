@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit_kernels.compiled import REORDER, kernel
-from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
+from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices
 from sensorfit_kernels.iva.matrices import LEAF, Singles, dot
 
 BLOCK = 256
@@ -77,6 +77,15 @@ class Blocks(NamedTuple):
         for name in self._fields:
             getattr(blocks, name)[:, :old] = getattr(self, name)[:, :slots]
         return blocks
+
+
+@kernel(**LEAF)
+def is_bounded(values: Floats) -> bool:
+    """Whether none is NaN or beyond LARGEST_VALUE, in one pass."""
+    within = 0
+    for i in range(len(values)):
+        within += abs(values[i]) <= LARGEST_VALUE
+    return within == len(values)
 
 
 @kernel(**LEAF)

@@ -5,29 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.iva.alignment import align
-from sensorfit_kernels.iva.constraints import constrain
 from sensorfit_kernels.iva.fit import Fit
-from sensorfit_kernels.iva.intake import BLOCK, Blocks
-from sensorfit_kernels.iva.options import Options
-from sensorfit_kernels.iva.references import add_signals, aim, track_levels
-from sensorfit_kernels.iva.score import add_scores, derivatives, fit_overlaps, fit_shapes, rescale
+from sensorfit_kernels.iva.intake import BLOCK, Blocks, gather
+from sensorfit_kernels.iva.options import SHORTEST_START, Options
+from sensorfit_kernels.iva.references import add_signals, aim
+from sensorfit_kernels.iva.routine import ALIGN_EVERY, Feed, Rules, descend, learn_blocks
+from sensorfit_kernels.iva.score import add_scores, fit_shapes, rescale
 from sensorfit_kernels.iva.screening import CHANGED, EMPTY, NOTICE_BLOCKS, SUSPECT_BLOCKS, screen
-from sensorfit_kernels.iva.start import distrust_ringing, fit_basis, orthonormalise
-from sensorfit_kernels.iva.statistics import add_envelopes, add_products, output_correlations
-from sensorfit_kernels.iva.step import add_gaussian_term, newton_step, take_step
+from sensorfit_kernels.iva.start import distrust_ringing, fit_basis, leave_saddles, orthonormalise
+from sensorfit_kernels.iva.statistics import add_envelopes, add_products
 from sensorfit_kernels.iva.whitening import Batch
 
-STEP_SHARE = 1 / 16
-"""A step is taken once this share of a node's statistics is new."""
+STEP_SHARE, CROWD_STEP_SHARE, CROWD = 1 / 16, 1 / 8, 32
+"""A step is taken once this share of a node's statistics is new. From CROWD nodes, steps are most of the work."""
 
 REFIT_STEPS = 8
 LAST_REFIT_STEPS = 32
 """Steps on running sums cannot take the rows far, so the last refit has to arrive."""
-
-RIDGE, EARLY_RIDGE = 0.1, 0.3
-"""Of the Gaussian term. A smaller one is more exact, but from few samples it finds the sources less often."""
 
 UNSETTLED = 0.08
 """The start goes on while some leak is thought to exceed this. Running sums date when their rows move that far."""
@@ -57,10 +51,12 @@ class Learner:
         self.options = options
         self.progress = Progress()
         self.blocks = Blocks.zeros(options.nodes, options.start_blocks, options.channels, options.references)
-        self.fit = Fit(options)
-        self.former = Fit(options)
+        self.fit = Fit.zeros(options)
+        self.former = Fit.zeros(options)
         """The fit from before a restart, while that is on probation."""
         self._newest = Batch.empty(1, options.nodes, options.sources)
+        share = STEP_SHARE if options.nodes < CROWD else CROWD_STEP_SHARE
+        self._rules = Rules(options.thresholds, options.templates, options.memory, options.settling, share)
 
     @property
     def starting(self) -> bool:
@@ -75,36 +71,23 @@ class Learner:
             max(self.progress.next_refit, self.options.start_blocks) if self.starting else 2
         )
 
-    def close_block(self) -> None:
-        """Learn from the block that has just been filled."""
-        progress, slot, fit = self.progress, self.progress.slot, self.fit
-        progress.filled = 0
-        if progress.probation and self._take_back():
-            return
-        verdict = self._screen(fit, self.starting)
-        if verdict == EMPTY:
-            return
-        if self.options.references:
-            track_levels(self.blocks, slot, fit.signals.level, self.options.memory)
+    def take(self, feed: Feed, first: int, stop: int) -> int:
+        """Take the rounds from `first` to the block's end or further, but not past `stop`. Returns the next round."""
+        progress, (tally, starts, *rows) = self.progress, feed
+        end = min(first + BLOCK - progress.filled, stop)
+        gather(self.blocks, progress.slot, progress.filled, tally, self._rules.settling, starts[first : end + 1], *rows)
+        progress.filled = (progress.filled + end - first) % BLOCK
+        if progress.filled or (progress.probation and self._take_back()):
+            return end
+        following = Feed(tally, starts[end : (end if progress.probation else stop) + 1], *rows)
+        verdict, progress.slot, progress.steps, taken = learn_blocks(
+            self.fit, self._rules, self.blocks, self._newest, following, progress.slot, progress.next_refit, progress.steps
+        )
         if verdict == CHANGED:
             self._restart()
-        elif slot + 1 == progress.next_refit:
-            self._refit(slot + 1)
-        else:
-            fresh = self._add(self._newest, slot)
-            add_scores(self._newest, fit.w, fit.score)
-            if fresh >= STEP_SHARE:
-                self._follow(fresh)
-            progress.slot = slot + 1 if self.starting else 1 - slot
-
-    def _screen(self, fit: Fit, starting: bool) -> int:
-        slot = self.progress.slot
-        return screen(self.blocks, slot, fit.basis, fit.w, fit.sums.count, fit.watch, self._newest, starting)
-
-    def _add(self, batch: Batch, first_slot: int) -> float:
-        if self.options.references:
-            add_signals(batch, self.blocks, first_slot, self.fit.signals)
-        return add_products(batch, self.fit.sums)
+        elif verdict != EMPTY:
+            self._refit(progress.slot + 1)
+        return end + taken
 
     def _restart(self) -> None:
         """Start again from the last two blocks. The suspect one before them may straddle the change."""
@@ -127,9 +110,10 @@ class Learner:
 
     def _take_back(self) -> bool:
         """Return to the former fit if what looked like a change was a disturbance that has passed."""
-        progress = self.progress
-        if self._screen(self.former, starting=False) != EMPTY:
-            progress.probation = CALM_BLOCKS if self.former.watch.suspects.any() else progress.probation - 1
+        progress, former = self.progress, self.former
+        known = former.basis, former.w, former.sums.count, former.watch
+        if screen(self.blocks, progress.slot, *known, self._newest, False) != EMPTY:
+            progress.probation = CALM_BLOCKS if former.watch.suspects.any() else progress.probation - 1
         if progress.probation:
             return False
         self.fit.copy_from(self.former)
@@ -143,16 +127,19 @@ class Learner:
         options, progress, fit, count = self.options, self.progress, self.fit, self.fit.sums.count
         afresh = count == 0 if afresh is None else afresh
         batch = Batch.empty(held, options.nodes, options.sources)
-        last = options.start_blocks
-        if held >= last and fit.jitter.max() > UNSETTLED**2:
+        last, steady = options.start_blocks, fit.jitter.max() <= UNSETTLED**2
+        if held >= last and not steady:
             last = options.longest_start_blocks
         if options.cutoff and held > 4:
             distrust_ringing(self.blocks, held)
         self._fit_basis(batch)
         for sums in (*fit.sums, fit.signals.cross, fit.signals.power):
             sums.fill(0)
-        self._add(batch, 0)
-        self._aim()
+        add_products(batch, fit.sums)
+        if options.references:
+            add_signals(batch, self.blocks, 0, fit.signals)
+        if fit.multipliers.size:
+            aim(fit.signals, options.templates, fit.basis, fit.sums, fit.targets)
         if afresh.any():
             facing = afresh[:, None] & (fit.targets.reach > 0) & (count > 0)[:, None]
             fit.w[:, : facing.shape[1]][facing] = fit.targets.vectors[:, :, 0][facing]
@@ -162,25 +149,34 @@ class Learner:
 
         if afresh.any():
             self._rescore(batch)
-        settled, last_length = 1 / math.sqrt(held * BLOCK), 0.0
-        for step in range(LAST_REFIT_STEPS if held >= last else REFIT_STEPS):
-            self._rescore(batch)
-            if options.nodes > 1 and step % 4 == 0:
-                add_envelopes(batch, fit.w, fit.envelopes, 1.0)
-            length = take_step(fit.w, self._direction(realign=step % 4 == 0))
-            if length < min(settled, last_length):  # short steps that grow are leaving a saddle
-                break
-            last_length = length
-            self._rescale()
-        self._finish_step()
+        elif fit.score.shape[:, :, 0].min() < 0:
+            leave_saddles(batch, fit.w)
+        arrived = self._converge(batch, LAST_REFIT_STEPS if held >= last else REFIT_STEPS)
+        fit.sums.stepped[:] = count
+        progress.steps += 1
 
-        if held >= last:
+        if held >= last or (arrived and steady and held * BLOCK >= SHORTEST_START):
             for part in self.blocks:  # from now on slots 0 and 1 take turns, and a restart needs the block before
                 part[:, 1] = part[:, held - 1]
             progress.slot = progress.next_refit = progress.probation = 0
         else:
             progress.slot, progress.next_refit = held, _next_refit(held, last)
         self._make_room()
+
+    def _converge(self, batch: Batch, most_steps: int) -> bool:
+        """Step until the rows move less than the batch can resolve. Returns whether they came to that."""
+        fit, settled, last_length = self.fit, 1 / math.sqrt(len(batch.z) * BLOCK), 0.0
+        for step in range(most_steps):
+            self._rescore(batch)
+            realign = step % ALIGN_EVERY == 0
+            if realign and self.options.nodes > 1:
+                add_envelopes(batch, fit.w, fit.envelopes, 1.0)
+            _, length = descend(fit, self.options.thresholds, self.starting, realign)
+            rescale(fit.w, fit.score, fit.sums.products, fit.sums.count)
+            if length < min(settled, last_length):  # short steps that grow are leaving a saddle
+                return True
+            last_length = length
+        return False
 
     def _fit_basis(self, batch: Batch) -> None:
         basis, w, watch = self.fit.basis, self.fit.w, self.fit.watch
@@ -196,49 +192,3 @@ class Learner:
             sums.fill(0)
         add_scores(batch, fit.w, fit.score)
         fit_shapes(fit.score, fit.sums.count)
-
-    def _follow(self, fresh: float) -> None:
-        """One step on the running statistics, of which the share `fresh` is new."""
-        fit = self.fit
-        self._rescale()
-        self._aim()
-        fit_shapes(fit.score, fit.sums.count)
-        if self.options.nodes > 1:
-            add_envelopes(self._newest, fit.w, fit.envelopes, 0.1)
-        step = self._direction(realign=True)
-        take_step(fit.w, step)
-        # A running mean moves by √fresh times its own error, whatever the signal's spectrum.
-        fit.jitter *= 1 - fresh * self.starting  # each block of the start adds much to what is known
-        fit.jitter += (0.25 if np.count_nonzero(fit.jitter) else 1) * (step * step / fresh - fit.jitter)
-        if max(fit.sums.count.tolist()) > self.options.memory:
-            fit.forget(self.options.memory)
-        self._finish_step()
-
-    def _direction(self, realign: bool) -> Floats:
-        fit, count = self.fit, self.fit.sums.count
-        correlations = output_correlations(fit.w, fit.sums)
-        if realign:
-            changed, order, signs = align(fit.w, correlations, fit.envelopes, fit.targets, count, self.starting)
-            if changed:
-                fit.reorder(order, signs)
-                correlations = output_correlations(fit.w, fit.sums)
-        fit_overlaps(fit.score, correlations)
-        gradient, curvature = derivatives(fit.w, fit.score, count)
-        ridge = EARLY_RIDGE if self.starting and count.max() < 8 * BLOCK else RIDGE
-        precision = add_gaussian_term(gradient, correlations, ridge)
-        stiffness = constrain(fit.w, fit.targets, self.options.thresholds, fit.multipliers, count, gradient)
-        return newton_step(gradient, curvature, stiffness, precision, correlations, count)
-
-    def _finish_step(self) -> None:
-        self._rescale()
-        self.fit.sums.stepped[:] = self.fit.sums.count
-        self.progress.steps += 1
-
-    def _rescale(self) -> None:
-        fit = self.fit
-        rescale(fit.w, fit.score, fit.sums.products, fit.sums.count)
-
-    def _aim(self) -> None:
-        fit = self.fit
-        if fit.multipliers.size:
-            aim(fit.signals, self.options.templates, fit.basis, fit.sums, fit.targets)

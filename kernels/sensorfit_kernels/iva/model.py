@@ -19,14 +19,15 @@ from sensorfit_kernels.iva.intake import (
     Filters,
     attend,
     emphasise,
-    gather,
     high_pass,
+    is_bounded,
     separate,
     share_references,
 )
 from sensorfit_kernels.iva.learner import Learner, Progress
 from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.quality import joint_isi, squared_deviation
+from sensorfit_kernels.iva.routine import Feed
 from sensorfit_kernels.iva.status import attendance_status, learning_status
 
 
@@ -110,18 +111,13 @@ class Iva(Estimator):
         if options.frozen:
             return self._separate(node, x) if outputs else {}
 
-        parts, first = [], 0
+        parts, first, stop, feed = [], 0, len(tick), Feed(self._tally, starts, node, raw, learnt, d)
         while first < len(tick):
-            stop = min(first + BLOCK - progress.filled, len(tick))
-            if outputs:
+            if outputs:  # each block is separated before it is learnt from
+                stop = min(first + BLOCK - progress.filled, len(tick))
                 rows = slice(starts[first], starts[stop])
                 parts.append(self._separate(node[rows], x[rows]))
-            part, settling = starts[first : stop + 1], options.settling
-            gather(learner.blocks, progress.slot, progress.filled, self._tally, settling, part, node, raw, learnt, d)
-            progress.filled += stop - first
-            if progress.filled == BLOCK:
-                learner.close_block()
-            first = stop
+            first = learner.take(feed, first, stop)
         self.rounds += len(tick)
         self.samples += len(node)
         if len(parts) > 1:
@@ -274,8 +270,8 @@ def _sparse(d: Floats, x: Floats) -> tuple[Rounds, Any]:
     # Tiling a few values at a time would be slow.
     node = np.tile(np.arange(min(rounds, BLOCK) * nodes) % nodes, rounds // BLOCK + 1)[: len(rows)]
     present: Any = np.ones((rounds, nodes), np.bool_)
-    starts = np.arange(rounds + 1) * nodes
-    if not -LARGEST_VALUE <= x.min(initial=0) <= x.max(initial=0) <= LARGEST_VALUE:
+    starts = np.arange(0, len(rows) + 1, nodes) if nodes else np.zeros(rounds + 1, np.int64)
+    if not is_bounded(x.reshape(-1)):
         present = ~np.isnan(x).all(axis=2)
         node, rows, d = node[present.ravel()], x[present], d[present.ravel()]
         starts = np.unique(np.append(0, np.cumsum(present.sum(axis=1))))

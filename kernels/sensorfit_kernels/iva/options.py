@@ -12,7 +12,7 @@ from sensorfit_kernels.iva.references import Templates
 
 Similarity = float | Literal["auto"]
 
-LONGEST_START = 32768
+SHORTEST_START, LONGEST_START = 4096, 32768
 LONGER_START_VALUES = 2**21
 """A start is not made longer than the buffer for this many values."""
 
@@ -77,7 +77,7 @@ class Options:
         self.templates = _templates(templates, nodes, channels)
         self.settling = 3 / self.cutoff if self.cutoff else 0.0
         """Samples in which the high-pass's answer to a step falls to a millionth."""
-        self.start_blocks = min(max(4096, 8 * self.sources**2), LONGEST_START) // BLOCK
+        self.start_blocks = min(max(SHORTEST_START, 8 * self.sources**2), LONGEST_START) // BLOCK
         longest = min(4 * self.start_blocks * BLOCK, LONGEST_START, LONGER_START_VALUES // max(nodes * channels, 1))
         self.longest_start_blocks = max(self.start_blocks, longest // BLOCK)
         """The start goes on up to here while sources are hard to tell apart."""

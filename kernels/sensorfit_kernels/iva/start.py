@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.intake import BLOCK, Blocks
-from sensorfit_kernels.iva.matrices import LEAF, Singles, diagonalise, dot, inner, normalise
+from sensorfit_kernels.iva.matrices import LEAF, Singles, diagonalise, dot, inner, multiply, normalise, rotate
 from sensorfit_kernels.iva.whitening import Basis, Batch, centre, count_usable, stage, whiten
 
 FEWEST_SAMPLES = BLOCK // 8
@@ -20,6 +20,12 @@ FLAT = 1e-280
 """A channel with no more variance than this is constant."""
 
 LOUDER = 4.0
+
+SADDLE_BLOCKS, SADDLE_MARGIN = 8, 0.25
+"""How many blocks are searched for saddles, and by how much a turn must lower the kurtosis of both outputs."""
+
+LIGHT_TAILED = 2.1
+"""A kurtosis below this is clearly not a Gaussian's 3. A uniform source has 1.8, and a sine 1.5."""
 
 
 @kernel(fastmath=REORDER)
@@ -170,3 +176,41 @@ def orthonormalise(w: Floats, rank: Indices, count: Floats) -> None:
                     w[k, n, axis] = 1
                     axis += 1
                     live += _keep_new_part(w[k], n, done, 0.5 / sources)
+
+
+@kernel(fastmath=REORDER)
+def leave_saddles(batch: Batch, w: Floats) -> None:
+    """Turn by 45° each pair of orthonormal rows that holds the sum and the difference of two light-tailed sources.
+
+    The gradient vanishes there, and for sines the cost is so flat that steps never leave. The turned outputs have the
+    mean fourth moment (E[yᵢ⁴] + E[yⱼ⁴] + 6 E[yᵢ² yⱼ²]) / 4.
+    """
+    held, sources = len(batch.z), w.shape[1]
+    rows, squares = np.empty((sources, sources), np.float32), np.empty((sources, BLOCK), np.float32)
+    product = np.empty((sources, sources))
+    for k in range(len(w)):
+        fourth, power, count = np.zeros((sources, sources)), np.zeros(sources), 0.0
+        for i in range(sources):
+            for j in range(sources):
+                rows[i, j] = w[k, i, j]
+        for b in range(max(held - SADDLE_BLOCKS, 0), held):
+            multiply(rows, batch.z[b, k], squares)
+            for i in range(sources):
+                total = np.float32(0)
+                for t in range(BLOCK):
+                    squares[i, t] *= squares[i, t]
+                    total += squares[i, t]
+                power[i] += total
+            inner(squares, squares, product)
+            count += batch.count[b, k]
+            for i in range(sources):
+                for j in range(sources):
+                    fourth[i, j] += product[i, j]
+        for i in range(sources):
+            for j in range(i):
+                if power[i] * power[j] > 0:
+                    own_i, own_j = count * fourth[i, i] / power[i] ** 2, count * fourth[j, j] / power[j] ** 2
+                    turned = (own_i + own_j + 6 * count * fourth[i, j] / (power[i] * power[j])) / 4
+                    if turned < min(own_i - SADDLE_MARGIN, own_j - SADDLE_MARGIN, LIGHT_TAILED):
+                        rotate(w[k], i, j, math.sqrt(0.5), math.sqrt(0.5))
+                        power[i] = power[j] = 0
