@@ -214,8 +214,11 @@ def gather(
                 checksum += (c + math.pi) * raw[row, c]
             for m in range(d.shape[1]):
                 block_d[k, slot, m, t] = d[row, m]
-            repeats = tally[k, REPEATS] + 1 if checksum == last else 0.0
-            tally[k, SENT], tally[k, CHECKSUM], tally[k, REPEATS] = tally[k, SENT] + 1, checksum, repeats
+            tally[k, SENT], tally[k, CHECKSUM] = tally[k, SENT] + 1, checksum
+            if checksum != last and checksum != 0 and tally[k, RINGING] <= 0:
+                usable[k, slot, t], tally[k, REPEATS] = 1, 0
+                continue
+            repeats = tally[k, REPEATS] = tally[k, REPEATS] + 1 if checksum == last else 0.0
             usable[k, slot, t] = checksum != 0 and tally[k, RINGING] <= 0
             if tally[k, RINGING] > 0:
                 crossed = (checksum - tally[k, STUCK_AT]) * (last - tally[k, STUCK_AT]) < 0

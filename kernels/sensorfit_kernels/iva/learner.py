@@ -9,19 +9,15 @@ from sensorfit_kernels.iva.fit import Fit
 from sensorfit_kernels.iva.intake import BLOCK, Blocks, gather
 from sensorfit_kernels.iva.options import SHORTEST_START, Options
 from sensorfit_kernels.iva.references import add_signals, aim
-from sensorfit_kernels.iva.routine import ALIGN_EVERY, Feed, Rules, descend, learn_blocks
+from sensorfit_kernels.iva.routine import ALIGN_EVERY, REFIT_DAMPING, Feed, Rules, descend, learn_blocks
 from sensorfit_kernels.iva.score import add_scores, fit_shapes, rescale
 from sensorfit_kernels.iva.screening import CHANGED, EMPTY, NOTICE_BLOCKS, SUSPECT_BLOCKS, screen
-from sensorfit_kernels.iva.start import distrust_ringing, fit_basis, leave_saddles, orthonormalise
+from sensorfit_kernels.iva.start import distrust_ringing, fit_basis, orthonormalise, untangle_tones
 from sensorfit_kernels.iva.statistics import add_envelopes, add_products
 from sensorfit_kernels.iva.whitening import Batch
 
-STEP_SHARE, CROWD_STEP_SHARE, CROWD = 1 / 16, 1 / 8, 32
-"""A step is taken once this share of a node's statistics is new. From CROWD nodes, steps are most of the work."""
-
-REFIT_STEPS = 8
-LAST_REFIT_STEPS = 32
-"""Steps on running sums cannot take the rows far, so the last refit has to arrive."""
+REFIT_STEPS, LATE_REFIT_STEPS = 8, 32
+"""Steps on running sums cannot take the rows far, so a refit that may be the last has to arrive."""
 
 UNSETTLED = 0.08
 """The start goes on while some leak is thought to exceed this. Running sums date when their rows move that far."""
@@ -38,6 +34,7 @@ class Progress:
     restarts: int = 0
     steps: int = 0
     probation: int = 0  # calm blocks that would still be needed to take the restart back; 0 if it cannot be
+    arrived: int = 0  # 1 if the last refit converged so early that the next one may not be needed
 
 
 def _next_refit(held: int, last: int) -> int:
@@ -55,12 +52,15 @@ class Learner:
         self.former = Fit.zeros(options)
         """The fit from before a restart, while that is on probation."""
         self._newest = Batch.empty(1, options.nodes, options.sources)
-        share = STEP_SHARE if options.nodes < CROWD else CROWD_STEP_SHARE
-        self._rules = Rules(options.thresholds, options.templates, options.memory, options.settling, share)
+        self._rules = Rules(options.thresholds, options.templates, options.memory, options.settling)
 
     @property
     def starting(self) -> bool:
         return self.progress.next_refit > 0
+
+    @property
+    def _steady(self) -> bool:
+        return bool(self.fit.jitter.max() <= UNSETTLED**2)
 
     def resume(self, progress: Progress) -> None:
         self.progress = progress
@@ -80,14 +80,24 @@ class Learner:
         if progress.filled or (progress.probation and self._take_back()):
             return end
         following = Feed(tally, starts[end : (end if progress.probation else stop) + 1], *rows)
+        place = progress.slot, progress.next_refit, progress.steps
         verdict, progress.slot, progress.steps, taken = learn_blocks(
-            self.fit, self._rules, self.blocks, self._newest, following, progress.slot, progress.next_refit, progress.steps
+            self.fit, self._rules, self.blocks, self._newest, following, *place
         )
         if verdict == CHANGED:
             self._restart()
+        elif verdict != EMPTY and progress.arrived and self._steady:  # another refit would change nothing
+            self._add(self._newest, progress.slot)
+            add_scores(self._newest, self.fit.w, self.fit.score)
+            self._end_start(progress.slot + 1)
         elif verdict != EMPTY:
             self._refit(progress.slot + 1)
         return end + taken
+
+    def _add(self, batch: Batch, first_slot: int) -> None:
+        add_products(batch, self.fit.sums)
+        if self.options.references:
+            add_signals(batch, self.blocks, first_slot, self.fit.signals)
 
     def _restart(self) -> None:
         """Start again from the last two blocks. The suspect one before them may straddle the change."""
@@ -127,7 +137,7 @@ class Learner:
         options, progress, fit, count = self.options, self.progress, self.fit, self.fit.sums.count
         afresh = count == 0 if afresh is None else afresh
         batch = Batch.empty(held, options.nodes, options.sources)
-        last, steady = options.start_blocks, fit.jitter.max() <= UNSETTLED**2
+        last, steady = options.start_blocks, self._steady
         if held >= last and not steady:
             last = options.longest_start_blocks
         if options.cutoff and held > 4:
@@ -135,9 +145,7 @@ class Learner:
         self._fit_basis(batch)
         for sums in (*fit.sums, fit.signals.cross, fit.signals.power):
             sums.fill(0)
-        add_products(batch, fit.sums)
-        if options.references:
-            add_signals(batch, self.blocks, 0, fit.signals)
+        self._add(batch, 0)
         if fit.multipliers.size:
             aim(fit.signals, options.templates, fit.basis, fit.sums, fit.targets)
         if afresh.any():
@@ -149,18 +157,23 @@ class Learner:
 
         if afresh.any():
             self._rescore(batch)
-        elif fit.score.shape[:, :, 0].min() < 0:
-            leave_saddles(batch, fit.w)
-        arrived = self._converge(batch, LAST_REFIT_STEPS if held >= last else REFIT_STEPS)
+        elif held > 4:
+            untangle_tones(batch, fit.w, fit.score.shape[:, :, 0])
+        late = held * BLOCK >= SHORTEST_START
+        arrived = self._converge(batch, LATE_REFIT_STEPS if late else REFIT_STEPS) and late
+        progress.arrived = int(arrived and held < options.start_blocks)
         fit.sums.stepped[:] = count
         progress.steps += 1
-
-        if held >= last or (arrived and steady and held * BLOCK >= SHORTEST_START):
-            for part in self.blocks:  # from now on slots 0 and 1 take turns, and a restart needs the block before
-                part[:, 1] = part[:, held - 1]
-            progress.slot = progress.next_refit = progress.probation = 0
+        if held >= last or (arrived and steady):
+            self._end_start(held)
         else:
             progress.slot, progress.next_refit = held, _next_refit(held, last)
+            self._make_room()
+
+    def _end_start(self, held: int) -> None:
+        for part in self.blocks:  # from now on slots 0 and 1 take turns, and a restart needs the block before
+            part[:, 1] = part[:, held - 1]
+        self.progress.slot = self.progress.next_refit = self.progress.probation = 0
         self._make_room()
 
     def _converge(self, batch: Batch, most_steps: int) -> bool:
@@ -171,7 +184,7 @@ class Learner:
             realign = step % ALIGN_EVERY == 0
             if realign and self.options.nodes > 1:
                 add_envelopes(batch, fit.w, fit.envelopes, 1.0)
-            _, length = descend(fit, self.options.thresholds, self.starting, realign)
+            _, length = descend(fit, self.options.thresholds, REFIT_DAMPING, self.starting, realign)
             rescale(fit.w, fit.score, fit.sums.products, fit.sums.count)
             if length < min(settled, last_length):  # short steps that grow are leaving a saddle
                 return True

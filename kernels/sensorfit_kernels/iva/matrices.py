@@ -131,8 +131,7 @@ def invert_positive(a: Floats) -> None:
 
 
 @kernel(**LEAF)
-def rotate(a: Floats, p: int, q: int, cosine: float, sine: float) -> None:
-    """Turn rows p and q."""
+def _rotate(a: Floats, p: int, q: int, cosine: float, sine: float) -> None:
     for i in range(a.shape[1]):
         a[p, i], a[q, i] = cosine * a[p, i] - sine * a[q, i], sine * a[p, i] + cosine * a[q, i]
 
@@ -155,8 +154,8 @@ def diagonalise(a: Floats) -> Floats:
                 ratio = (aqq - app) / (2 * apq)
                 tangent = math.copysign(1.0, ratio) / (abs(ratio) + math.sqrt(ratio * ratio + 1))
                 cosine = 1 / math.sqrt(tangent * tangent + 1)
-                rotate(vectors, p, q, cosine, tangent * cosine)
-                rotate(a, p, q, cosine, tangent * cosine)
+                _rotate(vectors, p, q, cosine, tangent * cosine)
+                _rotate(a, p, q, cosine, tangent * cosine)
                 a[p, p], a[q, q], a[p, q], a[q, p] = app - tangent * apq, aqq + tangent * apq, 0.0, 0.0
                 for i in range(size):
                     a[i, p], a[i, q] = a[p, i], a[q, i]

@@ -3,6 +3,8 @@ from Python costs more than the arithmetic."""
 
 from typing import NamedTuple
 
+import numpy as np
+
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.alignment import align
@@ -17,8 +19,14 @@ from sensorfit_kernels.iva.statistics import add_envelopes, add_products, output
 from sensorfit_kernels.iva.step import add_gaussian_term, newton_step, take_step
 from sensorfit_kernels.iva.whitening import Batch
 
+STEP_SHARE = 1 / 16
+"""A step is taken once this share of a node's statistics is new."""
+
 RIDGE, EARLY_RIDGE = 0.1, 0.3
 """Of the Gaussian term. A smaller one is more exact, but from few samples it finds the sources less often."""
+
+DAMPING, REFIT_DAMPING = 4.0, 0.25
+"""The Hessian's diagonal gains this × sources / samples. A refit can be bolder, as it sees where each step led."""
 
 ALIGN_EVERY = 4
 """Steps between two looks at the order of the rows, where they are not expected to move."""
@@ -31,7 +39,6 @@ class Rules(NamedTuple):
     templates: Templates
     memory: float
     settling: float
-    step_share: float
 
 
 class Feed(NamedTuple):
@@ -46,7 +53,7 @@ class Feed(NamedTuple):
 
 
 @kernel
-def descend(fit: Fit, thresholds: Floats, starting: bool, realign: bool) -> tuple[Floats, float]:
+def descend(fit: Fit, thresholds: Floats, damping: float, starting: bool, realign: bool) -> tuple[Floats, float]:
     """Take one Newton step, after putting the rows in order if `realign`. Returns it, and its largest entry."""
     w, count = fit.w, fit.sums.count
     correlations = output_correlations(w, fit.sums)
@@ -57,12 +64,13 @@ def descend(fit: Fit, thresholds: Floats, starting: bool, realign: bool) -> tupl
             correlations = output_correlations(w, fit.sums)
     fit_overlaps(fit.score, correlations)
     gradient, curvature = derivatives(w, fit.score, count)
-    early = starting
-    for samples in count:
-        early &= samples < 8 * BLOCK
+    early, dampings = starting, np.empty(len(w))
+    for k in range(len(w)):
+        early &= count[k] < 8 * BLOCK
+        dampings[k] = damping * w.shape[1] / max(count[k], 1.0)
     precision = add_gaussian_term(gradient, correlations, EARLY_RIDGE if early else RIDGE)
     stiffness = constrain(w, fit.targets, thresholds, fit.multipliers, count, gradient)
-    step = newton_step(gradient, curvature, stiffness, precision, correlations, count)
+    step = newton_step(gradient, curvature, stiffness, precision, correlations, dampings)
     return step, take_step(w, step)
 
 
@@ -87,7 +95,7 @@ def _follow(fit: Fit, rules: Rules, newest: Batch, fresh: float, starting: bool,
     matching = len(w) > 1 and (starting or steps % ALIGN_EVERY == 0)
     if matching:
         add_envelopes(newest, w, fit.envelopes, 0.1)
-    step, _ = descend(fit, rules.thresholds, starting, matching or referenced)
+    step, _ = descend(fit, rules.thresholds, DAMPING, starting, matching or referenced)
     _track_jitter(fit.jitter.reshape(-1), step.reshape(-1), fresh, starting)
     forget(fit, rules.memory)
     rescale(w, fit.score, sums.products, sums.count)
@@ -116,7 +124,7 @@ def learn_blocks(
                 add_signals(newest, blocks, slot, fit.signals)
             fresh = add_products(newest, fit.sums)
             add_scores(newest, fit.w, fit.score)
-            if fresh >= rules.step_share:
+            if fresh >= STEP_SHARE:
                 _follow(fit, rules, newest, fresh, starting, steps)
                 steps += 1
             slot = slot + 1 if starting else 1 - slot

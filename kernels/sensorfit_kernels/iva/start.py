@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.intake import BLOCK, Blocks
-from sensorfit_kernels.iva.matrices import LEAF, Singles, diagonalise, dot, inner, multiply, normalise, rotate
+from sensorfit_kernels.iva.matrices import LEAF, Singles, diagonalise, dot, inner, normalise
 from sensorfit_kernels.iva.whitening import Basis, Batch, centre, count_usable, stage, whiten
 
 FEWEST_SAMPLES = BLOCK // 8
@@ -21,11 +21,11 @@ FLAT = 1e-280
 
 LOUDER = 4.0
 
-SADDLE_BLOCKS, SADDLE_MARGIN = 8, 0.25
-"""How many blocks are searched for saddles, and by how much a turn must lower the kurtosis of both outputs."""
+TONE_BLOCKS = 8
+"""How many of the newest blocks are searched for mixed tones."""
 
-LIGHT_TAILED = 2.1
-"""A kurtosis below this is clearly not a Gaussian's 3. A uniform source has 1.8, and a sine 1.5."""
+TONE_GAIN = 0.2
+"""By how much untangling must lower the mean kurtosis of the rows that it turns."""
 
 
 @kernel(fastmath=REORDER)
@@ -178,39 +178,26 @@ def orthonormalise(w: Floats, rank: Indices, count: Floats) -> None:
                     live += _keep_new_part(w[k], n, done, 0.5 / sources)
 
 
-@kernel(fastmath=REORDER)
-def leave_saddles(batch: Batch, w: Floats) -> None:
-    """Turn by 45° each pair of orthonormal rows that holds the sum and the difference of two light-tailed sources.
+def _kurtosis(y: Floats) -> float:
+    squares = y * y
+    return float(np.mean(np.mean(squares * squares, axis=1) / (np.mean(squares, axis=1) ** 2 + 1e-100)))
 
-    The gradient vanishes there, and for sines the cost is so flat that steps never leave. The turned outputs have the
-    mean fourth moment (E[yᵢ⁴] + E[yⱼ⁴] + 6 E[yᵢ² yⱼ²]) / 4.
+
+def untangle_tones(batch: Batch, w: Floats, weights: Floats) -> None:
+    """Separate light-tailed outputs that still predict each other's next sample, by diagonalising that covariance.
+
+    Four sines with f₁ + f₂ ≈ f₃ + f₄ stay in phase for a while, which makes their even mixtures a local optimum that
+    no step leaves. `w` is orthonormal. `weights` is each score's a, which is negative for light tails.
     """
-    held, sources = len(batch.z), w.shape[1]
-    rows, squares = np.empty((sources, sources), np.float32), np.empty((sources, BLOCK), np.float32)
-    product = np.empty((sources, sources))
-    for k in range(len(w)):
-        fourth, power, count = np.zeros((sources, sources)), np.zeros(sources), 0.0
-        for i in range(sources):
-            for j in range(sources):
-                rows[i, j] = w[k, i, j]
-        for b in range(max(held - SADDLE_BLOCKS, 0), held):
-            multiply(rows, batch.z[b, k], squares)
-            for i in range(sources):
-                total = np.float32(0)
-                for t in range(BLOCK):
-                    squares[i, t] *= squares[i, t]
-                    total += squares[i, t]
-                power[i] += total
-            inner(squares, squares, product)
-            count += batch.count[b, k]
-            for i in range(sources):
-                for j in range(sources):
-                    fourth[i, j] += product[i, j]
-        for i in range(sources):
-            for j in range(i):
-                if power[i] * power[j] > 0:
-                    own_i, own_j = count * fourth[i, i] / power[i] ** 2, count * fourth[j, j] / power[j] ** 2
-                    turned = (own_i + own_j + 6 * count * fourth[i, j] / (power[i] * power[j])) / 4
-                    if turned < min(own_i - SADDLE_MARGIN, own_j - SADDLE_MARGIN, LIGHT_TAILED):
-                        rotate(w[k], i, j, math.sqrt(0.5), math.sqrt(0.5))
-                        power[i] = power[j] = 0
+    for k in np.flatnonzero((weights < -0.3).sum(axis=1) > 1):
+        light, samples = np.flatnonzero(weights[k] < 0), batch.count[-TONE_BLOCKS:, k].sum()
+        if samples < BLOCK:
+            continue
+        y = w[k, light] @ np.concatenate(batch.z[-TONE_BLOCKS:, k], axis=1, dtype=np.float64)
+        lagged = y[:, 1:] @ y[:, :-1].T
+        lagged = (lagged + lagged.T) / (2 * samples)
+        tangled = np.abs(lagged - np.diag(lagged.diagonal())).max(axis=1) > 2.5 / math.sqrt(samples)
+        if tangled.any():
+            turn, rows = np.linalg.eigh(lagged[np.ix_(tangled, tangled)])[1].T, light[tangled]
+            if _kurtosis(turn @ y[tangled]) < _kurtosis(y[tangled]) - TONE_GAIN:
+                w[k, rows] = turn @ w[k, rows]

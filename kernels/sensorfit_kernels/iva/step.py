@@ -8,9 +8,6 @@ from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.matrices import dot, inner, invert_positive, multiply, solve_positive
 
-DAMPING = 4.0
-"""The Hessian's diagonal gains DAMPING × sources / samples."""
-
 LARGEST_ENTRY = 0.3
 LARGEST_NORM = 0.7
 
@@ -38,7 +35,7 @@ def add_gaussian_term(gradient: Floats, correlations: Floats, ridge: float) -> F
 
 @kernel(fastmath=REORDER)
 def newton_step(
-    gradient: Floats, curvature: Floats, stiffness: Floats, precision: Floats, correlations: Floats, count: Floats
+    gradient: Floats, curvature: Floats, stiffness: Floats, precision: Floats, correlations: Floats, damping: Floats
 ) -> Floats:
     """The step E, (nodes, sources, sources), from G = E[ψ yᵀ] with every term of the score and the penalty in it.
 
@@ -48,7 +45,7 @@ def newton_step(
         [[Pᵢ ∘ Σⱼ + diag(hᵢⱼ − λᵢ), I], [I, Pⱼ ∘ Σᵢ + diag(hⱼᵢ − λⱼ)]],
 
     with Σⱼ the correlation of source j across nodes. h is the `curvature`, lifted until [[hᵢⱼ, 1], [1, hⱼᵢ]] is
-    positive definite, plus the penalty's `stiffness`, (nodes, sources).
+    positive definite, plus the penalty's `stiffness`, (nodes, sources), and each node's `damping`.
     """
     nodes, sources = gradient.shape[:2]
     step, across = np.zeros(gradient.shape), np.empty(precision.shape)
@@ -68,7 +65,7 @@ def newton_step(
                     (curvature[k, i, j] + curvature[k, j, i]) / 2,
                     (curvature[k, i, j] - curvature[k, j, i]) / 2,
                 )
-                lift = max(math.sqrt(half * half + 1) - mean, 0.0) + DAMPING * sources / max(count[k], 1.0)
+                lift = max(math.sqrt(half * half + 1) - mean, 0.0) + damping[k]
                 for row, a, b in ((k, i, j), (nodes + k, j, i)):
                     multiplier = gradient[k, a, a] - 1
                     hessian[row, row] += curvature[k, a, b] + lift + stiffness[k, a] - multiplier

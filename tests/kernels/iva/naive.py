@@ -58,12 +58,12 @@ def gaussian_term(y, ridge):
     return np.stack(psi, axis=1) @ y.swapaxes(1, 2) / y.shape[2]
 
 
-def newton_step(gradient, curvature, stiffness, precision, correlations, count):
+def newton_step(gradient, curvature, stiffness, precision, correlations, damping):
     nodes, sources = gradient.shape[:2]
     result, own = np.zeros(gradient.shape), correlations[range(nodes), range(nodes)]
     for i, j in zip(*np.tril_indices(sources, -1), strict=True):
         least = [np.linalg.eigvalsh([[h[i, j], 1], [1, h[j, i]]])[0] for h in curvature]
-        lift = np.maximum(np.negative(least), 0) + step.DAMPING * sources / count
+        lift = np.maximum(np.negative(least), 0) + damping
         blocks, sides = [], []
         for a, b in (i, j), (j, i):
             multiplier = gradient[:, a, a] - 1

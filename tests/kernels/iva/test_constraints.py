@@ -54,7 +54,7 @@ def test_the_constrained_step_settles_where_the_decoupled_update_does(nodes, sha
         stiffness = constrain(w, targets, np.array([threshold]), multipliers, count, gradient)
         no_gaussian_term, curvature = np.zeros((3, nodes, nodes)), np.full(w.shape, 2.0)
         correlations = np.ascontiguousarray(naive.correlations(y))
-        take_step(w, newton_step(gradient, curvature, stiffness, no_gaussian_term, correlations, count))
+        take_step(w, newton_step(gradient, curvature, stiffness, no_gaussian_term, correlations, 12 / count))
         w /= np.linalg.norm(w, axis=2, keepdims=True)
     np.testing.assert_allclose(w, expected_w, atol=1e-4)
     np.testing.assert_allclose(multipliers[:, 0], expected_multipliers, atol=1e-3)

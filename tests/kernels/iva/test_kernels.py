@@ -122,7 +122,7 @@ def test_the_score_and_the_step(rng):
     precision = step.add_gaussian_term(gradient, correlations, 0.3)
     assert_allclose(gradient - before, naive.gaussian_term(case.y, 0.3), atol=1e-5)
 
-    arguments = gradient, curvature, rng.uniform(0, 1, (NODES, SOURCES)), precision, correlations, case.sums.count
+    arguments = gradient, curvature, rng.uniform(0, 1, (NODES, SOURCES)), precision, correlations, np.full(NODES, 0.01)
     direction = step.newton_step(*arguments)
     assert_allclose(direction, naive.newton_step(*arguments), atol=1e-10)
     expected = linalg.expm(-direction) @ case.w
