@@ -1,4 +1,4 @@
-"""What happens to each sample on arrival: its tick is checked, it is filtered, separated, and put into a block."""
+"""What happens to each sample on arrival: its tick is checked, and it is separated and put into a block."""
 
 import math
 from typing import NamedTuple, Self
@@ -19,19 +19,6 @@ STUCK_AFTER = 32
 SENT, CHECKSUM, REPEATS, STUCK_AT, RINGING = TALLY = range(5)
 """The columns of a node's tally: its samples, a checksum of the last one, how often that has been repeated, the
 checksum at which it was last stuck, and for how many more samples the filter rings from that."""
-
-
-class Filters(NamedTuple):
-    """The states of `high_pass` and `emphasise`, for the channels and the references."""
-
-    x_high_pass: Floats
-    d_high_pass: Floats
-    x_emphasis: Floats
-    d_emphasis: Floats
-
-    @classmethod
-    def zeros(cls, nodes: int, channels: int, references: int) -> Self:
-        return cls._make(np.zeros((nodes, columns, size)) for size in (5, 2) for columns in (channels, references))
 
 
 class Attendance(NamedTuple):
@@ -137,50 +124,6 @@ def share_references(starts: Indices, d: Floats) -> None:
                 d[row, m] = sent if math.isnan(d[row, m]) else d[row, m]
 
 
-@kernel
-def high_pass(cutoff: float, state: Floats, node: Indices, values: Floats) -> Floats:
-    """A second-order Butterworth high-pass on each column of each node, with `cutoff` in cycles per sample.
-
-        yₜ = b (Δxₜ − Δxₜ₋₁) − a₁ yₜ₋₁ − a₂ yₜ₋₂
-
-    It starts as if the first value had always been there, so an offset causes no transient. NaN passes through.
-    `state` is (nodes, columns, 5): whether it has started, xₜ₋₁, Δxₜ₋₁, yₜ₋₁ and yₜ₋₂.
-    """
-    warped = math.tan(math.pi * cutoff)
-    b = 1 / (1 + math.sqrt(2.0) * warped + warped * warped)
-    a1, a2 = 2 * b * (warped * warped - 1), b * (1 - math.sqrt(2.0) * warped + warped * warped)
-    filtered = np.empty(values.shape)
-    for row in range(len(node)):
-        past = state[node[row]]
-        for c in range(values.shape[1]):
-            value = filtered[row, c] = values[row, c]
-            if not math.isnan(value):
-                change = past[c, 0] * (value - past[c, 1])
-                y = b * (change - past[c, 2]) - a1 * past[c, 3] - a2 * past[c, 4]
-                if abs(y) + abs(past[c, 3]) < 1e-200:  # would go on ringing in slow subnormal numbers
-                    y = past[c, 3] = 0.0
-                past[c, 0], past[c, 1], past[c, 2], past[c, 3], past[c, 4] = 1.0, value, change, y, past[c, 3]
-                filtered[row, c] = y
-    return filtered
-
-
-@kernel
-def emphasise(pole: float, state: Floats, node: Indices, values: Floats) -> Floats:
-    """(xₜ − pole xₜ₋₁) / √(1 − pole²) on each column of each node. It undoes smoothing, and leaves the mixing alone.
-
-    It starts and treats NaN as `high_pass` does. `state` is (nodes, columns, 2): whether it has started, and xₜ₋₁.
-    """
-    filtered, gain = np.empty(values.shape), 1 / math.sqrt(1 - pole * pole)
-    for row in range(len(node)):
-        past = state[node[row]]
-        for c in range(values.shape[1]):
-            value = values[row, c]
-            filtered[row, c] = gain * (value - pole * (past[c, 1] if past[c, 0] else value))
-            if not math.isnan(value):
-                past[c, 0], past[c, 1] = 1.0, value
-    return filtered
-
-
 @kernel(**LEAF, fastmath=REORDER)
 def gather(
     blocks: Blocks,
@@ -214,11 +157,8 @@ def gather(
                 checksum += (c + math.pi) * raw[row, c]
             for m in range(d.shape[1]):
                 block_d[k, slot, m, t] = d[row, m]
-            tally[k, SENT], tally[k, CHECKSUM] = tally[k, SENT] + 1, checksum
-            if checksum != last and checksum != 0 and tally[k, RINGING] <= 0:
-                usable[k, slot, t], tally[k, REPEATS] = 1, 0
-                continue
-            repeats = tally[k, REPEATS] = tally[k, REPEATS] + 1 if checksum == last else 0.0
+            repeats = tally[k, REPEATS] + 1 if checksum == last else 0.0
+            tally[k, SENT], tally[k, CHECKSUM], tally[k, REPEATS] = tally[k, SENT] + 1, checksum, repeats
             usable[k, slot, t] = checksum != 0 and tally[k, RINGING] <= 0
             if tally[k, RINGING] > 0:
                 crossed = (checksum - tally[k, STUCK_AT]) * (last - tally[k, STUCK_AT]) < 0

@@ -73,7 +73,7 @@ class Learner:
 
     def take(self, feed: Feed, first: int, stop: int) -> int:
         """Take the rounds from `first` to the block's end or further, but not past `stop`. Returns the next round."""
-        progress, (tally, starts, *rows) = self.progress, feed
+        progress, (tally, starts), rows = self.progress, feed[:2], feed[2:]
         end = min(first + BLOCK - progress.filled, stop)
         gather(self.blocks, progress.slot, progress.filled, tally, self._rules.settling, starts[first : end + 1], *rows)
         progress.filled = (progress.filled + end - first) % BLOCK

@@ -10,16 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Arrays, Estimates, Estimator, Floats, Indices, Rounds
+from sensorfit_kernels.iva.filters import Filters, emphasise, high_pass
 from sensorfit_kernels.iva.fit import BY_PAIR_OF_NODES, flattened
 from sensorfit_kernels.iva.intake import (
     BLOCK,
     SENT,
     TALLY,
     Attendance,
-    Filters,
     attend,
-    emphasise,
-    high_pass,
     is_bounded,
     separate,
     share_references,
@@ -97,16 +95,16 @@ class Iva(Estimator):
         starts, node, raw, d, tick = rounds
         options, learner, progress = self._options, self._learner, self._learner.progress
         self._clock = attend(self._seen, self._clock, starts, node, tick)
-        x, filters = raw, self._filters
+        x, learnt, filters = raw, raw, self._filters
         if options.references and options.nodes > 1:
             d = d.copy()
             share_references(starts, d)
         if options.cutoff:
-            x = high_pass(options.cutoff, filters.x_high_pass, node, x)
-            d = high_pass(options.cutoff, filters.d_high_pass, node, d)
-        learnt = x
+            x = high_pass(options.cutoff, filters.output_high_pass, node, raw, False)
+            learnt = high_pass(options.cutoff, filters.x_high_pass, node, raw, True)
+            d = high_pass(options.cutoff, filters.d_high_pass, node, d, True)
         if options.pre_emphasis:
-            learnt = emphasise(options.pre_emphasis, filters.x_emphasis, node, x)
+            learnt = emphasise(options.pre_emphasis, filters.x_emphasis, node, learnt)
             d = emphasise(options.pre_emphasis, filters.d_emphasis, node, d)
         if options.frozen:
             return self._separate(node, x) if outputs else {}
@@ -128,17 +126,18 @@ class Iva(Estimator):
         """With a high-pass, each node's samples are filtered as if they came next in its stream."""
         known = node >= 0
         results = {"sources": np.zeros((len(x), self._options.sources)), "cleaned": x.copy()}
-        for name, rows in self._filter_and_separate(self._filters.x_high_pass.copy(), node[known], x[known]).items():
+        filter_state = self._filters.output_high_pass.copy()
+        for name, rows in self._filter_and_separate(filter_state, node[known], x[known]).items():
             results[name][known] = rows
         return results
 
     def separator(self) -> Callable[[Indices, Floats], Arrays]:
         """Like `predict`, for a recording given piece by piece: its high-pass starts afresh, and runs across calls."""
-        return partial(self._filter_and_separate, np.zeros_like(self._filters.x_high_pass))
+        return partial(self._filter_and_separate, np.zeros_like(self._filters.output_high_pass))
 
     def _filter_and_separate(self, filter_state: Floats, node: Indices, x: Floats) -> Arrays:
         cutoff = self._options.cutoff
-        return self._separate(node, high_pass(cutoff, filter_state, node, x) if cutoff else x)
+        return self._separate(node, high_pass(cutoff, filter_state, node, x, False) if cutoff else x)
 
     def _separate(self, node: Indices, x: Floats) -> Arrays:
         matrices = self._matrices()

@@ -73,6 +73,17 @@ def test_one_spike_is_reported_and_left_out(at, height, high_pass):
     assert published(model)["restarts"] == 0
 
 
+@pytest.mark.parametrize("at", [5, 2400, 6000])
+@pytest.mark.parametrize("height", [1e6, 1e38])
+def test_a_spike_does_not_ring_through_a_slow_high_pass_into_learning(at, height):
+    data = recording("laplace", 1, 4, 10_000, references=1)
+    data.x[at, 0, 1] = data.d[at + 9] = height
+    model = learnt(data.x, data.d, high_pass=0.5, sample_rate=1000)
+    assert joint_isi(model.demixing, data.mixing) < 0.02
+    assert model.similarity[0, 0] == pytest.approx(0.6, abs=0.03)
+    assert (published(model)["spikes"][0], published(model)["restarts"]) == (1, 0)
+
+
 def test_a_spike_in_a_reference_is_left_out():
     data = recording("laplace", 1, 4, 6000, references=1)
     data.d[[10, 5000]] = 1e9

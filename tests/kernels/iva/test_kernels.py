@@ -6,9 +6,12 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, signal
 
 from sensorfit.simulators.mixtures import recording
-from sensorfit_kernels.iva import intake, matrices, references, score, statistics, step
+from sensorfit_kernels.iva import matrices, references, score, statistics, step
 from sensorfit_kernels.iva.alignment import align, assign
+from sensorfit_kernels.iva.filters import Filters, emphasise, high_pass
+from sensorfit_kernels.iva.fit import Fit, forget, reorder
 from sensorfit_kernels.iva.intake import BLOCK, Blocks
+from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.quality import joint_isi, squared_deviation
 from sensorfit_kernels.iva.start import fit_basis, orthonormalise
 from sensorfit_kernels.iva.whitening import Basis, Batch
@@ -78,14 +81,46 @@ def test_assignment(rng):
 def test_filters_keep_nodes_apart_and_pass_over_missing_values(rng):
     node, values = rng.integers(2, size=900), 1e4 + rng.normal(size=(900, 1)).cumsum(axis=0)
     values[5::50] = np.nan
-    filters = intake.Filters.zeros(2, 1, 0)
-    passed = intake.high_pass(0.01, filters.x_high_pass, node, values)
-    emphasised = intake.emphasise(0.6, filters.x_emphasis, node, values)
+    filters = Filters.zeros(2, 1, 0)
+    passed = high_pass(0.01, filters.x_high_pass, node, values, False)
+    emphasised = emphasise(0.6, filters.x_emphasis, node, values)
     assert np.isnan(passed[5::50]).all() and np.isnan(emphasised[5::50]).all()
     for k in range(2):
         own = (node == k) & ~np.isnan(values[:, 0])
         assert_allclose(passed[own], high_passed(values[own], 1, 100), atol=1e-9)
         assert_allclose(emphasised[own][1:], signal.lfilter([1, -0.6], 0.8, values[own], axis=0)[1:])
+
+
+def test_a_glitch_goes_round_the_guarded_filter_and_a_step_goes_through_late(rng):
+    held = rng.normal(size=(900, 1))
+    held[600:] += 1e7
+    values = held.copy()
+    values[200:203] = 1e9
+    held[200:203], held[600:608] = held[199], held[599]
+    passed = high_pass(0.01, Filters.zeros(1, 1, 0).x_high_pass, np.zeros(900, np.int64), values, True)
+    assert_allclose(passed, high_passed(held, 1, 100) + (values - held), atol=1e-5)
+
+
+def test_reordering_and_forgetting_match_sums_that_were_made_that_way(rng):
+    def summed(w):
+        fit = Fit.zeros(Options(NODES, SOURCES))
+        fit.w[:], fit.score.overlap[:] = w, 1
+        statistics.add_products(case.batch, fit.sums)
+        statistics.add_envelopes(case.batch, w, fit.envelopes, 1.0)
+        fit.score.shape[:] = [0.5, 0, 0]
+        score.add_scores(case.batch, w, fit.score)
+        fit.score.moments[:, :, [2, 4, 6, 7]] = 0  # those of g depend on which rows share a source
+        return fit
+
+    case, order = Whitened(), np.array([rng.permutation(SOURCES) for _ in range(NODES)])
+    signs, fit = rng.choice([-1.0, 1.0], order.shape), summed(case.w)
+    reorder(fit, order, signs)
+    forget(fit, SAMPLES / 4)
+    expected = summed(np.take_along_axis(case.w, order[:, :, None], axis=1) * signs[:, :, None])
+    for sums in (expected.sums.count, expected.sums.products, *expected.score.sums):
+        sums /= 4
+    for name, array in fit.arrays().items():
+        assert_allclose(array, expected.arrays()[name], atol=1e-3, err_msg=name)
 
 
 def test_whitening_and_second_order_sums():

@@ -52,6 +52,18 @@ def test_the_start_goes_on_for_sources_that_are_hard_to_tell_apart():
     assert joint_isi(model.demixing, data.mixing) < 0.02
 
 
+def test_the_start_ends_early_once_the_rows_have_settled():
+    data = recording("laplace", 1, 40, 11_000)
+    model = learnt(data.x)
+    assert published(model)["status"] == ["ok"]  # its 8 × 40² rounds are not over
+    assert joint_isi(model.demixing, data.mixing) < 0.01
+
+
+def test_many_sines_do_not_stick_in_even_mixtures_of_four():
+    runs = [recording("sine", 1, 16, 5000, seed) for seed in range(25)]
+    assert max(joint_isi(learnt(data.x).demixing, data.mixing) for data in runs) < 0.015
+
+
 def test_a_change_that_leaves_two_outputs_uncorrelated_is_noticed():
     sources = recording("laplace", 1, 2, 10_000).sources
     turned = np.sqrt(0.5) * np.array([[[1.0, 1], [-1, 1]]])
