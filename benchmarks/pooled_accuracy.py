@@ -84,6 +84,12 @@ def second_half_db(make: Callable[[Fleet], Regression], fleet: Fleet, seed: int,
     return 10 * np.log10(curves[len(curves) // 2 :].mean(axis=0))
 
 
+def mean_error_db(make: Callable[[Fleet], Regression], streams: list[FleetStream], rounds: int) -> str:
+    curves = [msd_curves(make(stream.fleet), stream, rounds, rounds // 40)[20:] for stream in streams]
+    true, estimated = np.mean(curves, axis=(0, 1))
+    return f"{10 * np.log10(estimated / true):+.1f}"
+
+
 def coverage(fleet: Fleet, rounds: int, seed: int = 0) -> float:
     """The share of fresh labels within 1.96 standard deviations of their predictions."""
     model, stream = pooled(fleet), FleetStream(fleet, seed=seed)
@@ -98,6 +104,7 @@ def gains() -> Iterator[list[object]]:
         (100, 16, 14),
         (100, 16, 6),
         (100, 16, 0),
+        (300, 4, 4),
         (12, 4, 3),
         (12, 4, 0),
         (3, 4, 4),
@@ -110,7 +117,7 @@ def estimated_msd() -> Iterator[list[object]]:
     for kind, make in MODELS.items():
         for name, case in CASES.items():
             cells = []
-            for rounds in 2000, 10_000:
+            for rounds in 2000, 20_000:
                 runs = np.array([second_half_db(make, case(seed=seed), seed, rounds) for seed in SEEDS])
                 errors = runs[:, 1] - runs[:, 0]
                 cells += [runs[:, 0].mean(), f"{errors.mean():+.1f} ({errors.min():+.1f} to {errors.max():+.1f})"]
@@ -122,8 +129,19 @@ def wandering() -> Iterator[list[object]]:
         cells = []
         for drift in 0.001, 0.003, 0.02:
             streams = [FleetStream(paper_fleet(seed=seed), Conditions(drift=drift), seed=seed) for seed in SEEDS]
-            true, estimated = np.mean([msd_curves(make(each.fleet), each, 4000, 100)[20:] for each in streams], (0, 1))
-            cells.append(f"{10 * np.log10(estimated / true):+.1f}")
+            cells.append(" / ".join(mean_error_db(make, streams, rounds) for rounds in (4000, 80_000)))
+        yield [kind, *cells]
+
+
+def all_shared() -> Iterator[list[object]]:
+    for kind, make in MODELS.items():
+        cells = []
+        for nodes in 12, 300:
+            fleets = [replace(sharing_fleet(nodes, 4, 4, seed), links=None) for seed in range(8)]
+            streams = [
+                FleetStream(replace(fleet, intercepts=np.zeros(nodes)), seed=i) for i, fleet in enumerate(fleets)
+            ]
+            cells.append(mean_error_db(make, streams, 2000))
         yield [kind, *cells]
 
 
@@ -145,9 +163,11 @@ def public_fleets(folder: Path) -> Iterator[list[object]]:
 
 def main() -> None:
     table("Gain over least squares per node, in dB", ["Nodes", "Shared", "25 samples each", "200 each"], gains())
-    header = ["Kind", "Fleet", "True after 2,000 rounds", "Estimate − true", "True after 10,000", "Estimate − true"]
+    header = ["Kind", "Fleet", "True after 2,000 rounds", "Estimate − true", "True after 20,000", "Estimate − true"]
     table("MSD in dB over the second half of a run: the mean and range of 4", header, estimated_msd())
-    table("Estimate − true in dB, with a wandering truth", ["Kind", "0.001 a round", "0.003", "0.02"], wandering())
+    header = ["Kind", "0.001 a round", "0.003", "0.02"]
+    table("Estimate − true in dB, with a wandering truth, over 4,000 / 80,000 rounds", header, wandering())
+    table("Estimate − true in dB, where all is shared, without links", ["Kind", "12 nodes", "300"], all_shared())
     table("Labels within the 95% interval", ["Fleet", "After 5 rounds", "After 30", "After 1,000"], intervals())
     if folder := public_data():
         header = ["Fleet", "Block score", "RLS per node", "0 labels", "7 labels", "Peer", "30 labels", "Peer"]

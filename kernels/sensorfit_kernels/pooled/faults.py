@@ -19,6 +19,7 @@ from sensorfit_kernels.pooled.tables import (
     ORIGIN,
     SCALE,
     SCORE,
+    STUCK_FEATURES,
     STUCK_LABEL,
     WEIGHTS,
     WILD_LABELS,
@@ -30,6 +31,8 @@ TAKE, IGNORE, RESTART = range(3)
 
 _DRIFT_SLACK = 2.5
 _LEAST_ALARM, _ALARM = 20.0, 120.0
+_QUIET, _LULL = 1 / 30, 40.0  # squares mostly under the first, for about as many samples as the second
+_WAKING, _LEAP = 8, 10.0  # so many steps of a feature, each so many times smaller than its first
 _NONSENSE = 100.0  # times the former noise
 _STUCK_FEATURE_SAMPLES = 200
 _ODD_REPEATS, _STUCK_REPEATS = 4, 64  # beyond twice the node's habit
@@ -42,10 +45,29 @@ def add_drift(node: Any, square: float, inflation: float) -> None:
 
 
 @kernel(**INNER, forceinline=True)
+def add_lull(node: Any, square: float) -> None:
+    """The same for errors that are too small: then the noise, and the fit, come from nonsense that has ended."""
+    node.lull = max(node.lull + 1 - square * (1 / _QUIET), 0.0) if square < DRIFT_CAP else 0.0
+
+
+@kernel(**INNER, forceinline=True)
 def is_calm(node: Any, d: float, square: float) -> bool:
     """The quick test. A sample that fails it must be judged."""
-    settled = node.drift < _LEAST_ALARM and node.noise < _NONSENSE * node.former_noise and not node.grace
-    return bool(settled and square < DRIFT_CAP and d != node.label and not (node.repeats | node.fault))
+    settled = node.drift < _LEAST_ALARM and node.lull < _LULL and node.noise < _NONSENSE * node.former_noise
+    watched = node.grace | node.waking | node.clueless | node.stills | node.repeats | node.fault
+    return bool(settled and square < DRIFT_CAP and d != node.label and not watched)
+
+
+@kernel(**INNER)
+def _was_stuck(node: Any, value: float) -> bool:
+    """Whether a feature that had never varied has gone on varying, far from where it stood. A switch does not."""
+    step, node.suspect = abs(value - node.suspect), value
+    if not _LEAP * step < abs(value - node.slept):
+        node.waking = 0
+    elif step:
+        node.waking -= 1
+        return bool(not node.waking)
+    return False
 
 
 @kernel(**INNER)
@@ -58,6 +80,7 @@ def _count_repeats(node: Any, x: Floats, d: float) -> int:
     for i in range(len(x)):
         fingerprint += x[i] / (i + 1)
     node.repeats += d == node.label and fingerprint != node.fingerprint
+    node.stills = node.stills + 1 if fingerprint == node.fingerprint else 0
     node.fingerprint, excess = fingerprint, node.repeats - 2 * node.habit
     if d != node.label:
         node.habit = max(node.habit, min(node.repeats, _STUCK_REPEATS + 2 * node.habit))
@@ -74,21 +97,44 @@ def judge(
     A value that merely repeats is a stuck sensor, not a change.
     """
     fault, suspect, novel, former_error = WILD_LABELS, d, False, d - own[FORMER, 0]
+    usually_varies, reach = False, 0.0
     for i in range(len(x)):
+        usually_varies |= x[i] != own[ORIGIN, i + 1] and vectors[LIVE, i + 1] > 0
         former_error -= own[FORMER, i + 1] * x[i]
-        if ((x[i] - vectors[CENTRE, i + 1]) * vectors[INVERSE_SCALE, i + 1]) ** 2 > FAR * FAR * node.reach:
+        distance = ((x[i] - vectors[CENTRE, i + 1]) * vectors[INVERSE_SCALE, i + 1]) ** 2
+        reach = max(reach, distance)
+        if distance > FAR * FAR * node.reach:
             if vectors[LIVE, i + 1]:
                 fault, suspect, node.feature = FAR_FEATURE, x[i], i
             else:
                 novel = True
+                if not node.waking and weight > _WAKING:
+                    node.waking, node.feature, node.suspect, node.slept = _WAKING, i, x[i], vectors[CENTRE, i + 1]
     if novel:  # a feature has varied for the first time, so nothing is known of its effect
         fleet.due = 0
     repeats, held = _count_repeats(node, x, d), d == node.label
     if held and (repeats > _STUCK_REPEATS or (repeats > _ODD_REPEATS and square > 2 * _DRIFT_SLACK)):
         node.run_fault = STUCK_LABEL
         return IGNORE
+    if (
+        node.stills > _ODD_REPEATS
+        and not held
+        and fault != FAR_FEATURE
+        and node.drift > _LEAST_ALARM
+        and usually_varies
+    ):
+        node.run_fault = STUCK_FEATURES
+        return IGNORE
     if repeats > _ODD_REPEATS and not held and not node.varied and fault != FAR_FEATURE:
         return RESTART  # all that it has learnt is one label
+    if node.waking and _was_stuck(node, x[node.feature]):
+        return RESTART
+    if not held:  # features that were nonsense leave no fit, and a range in which the real ones hardly move
+        add_lull(node, min(square, reach) if node.clueless and not node.stills else square)
+    if 2 * node.residual <= node.noise * node.freedom:  # the noise is not from its own samples, as when they are exact
+        node.lull = 0.0
+    if node.lull > _LULL + node.inflation:
+        return RESTART
     if node.grace or (novel and fault != FAR_FEATURE):
         node.grace = max(node.grace - (not held), 0)
         return TAKE
@@ -127,6 +173,7 @@ def restart(node: Any, own: Floats, gram: Floats, centred: float, x: Floats, d: 
         keep_former(node, own, node.noise, own[ORIGIN], own[WEIGHTS], len(x))
     scale_into(gram, gram, 0.0)
     node.grace, node.pending, node.varied, node.run_fault = len(x) + 9, 0, False, HEALTHY
+    node.lull = node.waking = node.clueless = 0
     node.score_count = node.squares = node.residual = node.freedom = node.lag = node.power = node.drift = 0.0
     own[SCORE, 0] = 0.0
     for i in range(len(x)):

@@ -24,8 +24,9 @@ from sensorfit_kernels.pooled.tables import (
     Nodes,
     matrices,
 )
+from sensorfit_kernels.regression.figures import Figure
 from sensorfit_kernels.regression.model import Regression
-from sensorfit_kernels.regression.probe import Figure, Response
+from sensorfit_kernels.regression.probe import Response
 from sensorfit_kernels.vectors import aligned_zeros
 
 DEFAULT_MEMORY = 1000
@@ -130,30 +131,32 @@ class Pooled(Regression):
 
     def _expected_msd(self, node: Indices) -> Floats:
         result = np.full(len(node), np.nan)
-        if self._fleet.records["active"][0]:
+        if np.count_nonzero(self._fleet.vectors[LIVE, 1 : self.features + 1]):  # until x varies, nothing tells of w
             reading.posterior_msd(self._rows(node), self._nodes, self._newcomer, result)
         return result
 
     def response(self, node: Indices) -> Response:
         """As if all were borrowed, so that the probe errs low: it is only here to notice what the posterior misses."""
-        return Response(None, np.ones(len(node)), np.zeros(len(node)))
+        expected = self._expected_msd(node)
+        # The probe, too, discounts nodes that are far noisier than most.
+        usual = np.minimum(expected, 10 * np.sort(expected)[(len(node) - 1) // 2])
+        msd, memory = float(np.fmax(usual.mean(), 0.0)), float(self._fleet.records["memory"][0])
+        return Response(None, np.ones(len(node)), np.zeros(len(node)), msd, memory)
 
-    def _unexpected_msd(self, probed: Figure, expected: Floats) -> float:
-        """What the probe finds beyond the posterior's MSD, as when the truth has moved."""
-        found = probed.value if probed.value > 2 * probed.error else 0.0
-        return max(found + self._probe.lag - float(expected.mean()), 0.0) if len(expected) else 0.0
+    def _unexpected_msd(self, probed: Figure) -> float:
+        """What the probe finds beyond the posterior's MSD at the time, as when the truth has moved."""
+        excess = probed.value - probed.floor if probed.value > 2 * probed.error else 0.0
+        return max(excess, 0.0) + self._probe.lag
 
     def estimated_msd(self, node: Indices) -> Floats:
-        expected, (probed, share) = self._expected_msd(np.arange(self.nodes)), self._probe.node_msd(self)
-        return expected[node] + self._unexpected_msd(probed, expected) * share[node]
+        probed, share = self._probe.node_msd(self)
+        return self._expected_msd(node) + self._unexpected_msd(probed) * share[node]
 
     def _estimated_network_msd(self) -> float:
-        expected = self._expected_msd(np.arange(self.nodes))
-        return (
-            float(expected.mean()) + self._unexpected_msd(self._probe.network_msd(self), expected)
-            if self.nodes
-            else np.nan
-        )
+        if not self.nodes:
+            return np.nan
+        expected = float(self._expected_msd(np.arange(self.nodes)).mean())
+        return expected + self._unexpected_msd(self._probe.network_msd(self))
 
     @property
     def mse(self) -> float:

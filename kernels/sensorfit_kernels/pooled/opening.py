@@ -37,9 +37,9 @@ def _find_wild(rows: Floats, scratch: Floats, far_labels: Floats, wild: Floats) 
             scratch[count] = abs(rows[row, i] - centre)
             count += scratch[count] > 0
         limit, is_label = 1.5 * FAR * middle(scratch, count), i == rows.shape[1] - 1
-        for row in range(len(rows)):
-            far_labels[int(rows[row, 0])] += is_label and abs(rows[row, i] - centre) > limit
-        # Several far labels from one node are its habit, and the fleet will judge it as a whole.
+        for row in range(len(rows) * is_label):
+            far_labels[int(rows[row, 0])] += 1 if abs(rows[row, i] - centre) > limit else -1
+        # Far labels that are most of a node's are its habit, and the fleet will judge it as a whole.
         for row in range(len(rows)):
             wild[row] += abs(rows[row, i] - centre) > limit and far_labels[int(rows[row, 0])] < 2
 

@@ -14,6 +14,7 @@ from sensorfit_kernels.pooled.tables import DOUBT, ESTIMATE, MANY, MEAN, PRECISI
 
 _THRESHOLD = 0.6  # of the Marchenko–Pastur edge
 _FLOOR = 0.02  # of the resolution, so that a variance that has shrunk to nothing can grow again
+_AMPLE = 3.0  # samples for each weight, from which on nodes have about the same resolution
 
 _allocating = kernel(no_cpython_wrapper=True)
 
@@ -72,10 +73,10 @@ def _power(a: Floats, exponent: float, condition: float) -> Floats:
 
 
 @_allocating
-def _marginals(information: Floats, precision: Floats, work: Floats, out: Floats) -> Floats:
+def _marginals(information: Floats, precision: Floats, each: bool, work: Floats, out: Floats) -> Floats:
     """For each node's [Λ η], the precision J of its own least squares ŵ about m: [J Jŵ] = Q (Λ + Q)⁻¹ [Λ η].
 
-    Returns their sum.
+    Returns their sum, and puts `each` in `out` if asked.
     """
     a, b, sums = work[0], work[1], _sum(precision, precision, -1.0)
     for k in range(len(information)):
@@ -83,9 +84,10 @@ def _marginals(information: Floats, precision: Floats, work: Floats, out: Floats
         for i in range(len(a)):
             sweep(a, i)
         multiply_into(b, a, information[k], -1.0)
-        multiply_into(out[k], precision, b, 1.0)
-        add_into(sums, sums, out[k], 1.0)
-    return sums
+        add_into(sums, sums, b, 1.0)
+        if each:
+            multiply_into(out[k], precision, b, 1.0)
+    return _product(precision, sums)
 
 
 @_allocating
@@ -108,6 +110,21 @@ def _moments(marginals: Floats, mean: Floats, filling: Floats, work: Floats) -> 
 
 
 @_allocating
+def _leap(before: Floats, after: Floats, sharpen: Floats, blur: Floats, threshold: float) -> Floats:
+    """Where the steps would end if all nodes had the usual resolution. They crawl where Σ is small beside it.
+
+    Over the resolution, a step takes a variance v to g v, with g = s / (v + threshold), and so ends at s − threshold.
+    """
+    values, rows = _eigen(_product(_product(sharpen, after), _transposed(sharpen)), 1e-14)
+    directions = _product(rows, sharpen)
+    former = _product(_product(directions, before), _transposed(directions))
+    for i in range(len(values)):
+        values[i] = max(values[i] + (values[i] / former[i, i] - 1) * threshold, 1e-3 * values[i])
+    root = _product(_scaled(rows, values, 0.5), blur)
+    return _product(_transposed(root), root)
+
+
+@_allocating
 def _allowance(ratios: Floats, count: int, others: float) -> float:
     """The variance that any direction may have unnoticed, given those that were found. All are over the resolution.
 
@@ -119,7 +136,7 @@ def _allowance(ratios: Floats, count: int, others: float) -> float:
         near += min(ratios[i], 2.0) * math.exp(-ratios[i] / 20)
     typical = ratios[size - 1 - min(max(count - 1, 1), size) // 2]
     unspanned = (typical + size * size / 32) * math.exp(-((others / size) ** 2.0) / 2)
-    return float(_FLOOR + (0.4 + 4.5 * near + unspanned) / others)
+    return float(min(_FLOOR, 0.5 / others) + (0.4 + 4.5 * near + unspanned) / others)
 
 
 @kernel
@@ -167,7 +184,7 @@ def fit_prior(
             root = _product(_scaled(rows, values, 0.5), blur)
             covariance = _sum(_product(_transposed(root), root), identity, noise * math.exp(3 - 3 * informed))
         precision = _power(covariance, -1.0, 1e-11)
-        sums = _marginals(information, precision, work, marginals)
+        sums = _marginals(information, precision, remaining > 0, work, marginals)
         doubt = _power(_sum(sums, identity, vague), -1.0, 1e-14)
         fitted = _product(doubt, sums)
         for i in range(size):
@@ -179,6 +196,8 @@ def fit_prior(
             growth = _power(_product(_product(whiten, scatter), _transposed(whiten)), 0.5, 1e-14)
             step = _product(_transposed(whiten), _product(growth, _scaled(rows, values, 0.5)))
             estimate = _product(_product(step, covariance), _transposed(step))
+            if informed >= MANY and samples > _AMPLE * size * count:
+                estimate = _leap(covariance, estimate, sharpen, blur, 1 + penalty)
 
     if informed >= MANY:
         precision = _power(_sum(covariance, doubt, 1.0), -1.0, 1e-11)

@@ -162,6 +162,8 @@ def _refit(node: Any, own: Floats, gram: Floats, inverse: Floats, tables: Fleet,
         _age(node, own, gram, fleet, live[0] != 0, work)
         rank = eliminate(a, gram, int(not live[0]))
         node.residual = max(a[last, last], 0.0)
+        explained = (gram[last, last] - node.residual) * gram[0, 0]
+        node.clueless = gram[0, 0] > 8 * last and explained < (3 * rank + 20) * node.residual
         node.freedom = max(gram[0, 0] - rank * node.squares / gram[0, 0], 0.0)
     examine(node, gram, origin, fleet, vectors)
 

@@ -52,7 +52,7 @@ def _schedule(record: Any, nodes: int, active: int, surveyed: int, size: int, he
     wait = min(affordable, max(growth, _LEAST_GROWTH) * seen)
     # Until nodes have more samples than weights, noise can hardly be told from their differences.
     if (telling := (size + 2) * active - seen) > 0:
-        wait = min(wait, max(telling, _LEAST_GROWTH * seen))
+        wait = max(telling, min(wait, _LEAST_GROWTH * seen)) if telling < (1 + _LEAST_GROWTH) * wait else wait
     record["due"] = seen + max(int(_LEAST_GROWTH * held), int(wait), 1)
     record["pace"] = max(int(wait) // _CHECKS, 1)
     record["check"] = seen + record["pace"]
@@ -103,7 +103,7 @@ def refresh(nodes: Nodes, fleet: Fleet, work: Floats, *, afresh: bool) -> None:
     surveyed, scratch = _surveyed(active, last, int(record["seen"])), np.empty(len(active))
     refit(surveyed, nodes, fleet, work)
     before = vectors.copy()
-    set_coordinates(surveyed, active, nodes, vectors, scratch)
+    set_coordinates(surveyed, active, afresh, nodes, vectors, scratch)
 
     (live,) = vectors[LIVE, :last].nonzero()
     information = matrices(len(surveyed), len(live), len(live) - 1)

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.pooled.tables import FAR_FEATURE, NOISY, STUCK_LABEL, WILD_LABELS
+from sensorfit_kernels.pooled.tables import FAR_FEATURE, NOISY, STUCK_FEATURES, STUCK_LABEL, WILD_LABELS
 
 _FAULTS = {
     WILD_LABELS: ("faulty", "its latest labels lay far from its predictions, and were set aside"),
     STUCK_LABEL: ("faulty", "d sticks at one value; check the reference"),
+    STUCK_FEATURES: ("faulty", "x sticks at one value while d moves; check the sensor"),
     FAR_FEATURE: ("faulty", "x[{feature}] has been far outside the fleet's range; check the sensor"),
     NOISY: ("noisy", "its errors are over ten times the fleet's, so it is fitted alone"),
 }

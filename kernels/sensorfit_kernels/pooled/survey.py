@@ -5,7 +5,7 @@ import math
 from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.linear import INNER, add_into, apply_lower, eliminate, scale_into
-from sensorfit_kernels.pooled.refit import WORK_MATRICES, examine, move_origin
+from sensorfit_kernels.pooled.refit import FAR, WORK_MATRICES, examine, move_origin
 from sensorfit_kernels.pooled.tables import (
     CENTRE,
     FAR_FEATURE,
@@ -46,14 +46,33 @@ def middle(values: Floats, count: int) -> float:
     return values[rank] if count else math.nan
 
 
+@kernel(**INNER)
+def _centre(surveyed: Indices, nodes: Nodes, column: int, scratch: Floats) -> tuple[float, bool]:
+    """The median of the nodes' means, and whether the column varies in half of them. If so, the rest have no say."""
+    count, rest = 0, len(surveyed)
+    for place in range(len(surveyed)):
+        gram = nodes.grams[surveyed[place]]
+        offset = gram[column, 0] / gram[0, 0]
+        mean = nodes.vectors[surveyed[place], ORIGIN, column] + offset
+        if gram[column, column] / gram[0, 0] - offset * offset > (1e-12 * mean) ** 2:
+            scratch[count], count = mean, count + 1
+        else:
+            scratch[rest - 1], rest = mean, rest - 1
+    varies = 2 * count >= len(surveyed)
+    return middle(scratch, count if varies else len(surveyed)), varies
+
+
 @kernel(_nrt=False)
-def set_coordinates(surveyed: Indices, active: Indices, nodes: Nodes, vectors: Floats, scratch: Floats) -> None:
+def set_coordinates(
+    surveyed: Indices, active: Indices, afresh: bool, nodes: Nodes, vectors: Floats, scratch: Floats
+) -> None:
     """Each column's centre and scale. A column is live if it varies at all, in any node."""
     for i in range(1, nodes.grams.shape[1]):
-        for place in range(len(surveyed)):
-            k = surveyed[place]
-            scratch[place] = nodes.vectors[k, ORIGIN, i] + nodes.grams[k, i, 0] / nodes.grams[k, 0, 0]
-        centre = middle(scratch, len(surveyed)) * vectors[LIVE, 0]
+        centre, varies = _centre(surveyed, nodes, i, scratch)
+        centre *= vectors[LIVE, 0]
+        known = not afresh and vectors[LIVE, i] and i < nodes.inverses.shape[1]
+        if known and not varies and abs(centre - vectors[CENTRE, i]) > FAR * vectors[SCALE, i]:
+            continue  # a feature that sticks far off is broken, even in every node
         least, count = max(1e-12 * abs(centre), 1e-100), 0
         for attempt in range(2):
             chosen = active if attempt else surveyed

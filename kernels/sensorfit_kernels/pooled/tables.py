@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.vectors import aligned_zeros, padded
 
-HEALTHY, WILD_LABELS, STUCK_LABEL, FAR_FEATURE, NOISY = range(5)
+HEALTHY, WILD_LABELS, STUCK_LABEL, FAR_FEATURE, NOISY, STUCK_FEATURES = range(6)
 
 NODE = np.dtype(
     [
@@ -26,9 +26,12 @@ NODE = np.dtype(
         ("fault", "i8"),  # what the last refit found wrong
         ("feature", "i8"),  # the feature that a fault concerns
         ("apart", "i8"),  # whether it was fitted without the fleet
+        ("clueless", "i8"),  # whether its features, over ample samples, explain no more of d than chance would
         ("varied", "i8"),  # whether it has learnt from more than one label
         ("repeats", "i8"),  # samples in a row whose label stayed while x changed
-        ("habit", "i8"),  # the longest such run that has ended, within bounds
+        ("stills", "i8"),  # judged samples in a row whose x stayed
+        ("habit", "i8"),  # the longest run of repeats that has ended, within bounds
+        ("waking", "i8"),  # samples for which a feature that had never varied is still watched
         ("label", "f8"),  # the last one
         ("fingerprint", "f8"),  # of the last x that was judged
         ("squares", "f8"),  # Σ weight² of its samples
@@ -46,6 +49,8 @@ NODE = np.dtype(
         ("power", "f8"),
         ("score_count", "f8"),  # Σ weight² of the samples in its SCORE
         ("drift", "f8"),  # the CUSUM of squared standardised errors
+        ("lull", "f8"),  # the CUSUM of errors far smaller than the noise
+        ("slept", "f8"),  # the value at which a waking feature stood
         ("suspect", "f8"),  # the value for which the last sample was ignored
         ("former_noise", "f8"),
     ]

@@ -21,7 +21,8 @@ class UnusableValue(ValueError):
 
 def for_kernels(values: ArrayLike, dtype: type[Scalar]) -> NDArray[Scalar]:
     """In the one layout that kernels are compiled for, copied only if need be."""
-    return np.require(values, dtype, ("C", "W", "A", "E"))
+    array = np.asarray(values, dtype)
+    return array if array.flags.carray else array.copy()
 
 
 def as_dense(d: ArrayLike, x: ArrayLike, nodes: int, features: int) -> tuple[Floats, Floats]:

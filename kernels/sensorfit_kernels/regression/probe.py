@@ -13,7 +13,7 @@ samples since, and what the figure keeps missing by that test is added to it as 
 
 A window closes when it is precise, or when its latest samples show that the truth has moved, and the panel then
 passes to other nodes. All of that follows sample counts, so it does not depend on how the stream is cut. Once the
-probe has spent its share of the work, it takes only some rounds.
+probe has spent its share of the work, it sleeps between stretches of rounds, and its figure stands meanwhile.
 """
 
 import math
@@ -22,16 +22,18 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sensorfit_kernels.estimator import Arrays, Floats, Indices, Rounds
-from sensorfit_kernels.regression.comparison import ERROR, READING, VALUE, WEIGHT, compare
+from sensorfit_kernels.regression.comparison import ERROR, MEMORIES, READING, VALUE, WEIGHT, compare, solve
+from sensorfit_kernels.regression.figures import Figure, blend, lasting, smooth
 from sensorfit_kernels.regression.windows import SURPRISED, WINDOW, Panel, watch
 from sensorfit_kernels.vectors import aligned_zeros
 
 _LONGEST = 16_000  # samples per node in a window
 _PRECISE = 0.15  # tr C over the MSD, at which a window has said enough
-_DRIFT = 0.3  # how much the MSD is taken to change, relatively, from one window to the next
+_STRAY = 3.5  # times the MSD that w may move within a window; noise alone moves it by 2
+_QUIETER = 30  # times less noise, on as many spare samples, at which earlier ones are taken for nonsense
 _WIDEST_LIVE = 40  # features, beyond which solving at each read would cost too much
-_ALLOWANCE = 1e7
-_REVIEW_COST = 1e5  # in the credit's nanoseconds, apart from solving
+_ALLOWANCE = 1e7  # beyond the reserve
+_REVIEW_COST = 9e4  # in the credit's nanoseconds, apart from solving
 
 
 class Response(NamedTuple):
@@ -40,32 +42,14 @@ class Response(NamedTuple):
     shared: Floats | None  # Θ; None for every direction
     borrowed: Floats  # how much of that part of w each learns from others' samples, 0 to 1
     jitter: Floats  # the MSD at which each would settle alone, over its σ²; 0 where that is not known
+    expected: float = 0.0  # their MSD by the estimator's own account, if it has one
+    memory: float = math.inf  # their time constant in samples, where `jitter` does not give it
 
 
 class Probed(Protocol):
     def coefficients(self, node: Indices) -> Floats: ...
 
     def response(self, node: Indices) -> Response: ...
-
-
-class Figure(NamedTuple):
-    """An unbiased measurement of the MSD, its standard error, and what the samples' noise alone should cause."""
-
-    value: float
-    error: float
-    floor: float
-
-    @property
-    def believable(self) -> float:
-        """The floor, and as much of the excess over it as is not chance.
-
-        Where many nodes cooperate, the floor is far below what a panel can resolve, and the proof must be stronger.
-        """
-        if not self.floor > 0:
-            return max(self.value, 0.0)
-        excess = max(self.value - self.floor, -self.floor / 4)  # by luck, a run can stay a little under its floor
-        chance = self.error * math.exp(-(min(abs(excess) / self.error, 30.0) ** 2) / 4)
-        return self.floor + excess * (self.floor / math.hypot(self.floor, chance)) ** 2
 
 
 class Reading(NamedTuple):
@@ -75,25 +59,9 @@ class Reading(NamedTuple):
     table: Floats  # a row for each slot
 
 
-def _blend(before: Figure, now: Figure) -> Figure:
-    """Weigh two figures by their precision, unless they disagree."""
-    doubt = math.hypot(before.error, _DRIFT * before.value)
-    apart = math.hypot(doubt, now.error)
-    if not abs(now.value - before.value) < 2.5 * apart:
-        return now
-    value = before.value + (doubt / apart) ** 2 * (now.value - before.value)
-    return Figure(value, doubt / apart * now.error, now.floor)
-
-
-def _lasting(figures: list[Figure]) -> float:
-    """Their mean by precision, if it is clearly above zero. The clearest is left out, since one jump is no lag."""
-    rest = sorted(figures, key=lambda figure: figure.value / figure.error)[:-1]
-    if len(rest) < 3:
-        return 0.0
-    least = min(figure.error for figure in rest)
-    weights = [(least / figure.error) ** 2 for figure in rest]
-    mean = sum(weight * figure.value for weight, figure in zip(weights, rest, strict=True)) / sum(weights)
-    return mean if mean > 2.5 * least / math.sqrt(sum(weights)) else 0.0
+def _mean_square(moves: Floats) -> float:
+    """Of rows [w, intercept], over w."""
+    return min(float(np.vdot(moves[:, :-1], moves[:, :-1])), 1e300) / max(len(moves), 1)
 
 
 class Probe:
@@ -101,16 +69,19 @@ class Probe:
         self._width = width = features + 2
         slots = min(max(2600 // width**2, 2), 32)
         self._intercept = bool(intercept)
-        older, recent = aligned_zeros(2 * slots * width, width).reshape(2, slots, width, -1)
+        older, recent, self._fits = aligned_zeros(3 * slots * width, width).reshape(3, slots, width, -1)
+        frozen, anchors = np.zeros((2, slots, features + 1))
         self._panel = Panel(
             *(np.zeros(1, WINDOW), np.full(slots, -1), aligned_zeros(slots, width)),
-            *(np.zeros((slots, features + 1)), np.zeros((slots, 2)), older, recent),
+            *(frozen, anchors, np.zeros((slots, 2)), older, recent),
             *(np.full(nodes, -1, np.int8), np.zeros(nodes, np.bool_)),
         )
         self._window = self._panel.window[0]
-        self._window["credit"] = self._window["allowance"] = _ALLOWANCE + min(4 * width**3, 1e8)
+        self._window["price"] = price = 15 + 0.08 * width**2
+        self._window["reserve"] = reserve = 1e6 + min(4 * slots * (3 * width * price + width**3 / 3), 2e8)
+        self._window["credit"] = self._window["allowance"] = _ALLOWANCE + reserve
         self._z = aligned_zeros(1, width)[0]
-        self._work = np.zeros((3, *recent.shape[1:]))
+        self._work = np.zeros((2, *recent.shape[1:]))
         self._share = np.ones(nodes)  # each node's MSD over the network's
 
     def watch(self, rounds: Rounds, first: int) -> tuple[int, int, int]:
@@ -121,94 +92,157 @@ class Probe:
         labels = rounds.d.reshape(-1)
         return watch(self._panel, self._intercept, self._z, rounds.starts, rounds.node, rounds.x, labels, first)
 
-    def _compare(self, w: Floats, response: Response, coverage: float) -> Reading | None:
-        """With a coverage of 0, against the samples since the last review alone."""
-        # Borrowing in every direction leaves the node nothing of its own, which needs no solving.
-        (basis, borrowed, jitter), partly, shared = response, False, self._work[0, :0]
-        if coverage and basis is not None and basis.shape[1] < len(basis):
-            partly, shared = True, np.zeros((basis.shape[1], len(self._z)))
+    def _compare(self, w: Floats, response: Response | None = None) -> Reading | None:
+        """Against the latest fits. Without a response, as if w had not seen their samples."""
+        shared, table = self._work[0, :0], np.zeros((len(w), READING))
+        basis, borrowed, jitter, expected, _ = response or Response(None, np.zeros(len(w)), np.zeros(len(w)))
+        if basis is not None and not basis.size:
+            borrowed = np.zeros(len(w))
+        elif basis is not None and basis.shape[1] < len(basis):
+            shared = np.zeros((basis.shape[1], len(self._z)))
             shared[:, 1 : self._width - 1] = basis.T
-        table = np.zeros((len(w), READING))
         value, error, floor, variance, count = compare(
-            self._panel, coverage, self._intercept, w, partly, shared, borrowed, jitter, self._work, table
+            self._panel, self._fits, bool(response), w, shared, borrowed, jitter, self._work, table
         )
-        return Reading(Figure(value, error, floor), variance, count, table) if count else None
+        return Reading(Figure(value, error, max(expected, floor)), variance, count, table) if count else None
 
-    def _assess(self, model: Probed) -> tuple[Figure | None, Reading | None, bool]:
-        """The network's MSD, the reading behind it, and whether the truth has moved within the window."""
-        window, whole, recent = self._window, None, None
-        if window["taken"] and len(self._panel.slot):
-            node = np.maximum(self._panel.node, 0)
-            w, response = model.coefficients(node), model.response(node)
-            whole = self._compare(w, response, float(window["taken"] / window["offered"]))
-            recent = self._compare(w, response, 0.0)  # it errs low, since w has seen those samples
-        before = Figure(*window["before"].tolist())
+    def _assess(self, w: Floats, response: Response) -> tuple[Figure | None, Reading | None, bool]:
+        """The network's MSD, the reading behind it, and whether the truth has moved or nonsense ended in the window.
+
+        It leaves the fits of the recent samples.
+        """
+        panel, before = self._panel, Figure(*self._window["before"].tolist())
+        solve(panel, True, self._intercept, self._work[0], self._fits)
+        whole = self._compare(w, response)
         if whole is None:
             return before if before.error else None, None, False
-        figure = _blend(before, whole.mean) if before.error else whole.mean
-        if recent is not None and recent.mean.value > figure.believable + 4 * recent.mean.error:
-            return recent.mean._replace(floor=figure.floor), recent, True
+        figure = blend(before, whole.mean) if before.error else whole.mean
+        if np.count_nonzero(panel.older[:, 0, 0]):
+            noise = self._fits[:, -1, self._width - 1].copy()
+            solve(panel, False, self._intercept, self._work[0], self._fits)
+            recent = self._compare(w)  # it errs low, since w has seen those samples
+            if recent is not None and recent.mean.value > figure.believable + 4 * recent.mean.error:
+                return recent.mean._replace(floor=figure.floor), recent, True
+            quieter = self._fits[:, -1, self._width - 1] < noise / _QUIETER
+            return figure, whole, bool(np.count_nonzero(quieter & (self._fits[:, 0, 0] > self._width + _QUIETER)))
         return figure, whole, False
 
-    def _find_lag(self, w: Floats) -> None:
-        panel, window, unknown = self._panel, self._window, np.zeros(len(w))
-        ahead, given = self._compare(panel.frozen, Response(None, unknown, unknown), 0.0), window["reviewed"].tolist()
-        if ahead and given[1]:
-            # A random walk adds a third of its squared length to what the next samples find, and w's move shows that.
-            moves = (w - panel.frozen)[ahead.table[:, WEIGHT] > 0, :-1]
-            walked = min(float(np.vdot(moves, moves)), 1e300) / (3 * len(moves))
-            shortfalls = window["shortfalls"]
+    def _look_back(self, w: Floats) -> Figure | None:
+        """The MSD of the last review's weights, from the samples since."""
+        panel, ahead = self._panel, self._compare(self._panel.frozen)
+        if ahead is None:
+            return None
+        # A random walk adds a third of its squared length to what the next samples find, and w's move shows that.
+        walked = _mean_square((w - panel.frozen)[ahead.table[:, WEIGHT] > 0]) / 3
+        return ahead.mean._replace(value=ahead.mean.value - walked)
+
+    def _add_lag(self, figure: Figure, earlier: Figure, memories: float) -> Figure:
+        """Learn the lag from what the last figure missed.
+
+        Readings while `adrift` are too rare for that, so the earlier weights are the figure. It starts from theory: a
+        filter with the time constant τ lags by q τ / 2 behind a walk of variance q a sample.
+        """
+        window, shortfalls = self._window, self._window["shortfalls"]
+        given = Figure(*window["reviewed"].tolist())
+        if window["adrift"]:
+            value = earlier.value + figure.floor / 2  # noise moves w too, and that was no walk
+            lag = min(float(window["adrift"]) * float(window["taken"]) / (2 * max(memories, 1e-3)), 1e150)
+            likely = Figure(figure.floor + lag, lag / 4 + 1e-150, figure.floor)
+            figure = blend(likely, Figure(value, earlier.error, figure.floor))
+            shortfalls[:] = 0
+        elif given.error:
             shortfalls[1:] = shortfalls[:-1]
-            shortfalls[0] = ahead.mean.value - walked - Figure(*given).believable, ahead.mean.error
-            window["lag"] = _lasting([Figure(value, error, 0.0) for value, error in shortfalls.tolist() if error])
+            shortfalls[0] = earlier.value - given.believable, earlier.error
+        window["lag"] = lasting([Figure(value, error, 0.0) for value, error in shortfalls.tolist() if error])
+        return figure
+
+    def _has_strayed(self, w: Floats) -> bool:
+        """Whether w has moved so far that the truth must have, and the window's first samples are out of date."""
+        window, moved = self._window, _mean_square((w - self._panel.anchors)[self._panel.node >= 0])
+        if moved > _STRAY * window["leash"] > 0:
+            window["adrift"] = (moved - 2 * window["leash"]) / max(window["seen"] - window["opened"], 1)
+        return bool(window["adrift"])
+
+    def _read(self, w: Floats, response: Response) -> bool:
+        """Take the window's figure. Returns whether it is to close."""
+        window, (figure, reading, moved) = self._window, self._assess(w, response)
+        if not (figure and reading):
+            return False
+        if earlier := self._look_back(w):
+            memories = max(float(reading.table[:, MEMORIES].max()), reading.samples / response.memory)
+            figure = self._add_lag(figure, earlier, memories)
+        window["reviewed"], msd = figure, figure.believable
+        standing, wobble = Figure(*window["standing"].tolist()), (2 * self._width) ** -0.5
+        window["standing"] = smooth(standing, figure, wobble) if standing.error and not moved else figure
+        if moved:
+            window["alarm"] = window["seen"]
+        done = moved or window["adrift"] or reading.variance < _PRECISE * msd or reading.samples > _LONGEST
+        if done and window["surprise"] <= SURPRISED:
+            self._share = self._shares(figure, reading)
+        msd += self.lag
+        if done or not 0 < window["leash"] < 1.5 * msd:
+            window["leash"], self._panel.anchors[:] = msd, w
+        return bool(done)
 
     def review(self, model: Probed) -> None:
-        """If `watch` stopped for it: close the window or go on, and fill the panel."""
+        """If `watch` stopped for it: close the window or go on, fill the panel, and sleep or wake."""
         panel, window = self._panel, self._window
         if not window["stopped"]:
             return
-        figure, reading, moved = self._assess(model)
         heard = np.arange(len(panel.slot)) if window["all_heard"] else np.flatnonzero(panel.heard)
-        used = np.count_nonzero(panel.node >= 0)
-        alarmed = done = window["surprise"] > SURPRISED
-        if figure and reading:
-            self._find_lag(model.coefficients(np.maximum(panel.node, 0)))
-            window["reviewed"] = figure
-            if not done and (moved or reading.variance < _PRECISE * figure.believable or reading.samples > _LONGEST):
-                self._share, done = self._shares(figure, reading), True
-        silent = window["seen"] - window["opened"] > 200 * len(heard) * (window["offered"] / (used or 1) + 1)
-        if done or (silent and len(heard) > used):
+        used, node, waking = np.count_nonzero(panel.node >= 0), np.maximum(panel.node, 0), bool(window["asleep"])
+        done, alarmed = False, window["surprise"] > SURPRISED
+        if used:
+            panel_w = model.coefficients(node)
+            done = self._has_strayed(panel_w) if waking else self._read(panel_w, model.response(node))
+            panel.frozen[:] = panel_w
+        window["adrift"] *= waking
+        if alarmed:
+            window["alarm"] = window["seen"]
+        silent = window["taken"] > 200 * len(heard) * (window["offered"] / (used or 1) + 1)
+        if done or alarmed or (silent and len(heard) > used):
             self._close()
         else:
             panel.older[:] += panel.recent
         panel.recent[:] = 0
+        self._fill(model, heard)
+        window["credit"] -= len(panel.slot) + (_REVIEW_COST / 3 if waking else _REVIEW_COST + used * self._width**3 / 3)
+        self._schedule(len(heard), waking)
+
+    def _fill(self, model: Probed, heard: Indices) -> None:
+        panel = self._panel
         waiting, free = heard[panel.slot[heard] < 0], np.flatnonzero(panel.node < 0)
         free = free[: len(waiting)]
         if len(free):
-            chosen = waiting[(np.arange(len(free)) * len(waiting) // len(free) + window["turn"]) % len(waiting)]
+            chosen = waiting[(np.arange(len(free)) * len(waiting) // len(free) + self._window["turn"]) % len(waiting)]
             panel.node[free], panel.slot[chosen] = chosen, free
-        panel.frozen[panel.node >= 0] = model.coefficients(panel.node[panel.node >= 0])
-        self._schedule(len(heard))
-        if alarmed or moved:
-            window["urgent"] = window["due"]
+            panel.frozen[free] = panel.anchors[free] = model.coefficients(chosen)
 
     def _close(self) -> None:
         panel, window = self._panel, self._window
         panel.slot[panel.node[panel.node >= 0]] = panel.node[:] = -1
         panel.older[:] = panel.origins[:] = panel.usual[:] = panel.heard[:] = 0
-        window["before"] = window["reviewed"]
+        window["before"], window["former"] = window["reviewed"], window["taken"] * (window["alarm"] < window["opened"])
         window["opened"], window["turn"] = window["seen"], window["turn"] + 1
         window["all_heard"] = window["offered"] = window["taken"] = window["surprise"] = 0
+        window["looks"] = window["gap"] = 0
 
-    def _schedule(self, senders: int) -> None:
-        panel, window = self._panel, self._window
+    def _schedule(self, senders: int, waking: bool) -> None:
+        panel, window, senders = self._panel, self._window, max(senders, 1)
         seen, used = int(window["seen"]), np.count_nonzero(panel.node >= 0)
-        rounds = max(min((seen - int(window["opened"])) // (2 * senders), 256), 48, 3 * self._width)
+        calm = seen - int(window["alarm"] if waking else window["opened"])
+        rounds = max(min(max(calm, int(window["former"]) // 2) // (2 * senders), 256), 48, 3 * self._width)
         wait = max(rounds * senders, min(senders**2 // 2, 500_000))
         # While there is room, nodes that turn up get into the panel soon.
-        window["due"] = seen + (min(wait, seen // 2) if used < min(len(panel.node), len(panel.slot)) else wait)
-        window["toll"] = (_REVIEW_COST + used * self._width**3 / 2 + len(panel.slot)) / wait
-        window["stopped"] = False
+        if used < min(len(panel.node), len(panel.slot)) and not waking:
+            wait = min(wait, seen // 2)
+        if waking and window["taken"]:
+            window["gap"] = (seen - window["slept"]) / wait
+        # After a jump, the reserve pays for readings at growing intervals.
+        since, credit = seen - int(window["alarm"]), window["credit"]
+        window["asleep"] = not waking and credit < (window["reserve"] if since else 0)
+        window["slept"], window["urgent"] = seen, seen + since
+        window["due"], window["stopped"] = seen + wait, False
 
     def _shares(self, network: Figure, reading: Reading) -> Floats:
         """One node's window is noisy, so it moves that node's share only as far as it is believable."""
@@ -222,9 +256,11 @@ class Probe:
         return share
 
     def _current(self, model: Probed) -> tuple[Figure, Reading | None]:
-        figure, reading = Figure(*self._window["reviewed"].tolist()), None
-        if self._width - 2 <= _WIDEST_LIVE:
-            assessed, reading, _ = self._assess(model)
+        window, reading = self._window, None
+        figure, unbroken = Figure(*window["standing"].tolist()), not (window["asleep"] or window["gap"])
+        if unbroken and window["offered"] and len(self._share) and self._width - 2 <= _WIDEST_LIVE:
+            node = np.maximum(self._panel.node, 0)
+            assessed, reading, _ = self._assess(model.coefficients(node), model.response(node))
             figure = assessed or figure
         return figure if figure.error else Figure(math.nan, math.nan, math.nan), reading
 

@@ -16,32 +16,39 @@ WINDOW = np.dtype(
         ("due", "i8"),  # `seen` at the next review
         ("stopped", "i8"),  # whether that review waits
         ("all_heard", "i8"),
+        ("former", "f8"),  # the last window's `taken`
         ("turn", "i8"),  # windows so far
+        ("price", "f8"),  # of taking one sample
+        ("asleep", "i8"),  # whether the probe is saving up, and only looks out for a jump
         ("credit", "f8"),  # nanoseconds, roughly, that the probe may still spend
         ("allowance", "f8"),  # the most credit that it can save
-        ("toll", "f8"),  # what each sample of a round that is taken pays towards the next review
-        ("urgent", "i8"),  # `seen` up to which the reserve may be spent, after an alarm
-        ("offered", "f8"),  # the panel's samples in this window, and those that the credit allowed
-        ("taken", "f8"),
+        ("reserve", "f8"),  # the part of that which is kept for readings after the start or a jump
+        ("patrol", "f8"),  # the credit for looking out
+        ("looks", "i8"),  # rounds in which the panel was seen in this window, asleep or awake
+        ("alarm", "i8"),  # `seen` at the last jump
+        ("urgent", "i8"),  # `seen` from which the reserve may be spent
+        ("slept", "i8"),  # `seen` when it fell asleep
+        ("gap", "f8"),  # the window's last sleep, over the time awake after it; 0 for an unbroken window
+        ("taken", "f8"),  # the network's samples while awake in this window, and those of them from the panel
+        ("offered", "f8"),
         ("surprise", "f8"),  # the running mean of the panel's squared residuals, each over its usual size
+        ("leash", "f8"),  # the MSD of the panel's anchors, as far as it is known
+        ("adrift", "f8"),  # how far w strayed from them in the last sleep, squared, for each sample; or 0
         ("before", "f8", 3),  # the network's `Figure` when the window opened
         ("reviewed", "f8", 3),  # the same at the last review
-        (
-            "shortfalls",
-            "f8",
-            (8, 2),
-        ),  # by how much the next samples found the last few of those too low, and the errors
+        ("standing", "f8", 3),  # its mean over the last few, which is given while there is no fresh one
+        ("shortfalls", "f8", (8, 2)),  # by how much the next samples found the last few too low, and the errors
         ("lag", "f8"),  # what is believable of that
     ]
 )
 
 SURPRISED = 2.0
-_RESERVE = 1e6
 _SURPRISE_CAP = 9.0
 _SURPRISE_SAMPLES = 48
 _SETTLED = 32
-_CREDIT_PER_ROUND = 40.0
-_CREDIT_PER_SAMPLE = 0.3
+_CREDIT_PER_ROUND = 20.0
+_CREDIT_PER_VALUE = 0.02
+_PATROL = 0.3  # of the credit
 
 
 class Panel(NamedTuple):
@@ -51,7 +58,8 @@ class Panel(NamedTuple):
     node: Indices  # (slots,), -1 where free
     origins: Floats
     frozen: Floats  # [w, intercept] at the last review
-    usual: Floats  # how many residuals from those there have been, and their running mean square
+    anchors: Floats  # w early in the window
+    usual: Floats  # how many residuals from `frozen` there have been, and their running mean square
     older: Floats  # from the window's opening to the last review
     recent: Floats  # since then
     slot: NDArray[np.int8]  # (nodes,), -1 outside the panel
@@ -86,48 +94,61 @@ def _surprise(frozen: Floats, usual: Floats, x: Floats, d: float) -> float:
     return surprise
 
 
+@kernel(**INNER, forceinline=True)
+def _look(
+    panel: Panel, intercept: bool, z: Floats, node: Indices, x: Floats, d: Floats, start: int, stop: int, present: int
+) -> int:
+    """Check one round's samples from the panel, take them unless asleep, and count them."""
+    window, count = panel.window[0], 0
+    full = present == len(panel.slot)  # then the panel's rows are known, so the other nodes cost nothing
+    window.all_heard |= full
+    for i in range(len(panel.node) if full else stop - start):
+        if full:
+            slot, row = i if panel.node[i] >= 0 else -1, start + panel.node[i]
+        else:
+            row = start + i
+            slot = panel.slot[node[row]] if d[row] == d[row] else -1
+            panel.heard[node[row]] |= d[row] == d[row]
+        if slot >= 0:
+            count += 1
+            if not window.asleep:
+                _take(panel, slot, intercept, z, x[row], d[row])
+            surprise = _surprise(panel.frozen[slot], panel.usual[slot], x[row], d[row])
+            window.surprise += (surprise - window.surprise) / _SURPRISE_SAMPLES
+    window.looks += count > 0
+    return count
+
+
 @kernel(_nrt=False)
 def watch(
     panel: Panel, intercept: bool, z: Floats, starts: Indices, node: Indices, x: Floats, d: Floats, first: int
 ) -> tuple[int, int, int]:
     """Take rounds from `first` until a review is due. Returns the stop, and the rounds and samples before it."""
-    window, seen, rounds = panel.window[0], panel.window[0].seen, 0
-    cost = 15 + 0.08 * panel.recent.shape[1] ** 2
+    window, seen, rounds, width = panel.window[0], panel.window[0].seen, 0, panel.recent.shape[1]
     for r in range(first, len(starts) - 1):
-        start = starts[r]
-        labels = d[start : starts[r + 1]]
-        present = 0
-        for i in range(len(labels)):
-            present += labels[i] == labels[i]
+        start, present = starts[r], 0
+        for row in range(start, starts[r + 1]):
+            present += d[np.uint64(row)] == d[np.uint64(row)]
         if present == 0:
             continue
         rounds += 1
         window.seen += present
-        window.credit = min(window.credit + _CREDIT_PER_ROUND + _CREDIT_PER_SAMPLE * present, window.allowance)
-        affordable = window.credit >= (0.0 if window.seen <= window.urgent else _RESERVE)
-        # In a full round the panel's rows are known, so the other nodes cost nothing.
-        full = present == len(panel.slot)
-        window.all_heard |= full
-        offered = 0
-        for i in range(len(panel.node) if full else len(labels)):
-            if full:
-                slot, row = i if panel.node[i] >= 0 else -1, start + panel.node[i]
-            else:
-                slot, row = panel.slot[node[start + i]] if labels[i] == labels[i] else -1, start + i
-                panel.heard[node[row]] |= labels[i] == labels[i]
-            if slot >= 0:
-                offered += 1
-                if affordable:
-                    _take(panel, slot, intercept, z, x[row], d[row])
-                    surprise = _surprise(panel.frozen[slot], panel.usual[slot], x[row], d[row])
-                    window.surprise += (surprise - window.surprise) / _SURPRISE_SAMPLES
-        window.offered += offered
-        if not affordable:
-            window.due += present
+        income = _CREDIT_PER_ROUND + _CREDIT_PER_VALUE * width * present
+        window.credit = min(window.credit + income, window.allowance)
+        if window.asleep:
+            # A new panel must first learn its usual residuals.
+            window.patrol = min(window.patrol + _PATROL * income, 0.0) * (window.looks > _SETTLED)
+            if window.patrol < 0 or window.credit < 0:
+                continue
+            window.patrol -= (10 + 0.3 * width) * _look(panel, intercept, z, node, x, d, start, starts[r + 1], present)
+            due = window.credit >= window.reserve or window.seen >= window.urgent
         else:
-            window.taken += offered
-            window.credit -= offered * cost + present * window.toll
-            if window.seen >= window.due or window.surprise > SURPRISED:
-                window.stopped = True
-                return r + 1, rounds, window.seen - seen
+            offered = _look(panel, intercept, z, node, x, d, start, starts[r + 1], present)
+            window.offered += offered
+            window.taken += present
+            window.credit -= offered * window.price
+            due = window.seen >= window.due
+        if due or window.surprise > SURPRISED:
+            window.stopped = True
+            return r + 1, rounds, window.seen - seen
     return len(starts) - 1, rounds, window.seen - seen

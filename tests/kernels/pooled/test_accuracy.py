@@ -53,3 +53,7 @@ def test_a_newcomer_does_about_as_well_as_the_better_of_alone_and_in_common(publ
 def test_defaults_match_an_rls_per_node(public_data):
     fleets = [load_fleet(public_data, name) for name in FLEETS]
     assert np.prod([block_score(Pooled, fleet) / block_score(NodeRls, fleet) for fleet in fleets]) <= 1
+
+
+def test_a_large_fleet_that_shares_everything_is_nearly_one_model():
+    assert gain_db(300, 4, 4, 600, range(3)) > 19  # of 24.8, were it told so

@@ -83,6 +83,50 @@ def test_of_two_nodes_only_the_broken_one_is_flagged(fault):
     assert fields(trained(d[:, 1:3], x[:, 1:3]))["status"] == ["ok", "noisy" if fault is garble else "faulty"]
 
 
+def garble_features(d, x):
+    x[:, 2] = np.random.default_rng(2).normal(0, 1e4, x[:, 2].shape)
+
+
+def spike_labels(d, x):
+    d[::10, 2] = 9999
+
+
+def freeze_features(d, x):
+    x[:, 2] = x[0, 2]
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 3])
+@pytest.mark.parametrize(("start", "stop"), [(0, 3), (0, 30), (0, 1000), (300, 1300)])
+@pytest.mark.parametrize("fault", [stick_label, stick_temperature, garble, garble_features, spike_labels])
+def test_a_node_with_few_peers_or_none_recovers(nodes, start, stop, fault):
+    d, x = air(stop + 400)
+    fault(d[start:stop], x[start:stop])
+    chosen = slice(2, 2 + nodes)
+    model = trained(d[:, chosen], x[:, chosen])
+    assert errors(model, *(array[:, chosen] for array in TEST)).max() < GOOD
+    np.testing.assert_allclose(model.weights, FLEET.weights[chosen], atol=0.035)
+    assert fields(model)["status"] == ["ok"] * nodes
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 3])
+@pytest.mark.parametrize(("fault", "detail"), [(stick_temperature, "x[2] has"), (freeze_features, "x sticks")])
+def test_a_sensor_that_sticks_stays_flagged_with_few_peers_or_none(nodes, fault, detail):
+    d, x = (array[:, : 2 + nodes] for array in air(2400))
+    fault(d[300:2000], x[300:2000])
+    model = trained(d[:2000, 2:], x[:2000, 2:])
+    assert fields(model)["status"] == ["faulty"] + ["ok"] * (nodes - 1)
+    assert fields(model)["detail"][0].startswith(detail)
+    model.update(d[2000:2200, 2:], x[2000:2200, 2:])
+    assert errors(model, d[2200:, 2:], x[2200:, 2:]).max() < GOOD
+
+
+def test_a_switch_that_turns_on_late_keeps_what_was_learnt():
+    d, x = (array[:, :1].copy() for array in air(1000))
+    x[:, 0, 2] = np.arange(1000) >= 500
+    model = trained(x @ [0.5, -0.1, 3] + np.random.default_rng(4).normal(0, NOISE, d.shape), x)
+    assert model.weights[0, 2] == pytest.approx(3, abs=0.25)
+
+
 def test_features_that_move_far_for_good_are_followed():
     d, x = air(3000)
     x[1000:, :, 0] += 400

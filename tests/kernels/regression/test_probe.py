@@ -8,7 +8,7 @@ import pytest
 from benchmarks.pooled_accuracy import CASES, MODELS, diffusion, msd_curves, second_half_db, sharing_fleet
 from sensorfit.simulators.paper import paper_fleet
 from sensorfit.simulators.stream import Conditions, FleetStream
-from sensorfit_kernels import Diffusion
+from sensorfit_kernels import Diffusion, Pooled
 from sensorfit_kernels.regression.dense import dense_parts
 from sensorfit_kernels.regression.probe import Probe, Response
 
@@ -90,14 +90,44 @@ def test_the_lag_behind_a_wandering_truth_counts(make):
     assert 0.5 < estimated / true < 2
 
 
-def test_a_jump_is_noticed_once_the_probe_takes_only_some_rounds():
+def test_a_jump_is_noticed_while_the_probe_sleeps():
     stream, model = FleetStream(paper_fleet()), diffusion(paper_fleet(), step_size=0.002)
     true, estimated = msd_curves(model, stream, 60_000, 1000)[30:].mean(axis=0)
-    assert model._probe._window["taken"] < model._probe._window["offered"] / 2
+    assert model._probe._window["asleep"]
     assert 0.6 < estimated / true < 1.6
     stream.jump(0.5)
     true, estimated = msd_curves(model, stream, 60, 60)[0]
     assert 0.5 < estimated / true < 2
+
+
+@each_model
+@pytest.mark.parametrize("drift", [0.001, 0.02])
+def test_a_wandering_truth_is_measured_between_sleeps(make, drift):
+    streams = [FleetStream(paper_fleet(seed=seed), Conditions(drift=drift), seed=seed) for seed in range(3)]
+    true, estimated = np.mean([msd_curves(make(each.fleet), each, 60_000, 2000)[15:] for each in streams], (0, 1))
+    assert 0.5 < estimated / true < 2
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_hundreds_of_nodes_that_share_everything(linked):
+    curves = []
+    for seed in range(4):
+        fleet = sharing_fleet(200, 8, 8, seed)
+        ring = [(k, (k + step) % 200) for k in range(200) for step in (1, 2, 3, 4, 5)]
+        model = Diffusion(200, 8, "all", links=ring if linked else None, step_size=0.01, combination="uniform")
+        curves.append(msd_curves(model, FleetStream(fleet, seed=seed), 1600)[16:])
+    true, estimated = np.mean(curves, axis=(0, 1))
+    assert 0.6 < estimated / true < 1.6
+
+
+@pytest.mark.parametrize("make", [Pooled, partial(Diffusion, shared="all")])
+@pytest.mark.parametrize("spread", [0, 1e4])
+def test_labels_that_were_nonsense_leave_the_estimate(make, spread):
+    d, x, _ = FleetStream(sharing_fleet(3, 3, 3)).take(4000)
+    d[300:1300, 0] = np.random.default_rng(0).normal(500, spread, 1000)
+    model = make(3, 3)
+    model.update(d, x)
+    assert model.measures(None)["msd"] < 0.005
 
 
 def test_a_few_samples_after_a_review_raise_no_false_alarm():
@@ -116,6 +146,12 @@ def test_the_worst_node_stands_out():
     estimated = model.estimated_msd(np.arange(12))
     assert estimated[4] == pytest.approx(true[4], rel=0.3)
     assert estimated.mean() == pytest.approx(model.measures(None)["msd"])
+
+
+def test_one_sample_gives_no_estimate():
+    model = Pooled(2, 1)
+    model.update([1, np.nan], [[1], [0]])
+    assert np.isnan(model.measures(None)["msd"])
 
 
 @each_model

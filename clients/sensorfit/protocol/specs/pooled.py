@@ -17,7 +17,7 @@ class PooledSpec(RegressionSpec):
 
     changeable: ClassVar[frozenset[str]] = RegressionSpec.changeable | {"memory"}
 
-    kind: Literal["pooled"]
+    kind: Literal["pooled"] = "pooled"
     memory: Annotated[float, Strict(), Field(ge=10, le=1e15)] = 1000
     """About how many samples each node remembers."""
 
