@@ -53,6 +53,11 @@ def test_outputs_are_the_library_s_across_uneven_messages_and_a_kill(own_server)
         np.testing.assert_array_equal(np.concatenate([part[column] for part in received]), values.reshape(-1, 3))
 
 
+def test_a_true_mixing_with_a_zero_column_is_refused(client, name):
+    with pytest.raises(SensorfitError, match="column of mixing"):
+        client.create(name, PAIR).set_truth({"a": {"mixing": [[1, 0], [2, 0], [3, 0]]}})
+
+
 def test_a_truth_before_any_sample_makes_the_measures_exact_later(client, name):
     data, network = recording("laplace", 2, 3, 5000, references=1), client.create(name, PAIR)
     network.set_truth({node: {"mixing": mixing.tolist()} for node, mixing in zip("ab", data.mixing, strict=True)})

@@ -14,6 +14,9 @@ GLITCH_RATIO, GLITCH_LENGTH = 300.0, 8
 FEWEST_MOVES, MOST_MOVES = 4, 256
 """How many moves the usual one is averaged over."""
 
+NEGLIGIBLE = 1e-200
+"""A state below this becomes zero, or it would go on decaying in slow subnormal numbers."""
+
 
 class Filters(NamedTuple):
     """The states of `high_pass` and `emphasise`, for the outputs, and for the channels and references that teach."""
@@ -36,7 +39,8 @@ def _is_glitch(past: Floats, c: int, move: float) -> bool:
     limit = GLITCH_RATIO * past[c, 6]
     glitch = move > limit > 0 and past[c, 5] >= FEWEST_MOVES and past[c, 7] < GLITCH_LENGTH
     past[c, 5] = min(past[c, 5] + past[c, 0], MOST_MOVES)
-    past[c, 6] += ((limit if glitch else move) - past[c, 6]) * (1 / max(past[c, 5], 1.0))
+    usual = past[c, 6] + ((limit if glitch else move) - past[c, 6]) / max(past[c, 5], 1.0)
+    past[c, 6] = usual if usual > NEGLIGIBLE else 0.0
     past[c, 7] = past[c, 7] + 1 if glitch else 0.0
     return bool(glitch)
 
@@ -66,7 +70,7 @@ def high_pass(cutoff: float, state: Floats, node: Indices, values: Floats, guard
                 if guarded and _is_glitch(past, c, abs(change)):
                     glitch, change, value = change, 0.0, past[c, 1]
                 y = b * (change - past[c, 2]) - a1 * past[c, 3] - a2 * past[c, 4]
-                if abs(y) + abs(past[c, 3]) < 1e-200:  # would go on ringing in slow subnormal numbers
+                if abs(y) + abs(past[c, 3]) < NEGLIGIBLE:
                     y = past[c, 3] = 0.0
                 past[c, 0], past[c, 1], past[c, 2], past[c, 3], past[c, 4] = 1.0, value, change, y, past[c, 3]
                 filtered[row, c] = y + glitch

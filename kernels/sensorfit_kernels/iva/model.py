@@ -69,14 +69,17 @@ class Iva(Estimator):
     def update(self, d: ArrayLike | None, x: ArrayLike, outputs: bool = False) -> Arrays:
         """Learn from x, (rounds, nodes, channels). A node whose channels are all NaN has no sample in that round.
 
-        `d` is (rounds, references), (rounds, nodes, references) or None, with NaN for a value that is missing. With
-        `outputs`, returns the live `sources` and `cleaned` channels, each (rounds, nodes, …).
+        `d` is (rounds, references), (rounds, nodes, references) or None, with NaN for a value that is missing. One
+        reference may be (rounds,). With `outputs`, returns the live `sources` and `cleaned` channels, each
+        (rounds, nodes, …).
         """
         nodes, channels, references = self._options.nodes, self._options.channels, self._options.references
         x = np.require(x, np.float64, ["C", "W"])
         if x.ndim != 3 or x.shape[1:] != (nodes, channels):
             raise ValueError(f"x has shape {x.shape}, expected (rounds, {nodes}, {channels})")
         d = np.full((len(x), references), np.nan) if d is None else np.asarray(d, np.float64)
+        if d.ndim == 1 and references == 1:
+            d = d[:, None]
         if d.shape not in ((len(x), references), (len(x), nodes, references)):
             raise ValueError(f"d has shape {d.shape}, expected ({len(x)}, {references}), or that for each node")
         d = (

@@ -97,7 +97,7 @@ def _thresholds(similarity: Similarity | Sequence[Similarity], references: int) 
     given = np.array(similarity, object)
     each = given.tolist() if given.ndim else [given.item()] * references
     if len(each) != references:
-        raise ValueError(f"similarity has {len(each)} values, expected one for each of {references} references")
+        raise ValueError(f"similarity is a list of {len(each)}, expected one for each of {references} references")
     if not all(value == "auto" if isinstance(value, str) else 0 <= value <= 1 for value in each):
         raise ValueError("a similarity is 'auto', or a number from 0 to 1")
     return np.array([np.nan if value == "auto" else value for value in each], np.float64)

@@ -41,8 +41,10 @@ def learning_status(learner: Learner, tally: Floats, similarity: Floats, k: int)
         return "warming", f"no demixing yet: it needs a block of {BLOCK} rounds in which its channels vary"
     if (ignored := np.flatnonzero(learner.fit.targets.significant[k] == 0)).size:
         return "unmatched", f"reference {ignored[0]} is constant, absent or unrelated to the channels, and is ignored"
-    if learner.starting and learner.progress.slot < options.start_blocks and not options.frozen:
+    if learner.starting and learner.progress.slot < options.start_blocks:
         progress = f"{learner.progress.slot * BLOCK} of {options.start_blocks * BLOCK} rounds"
+        if options.frozen:
+            return "warming", f"frozen after {progress}, so the demixing is rough; unfreeze it to finish the start"
         if learner.progress.restarts:
             return "restarted", f"the mixing or the nodes changed, and rows may still move: {progress}"
         return "warming", f"rows may still move: {progress}"

@@ -125,6 +125,19 @@ def test_a_frozen_model_separates_and_does_not_learn():
     assert model.rounds == 5000
 
 
+def test_a_model_frozen_during_its_start_says_so():
+    model = learnt(recording("laplace", 1, 3, 300).x)
+    model.reconfigure(np.arange(1), {"channels": 3, "frozen": True})
+    assert published(model)["status"] == ["warming"]
+    assert "frozen after 256" in published(model)["detail"][0]
+
+
+def test_one_reference_may_be_a_vector():
+    data, model = recording("laplace", 2, 3, 1000, references=1), Iva(2, 3, 1)
+    model.update(data.d[:, 0], data.x)
+    np.testing.assert_array_equal(model.demixing, learnt(data.x, data.d).demixing)
+
+
 def test_a_node_that_joins_takes_the_order_of_the_others():
     data = recording("laplace", 3, 4, 12_000)
     model = learnt(data.x[:6000, :2])

@@ -144,7 +144,9 @@ class IvaSpec(BaseSpec):
         if references > self.source_count:
             raise ValueError(f"each of {references} references needs a row, but there are {self.source_count} sources")
         if isinstance(self.similarity, list) and len(self.similarity) != references:
-            raise ValueError(f"similarity has {len(self.similarity)} values, expected one per reference ({references})")
+            raise ValueError(
+                f"similarity is a list of {len(self.similarity)}, expected one per reference ({references})"
+            )
         widths = {node: len(self.channels_of(node)) for node in self.nodes}
         for index, template in enumerate(self.templates):
             for node, vector in template.by_node(self.nodes).items():
@@ -196,6 +198,8 @@ class IvaSpec(BaseSpec):
             raise ValueError(
                 f"mixing must have a row for each of {channels} channels, of at most {channels} sources each"
             )
+        if not (len(mixing[0]) and np.any(mixing, axis=0).all()):
+            raise ValueError("a column of mixing is empty or zero; each is a source's pattern over the channels")
         padded = np.zeros((len(self.channel_names),) * 2)
         padded[:channels, : len(mixing[0])] = mixing
         return padded.ravel()
