@@ -24,12 +24,15 @@ LOUD = 1e4
 WOKEN = 100.0
 """The same, for the directions that are not separated: a dead channel has come to life, or a copy has diverged."""
 
+CORRELATED = 0.025
+"""The least mean squared correlation between outputs that can make a block suspect."""
+
 FAINT = 0.002
 """An output counts for little below the share FAINT + 8 / samples of the mean power: it may be the others' leak."""
 
 
 class Watch(NamedTuple):
-    """What screening remembers. Every field is (nodes,), but for `w`."""
+    """What screening remembers. Every field is (nodes,), but for `w` and `pooled`."""
 
     suspects: Floats  # suspect blocks in a row
     usual: Floats  # the usual mean squared correlation between a block's outputs; 0 until known
@@ -38,22 +41,22 @@ class Watch(NamedTuple):
     spikes: Floats  # blocks that held a spike, or were too loud
     notice: Floats  # blocks for which the last of those is still reported
     w: Floats  # the demixing from before the suspect blocks, since learning from them would hide a change
+    pooled: Floats  # Σ y yᵀ over the suspect blocks, at that demixing
 
     @classmethod
     def zeros(cls, nodes: int, sources: int) -> Self:
-        return cls._make(np.zeros((nodes, sources, sources) if name == "w" else nodes) for name in cls._fields)
+        return cls._make(
+            np.zeros((nodes, sources, sources) if name in ("w", "pooled") else nodes) for name in cls._fields
+        )
 
 
-@kernel(fastmath=REORDER)
-def _mean_squared_correlation(w: Floats, gram: Floats, rank: int, samples: float) -> float:
-    """Between the outputs of one block."""
-    half, outputs = np.empty(w.shape), np.empty(w.shape)
-    multiply(w, gram, half)
-    inner(half, w, outputs)
+@kernel(**LEAF, fastmath=REORDER)
+def _mean_squared_correlation(outputs: Floats, rank: int, samples: float) -> float:
+    """From the outputs' Σ y yᵀ."""
     floor, total = 1e-100, 0.0
-    for i in range(len(w)):
+    for i in range(len(outputs)):
         floor += (FAINT + 8 / samples) * outputs[i, i] / rank
-    for i in range(len(w)):
+    for i in range(len(outputs)):
         for j in range(i):
             total += outputs[i, j] * outputs[i, j] / ((outputs[i, i] + floor) * (outputs[j, j] + floor))
     return total / (rank * (rank - 1) / 2)
@@ -95,7 +98,7 @@ def screen(
     """
     channels = basis.mean.shape[1]
     centred, white = np.empty((channels, BLOCK)), np.empty((channels, BLOCK))
-    verdict = EMPTY
+    half, outputs, verdict = np.empty(w.shape[1:]), np.empty(w.shape[1:]), EMPTY
     for k in range(len(w)):
         usable, mean, rank = blocks.usable[k, slot], basis.mean[k], basis.rank[k]
         samples = count_usable(usable)
@@ -124,11 +127,17 @@ def screen(
         if watch.suspects[k] == 0:
             for i in range(w.shape[1]):
                 for j in range(w.shape[1]):
-                    watch.w[k, i, j] = w[k, i, j]
+                    watch.w[k, i, j], watch.pooled[k, i, j] = w[k, i, j], 0.0
         if known and trusted:
             if rank > 1 and samples >= BLOCK / 4 and count[k] >= 2 * BLOCK:
-                correlation = _mean_squared_correlation(watch.w[k], batch.gram[k, 0], rank, count[k])
-                suspect |= _unusual(watch.usual, k, correlation, 0.025, rank)
+                multiply(watch.w[k], batch.gram[k, 0], half)
+                inner(half, watch.w[k], outputs)
+                if _unusual(watch.usual, k, _mean_squared_correlation(outputs, rank, count[k]), CORRELATED, rank):
+                    for i in range(w.shape[1]):
+                        for j in range(w.shape[1]):
+                            watch.pooled[k, i, j] += outputs[i, j]
+                    # Voices correlate by chance, but unlike a change they do so differently in each block.
+                    suspect |= _mean_squared_correlation(watch.pooled[k], rank, count[k]) > CORRELATED
                 if rank == 2:
                     correlation = _squared_size_correlation(watch.w[k], batch.z[0, k], usable)
                     suspect |= _unusual(watch.usual_sizes, k, correlation, 0.05, rank)

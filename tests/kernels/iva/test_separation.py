@@ -80,6 +80,13 @@ def test_a_disturbance_that_passes_costs_nothing_that_was_learnt():
     np.testing.assert_allclose(gains(model, np.linalg.inv(before)), [np.eye(4)] * 2, atol=0.15)
 
 
+def test_correlations_that_come_and_go_are_no_change():
+    data = recording("laplace", 1, 3, 10_240)
+    sign = np.where(np.arange(8192, 10_240) // 256 % 2, 0.5, -0.5)
+    data.sources[8192:, 0, 0] += sign * data.sources[8192:, 0, 1]
+    assert published(learnt(mix(data.mixing, data.sources)))["restarts"] == 0
+
+
 def test_a_short_memory_follows_a_slow_drift():
     sources = recording("laplace", 1, 2, 40_000).sources[:, 0]
     turn = np.exp(1j * np.linspace(0, 0.6, 40_000))

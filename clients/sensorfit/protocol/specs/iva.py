@@ -144,9 +144,7 @@ class IvaSpec(BaseSpec):
         if references > self.source_count:
             raise ValueError(f"each of {references} references needs a row, but there are {self.source_count} sources")
         if isinstance(self.similarity, list) and len(self.similarity) != references:
-            raise ValueError(
-                f"similarity is a list of {len(self.similarity)}, expected one per reference ({references})"
-            )
+            raise ValueError(f"similarity lists {len(self.similarity)}, expected one per reference ({references})")
         widths = {node: len(self.channels_of(node)) for node in self.nodes}
         for index, template in enumerate(self.templates):
             for node, vector in template.by_node(self.nodes).items():
