@@ -44,16 +44,21 @@ def add_drift(node: Any, square: float, inflation: float) -> None:
     node.drift = max(node.drift + min(square - _DRIFT_SLACK, (square - _DRIFT_SLACK) / inflation), 0.0)
 
 
-@kernel(**INNER, forceinline=True)
-def add_lull(node: Any, square: float) -> None:
-    """The same for errors that are too small: then the noise, and the fit, come from nonsense that has ended."""
-    node.lull = max(node.lull + 1 - square * (1 / _QUIET), 0.0) if square < DRIFT_CAP else 0.0
+@kernel(**INNER)
+def _has_calmed(node: Any, square: float, reach: float) -> bool:
+    """Whether nonsense has ended: it left no fit, and errors or features now stay far within the range that it set.
+
+    A node that has a fit keeps it through a lull, since real noise comes and goes too.
+    """
+    size = square if node.stills else min(square, reach)
+    node.lull = max(node.lull + 1 - size / _QUIET, 0.0) if node.clueless and size < DRIFT_CAP else 0.0
+    return bool(node.lull > _LULL + node.inflation)
 
 
 @kernel(**INNER, forceinline=True)
 def is_calm(node: Any, d: float, square: float) -> bool:
     """The quick test. A sample that fails it must be judged."""
-    settled = node.drift < _LEAST_ALARM and node.lull < _LULL and node.noise < _NONSENSE * node.former_noise
+    settled = node.drift < _LEAST_ALARM and node.noise < _NONSENSE * node.former_noise
     watched = node.grace | node.waking | node.clueless | node.stills | node.repeats | node.fault
     return bool(settled and square < DRIFT_CAP and d != node.label and not watched)
 
@@ -129,11 +134,7 @@ def judge(
         return RESTART  # all that it has learnt is one label
     if node.waking and _was_stuck(node, x[node.feature]):
         return RESTART
-    if not held:  # features that were nonsense leave no fit, and a range in which the real ones hardly move
-        add_lull(node, min(square, reach) if node.clueless and not node.stills else square)
-    if 2 * node.residual <= node.noise * node.freedom:  # the noise is not from its own samples, as when they are exact
-        node.lull = 0.0
-    if node.lull > _LULL + node.inflation:
+    if not held and _has_calmed(node, square, reach):
         return RESTART
     if node.grace or (novel and fault != FAR_FEATURE):
         node.grace = max(node.grace - (not held), 0)

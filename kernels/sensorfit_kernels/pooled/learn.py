@@ -13,7 +13,6 @@ from sensorfit_kernels.pooled.faults import (
     TAKE,
     WILD,
     add_drift,
-    add_lull,
     is_calm,
     judge,
     keep_former,
@@ -93,7 +92,6 @@ def _take(sender: Indices, nodes: Nodes, tables: Fleet, work: Floats, x: Floats,
         verdict = judge(node, own, gram[0, 0], fleet, vectors, x, d, square)
     else:
         add_drift(node, square, node.inflation)
-        add_lull(node, square)
     changed, node.label = d != node.label, d
     if verdict == IGNORE:
         node.ignored += 1

@@ -49,7 +49,7 @@ NODE = np.dtype(
         ("power", "f8"),
         ("score_count", "f8"),  # Σ weight² of the samples in its SCORE
         ("drift", "f8"),  # the CUSUM of squared standardised errors
-        ("lull", "f8"),  # the CUSUM of errors far smaller than the noise
+        ("lull", "f8"),  # the CUSUM of errors or features far smaller than it is used to
         ("slept", "f8"),  # the value at which a waking feature stood
         ("suspect", "f8"),  # the value for which the last sample was ignored
         ("former_noise", "f8"),

@@ -120,6 +120,13 @@ def test_a_sensor_that_sticks_stays_flagged_with_few_peers_or_none(nodes, fault,
     assert errors(model, d[2200:, 2:], x[2200:, 2:]).max() < GOOD
 
 
+def test_a_fit_is_kept_through_a_lull_in_the_noise():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(700, 1, 2)) * np.where(np.arange(700) < 500, 10, 0.01)[:, None, None]
+    model = trained(x @ [2, -1] + x[:, :, 0] * random.normal(0, 0.2, (700, 1)) + random.normal(0, 0.1, (700, 1)), x)
+    np.testing.assert_allclose(model.weights, [[2, -1]], atol=0.05)
+
+
 def test_a_switch_that_turns_on_late_keeps_what_was_learnt():
     d, x = (array[:, :1].copy() for array in air(1000))
     x[:, 0, 2] = np.arange(1000) >= 500
