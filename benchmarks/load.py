@@ -5,9 +5,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
-import httpx
 from websockets.frames import Frame, Opcode
 
 HANDSHAKE = (
@@ -82,8 +82,10 @@ def pipelined(port: int, messages: Mapping[str, Sequence[str | bytes]]) -> float
 
 def posted(port: int, path: str, messages: Sequence[str | bytes]) -> float:
     """Seconds to POST the messages one after another, on one connection."""
-    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600) as http:
+    bodies = [message.encode() if isinstance(message, str) else message for message in messages]
+    with closing(HTTPConnection("127.0.0.1", port, timeout=600)) as http:
         start = time.perf_counter()
-        for message in messages:
-            http.post(path, content=message).raise_for_status()
+        for body in bodies:
+            http.request("POST", path, body)
+            assert ACK in http.getresponse().read()
         return time.perf_counter() - start

@@ -24,6 +24,7 @@ from sensorfit_service.access.tls import server_context
 from sensorfit_service.access.tokens import TokenTable
 from sensorfit_service.api.app import create_app
 from sensorfit_service.budget import Budget
+from sensorfit_service.gathering import GatheringWebSockets
 from sensorfit_service.networks import Networks
 from sensorfit_service.settings import Settings
 from sensorfit_service.store.sqlite import SqliteStore
@@ -111,7 +112,7 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
         log_config=None,
         access_log=False,
         proxy_headers=False,
-        ws="websockets-sansio",
+        ws=GatheringWebSockets,
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,  # compressing samples is thirty times slower than sending them
         timeout_graceful_shutdown=1,  # or a subscriber that does not read would hold the process
