@@ -52,7 +52,7 @@ class Runner:
         self._closing: SensorfitError | None = None
         self._deleted = False
         self._claim_memory()
-        engine.time_waits(time.monotonic())
+        engine.start_waits(time.monotonic())
         self.task = asyncio.create_task(self._run(), name=f"network {engine.name}")
 
     def submit(self, payload: Payload, reply: Reply) -> None:

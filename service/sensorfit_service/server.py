@@ -100,6 +100,8 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
     """Serve until SIGINT or SIGTERM. `tidy` is called where the process has to end without returning."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(logging.INFO)
+    # Giving up on a socket that is not read, with no request left running, is a clean stop.
+    logging.getLogger("uvicorn.error").addFilter(lambda line: not line.getMessage().startswith("Cancel 0 running"))
     _tune_process()
     ready = threading.Event()
     networks, tokens = _storage(settings, ready)

@@ -56,7 +56,7 @@ def test_subscribers_that_never_read_or_vanish_hold_up_nobody(own_server):
                 while vanishing:
                     vanishing.pop().close()
     assert own_server.stop() == 0
-    assert "Traceback" not in own_server.log
+    assert "ERROR" not in own_server.log
     for subscriber in deaf:
         subscriber.close()
 

@@ -100,6 +100,15 @@ def test_sigterm_answers_what_it_took_and_leaves_no_log(own_server):
         checker.finish()
 
 
+def test_waits_start_afresh_after_a_replay(own_server):
+    max_wait = time.monotonic()  # has run out for a sample that seems to have come at the clock's zero
+    own_server.http.put("/v1/networks/air", json=SPEC | {"nodes": ["a", "b"], "max_wait": min(max_wait, 1e6)})
+    assert send(own_server, "air", 1).is_success
+    own_server.kill()
+    assert samples(own_server.start(), "air") == samples(own_server, "air") == 0
+    assert own_server.http.post("/v1/networks/air/flush").json()["samples"] == 20
+
+
 def test_a_second_server_on_the_same_folder_is_refused(server):
     assert "another server is using" in refusal(server.data)
 

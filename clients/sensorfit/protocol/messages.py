@@ -1,5 +1,6 @@
 """JSON messages of samples, and their acks."""
 
+import codecs
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -123,6 +124,7 @@ def _check_count(samples: int, seq: int | None) -> None:
 def load_json(payload: str | bytes) -> Any:
     """Any JSON, with the NaN and Infinity that many encoders write, so that they can be named where they stand."""
     text = payload.encode() if isinstance(payload, str) else payload
+    text = text.removeprefix(codecs.BOM_UTF8)
     for what, (marks, most) in _MOST_MARKS.items():
         if sum(map(text.count, marks)) > most:
             raise TooLarge(f"the message holds more than {most // 10**6} million {what}; split it")

@@ -89,7 +89,7 @@ class Admission:
             if not 0 < len(name) <= MAX_NAME_LENGTH or "\0" in name:
                 rejected.setdefault(row, f"a node's name has 1 to {MAX_NAME_LENGTH} characters, none of them zero")
             elif not self.open:
-                rejected.setdefault(row, "it is not one of the network's nodes; add it to them first")
+                rejected.setdefault(row, "it is not one of the network's nodes; PATCH it into `add_nodes`")
         if decoded.ids:
             identity[list(decoded.ids)] += name_hashes(list(map(repr, decoded.ids.values())))
 

@@ -96,10 +96,15 @@ class Engine:
                 results = self._advance(self.queues.force(0, False), outputs)  # a silent node may have left
             case TruthGiven():
                 self._set_truth(entry)
-        self.time_waits(now)
+        self._note_waits(now)
         return results
 
-    def time_waits(self, now: float) -> None:
+    def start_waits(self, now: float) -> None:
+        """Time every waiting sample from now, whatever clock a replay went by."""
+        self._waits = Waits()
+        self._note_waits(now)
+
+    def _note_waits(self, now: float) -> None:
         self._waits.note(now, self.queues.oldest, self.queues.arrivals, self.spec.max_wait)
 
     def feed(self, samples: Samples, outputs: bool = False) -> tuple[Sequence[Rejection], list[Outputs]]:

@@ -227,3 +227,10 @@ def test_sockets_of_a_missing_or_deleted_network_say_so(server, name):
             with pytest.raises(ConnectionClosed) as closed:
                 socket.recv(timeout=60)
             assert (closed.value.rcvd.code, closed.value.rcvd.reason) == (4404, f"network {name!r} was deleted")
+
+
+def test_json_may_start_with_a_byte_order_mark(server, name):
+    path = f"/v1/networks/{name}"
+    assert server.http.put(path, content='{"kind": "pooled", "features": 1}'.encode("utf-8-sig")).status_code == 201
+    sample = '{"node": "a", "d": 1, "x": [2]}'.encode("utf-8-sig")
+    assert server.http.post(f"{path}/samples", content=sample).json()["accepted"] == 1
