@@ -6,10 +6,17 @@ import pytest
 from hypothesis import settings
 
 from sensorfit import Client
+from sensorfit_service.warming import warm_all
 from tests.servers import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cached_kernels():
+    """Tests compare bits with a server's, so they too run the kernels as the cache has them."""
+    warm_all(at_once=3)
 
 
 @pytest.fixture(scope="session")

@@ -124,7 +124,7 @@ class Networks:
             await self._begin(engine)
 
     async def _wait_for_kernels(self, spec: BaseSpec) -> None:
-        compiled = warming(type(spec))
+        compiled = warming(spec.kind)
         while not compiled.done() and not self._draining:
             await asyncio.sleep(0.01)
         if self._draining:

@@ -53,7 +53,7 @@ def failure(name: str, record: bytes, cause: Exception) -> NetworkFailed:
 async def recover(name: str, log: Log, skip: str | None = None) -> tuple[Engine, NetworkFailed | None]:
     """The engine after the whole log or, if an entry cannot be applied, at the snapshot and with the reason."""
     engine = await last_snapshot(name, log)
-    await asyncio.shield(asyncio.wrap_future(warming(type(engine.spec))))
+    await asyncio.shield(asyncio.wrap_future(warming(engine.spec.kind)))
     stored = await log.note()
     before = msgspec.json.decode(stored, type=_Note) if stored else _Note()
     note = _Note([*before.skipped, skip] if skip else before.skipped, True, before.suspect, before.attempts)

@@ -121,7 +121,7 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
     )
 
     def prepare() -> None:
-        warm_all()
+        warm_all(at_once=os.cpu_count() or 1)
         gc.freeze()  # or each full collection would stop the server to visit all of Numba's objects
         ready.set()
         logger.info("all kernels are ready")

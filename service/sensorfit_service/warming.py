@@ -1,44 +1,82 @@
-"""Compiling the kernels, or loading them from the cache, ahead of the first sample."""
+"""Loading the kernels from the cache ahead of the first sample, once a child process has compiled them.
 
+Code that was just compiled may round differently from the same code out of the cache, which would spoil a replay.
+A child also leaves the GIL to the server, and lets kinds compile side by side.
+"""
+
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
+from numba.core import event
 
-from sensorfit.protocol.specs import KINDS, BaseSpec
+from sensorfit.protocol.specs import KINDS
 from sensorfit_service.engine.queues import Queues
 from sensorfit_service.engine.screening import screen
 
-_LOCKS = {spec: threading.Lock() for spec in KINDS.values()}
+_LOCKS = {kind: threading.Lock() for kind in KINDS}
 _THREADS = ThreadPoolExecutor(len(KINDS), thread_name_prefix="warming")
 
 
+class _NotCached(Exception):
+    pass
+
+
+class _OnlyCached(event.Listener):  # type: ignore[misc]
+    """Stops the thread that made it from compiling."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def on_start(self, _: event.Event) -> None:
+        if threading.get_ident() == self._thread:
+            raise _NotCached
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
 @cache
-def _warm_engine() -> None:
+def _load(kind: str) -> None:
     ends, node, values, limit = np.array([1]), np.zeros(1, np.int64), np.zeros((1, 1)), np.zeros(2)
     screen(ends, np.zeros(1, np.uint64), node, values, values, limit, limit, node.copy(), node.copy())
     Queues(np.ones(1, bool), 1, 1).force(0, False)
+    KINDS[kind].estimator_class().warm_up()
 
 
-@cache
-def _warm_estimator(spec: type[BaseSpec]) -> None:
-    spec.estimator_class().warm_up()
-
-
-def warm(spec: type[BaseSpec]) -> None:
+def warm(kind: str) -> None:
     """Make one kind of network ready to run. The first time on a machine this takes a while."""
-    with _LOCKS[spec]:
-        _warm_engine()
-        _warm_estimator(spec)
+    with _LOCKS[kind]:
+        try:
+            with event.install_listener("numba:compile", _OnlyCached()):
+                _load(kind)
+        except _NotCached:
+            command = [sys.executable, "-P", "-m", __name__, kind]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+                child.wait()
+            _load(kind)  # compiles here after all, if the child failed or no cache is writable
 
 
 @cache
-def warming(spec: type[BaseSpec]) -> Future[None]:
+def warming(kind: str) -> Future[None]:
     """`warm`, once, in a thread of its own, so that those who wait for it hold no worker thread."""
-    return _THREADS.submit(warm, spec)
+    return _THREADS.submit(warm, kind)
 
 
-def warm_all() -> None:
-    for spec in KINDS.values():
-        warm(spec)
+def warm_all(at_once: int) -> None:
+    with ThreadPoolExecutor(at_once) as threads:
+        list(threads.map(warm, KINDS))
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _load(sys.argv[1])

@@ -50,9 +50,7 @@ def test_outputs_are_the_library_s_across_uneven_messages_and_a_kill(own_server)
                 received.append(read_outputs(outputs, 2 * len(part)))
     np.testing.assert_array_equal(np.concatenate([part["tick"] for part in received]), np.arange(6000).repeat(2))
     for column, values in expected.items():
-        # Kernels that were just compiled round their last bits differently from those loaded from the cache.
-        outputs = np.concatenate([part[column] for part in received])
-        np.testing.assert_allclose(outputs, values.reshape(-1, 3), rtol=0, atol=1e-5)
+        np.testing.assert_array_equal(np.concatenate([part[column] for part in received]), values.reshape(-1, 3))
 
 
 def test_a_true_mixing_with_a_zero_column_is_refused(client, name):

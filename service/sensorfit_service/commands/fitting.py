@@ -62,10 +62,9 @@ def _warming_meanwhile(kind: str, progress: Progress) -> Iterator[Progress]:
     """Load the kernels on another thread once a large input has begun to read well."""
 
     def warm_kind() -> None:
-        from sensorfit.protocol.specs import KINDS
         from sensorfit_service.warming import warm
 
-        warm(KINDS[kind])  # whatever fails here fails again, and is reported, when the engine is made
+        warm(kind)  # whatever fails here fails again, and is reported, when the engine is made
 
     started = False
 
