@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
 
 from sensorfit.protocol.decoding import Payload
 from sensorfit_service.engine.admission import Answer
@@ -22,6 +23,9 @@ class Inbox:
         self._messages: deque[tuple[Payload, Reply]] = deque()
         self._room = asyncio.Event()
 
+    def __len__(self) -> int:
+        return len(self._messages)
+
     @property
     def full(self) -> bool:
         return self.size >= MAX_BYTES
@@ -34,10 +38,10 @@ class Inbox:
         self._messages.append((payload, reply))
         self.size += len(payload) + MESSAGE_BYTES
 
-    def group(self) -> list[Payload]:
-        """The oldest messages. They stay until they are answered."""
+    def group(self, skip: int = 0) -> list[Payload]:
+        """The oldest messages but `skip`. They stay until they are answered."""
         payloads, size = [], 0
-        for payload, _ in self._messages:
+        for payload, _ in islice(self._messages, skip, None):
             payloads.append(payload)
             size += len(payload) + MESSAGE_BYTES
             if size >= GROUP_BYTES:

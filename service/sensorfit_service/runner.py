@@ -10,14 +10,14 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sensorfit.protocol.decoding import Payload
 from sensorfit.protocol.errors import BadMessage, NetworkFailed, Overloaded, SensorfitError, Unavailable
 from sensorfit.protocol.messages import Ack
 from sensorfit_service.budget import Budget
 from sensorfit_service.engine.admission import Answer
-from sensorfit_service.engine.entries import Changed, Entry, encode_entry
+from sensorfit_service.engine.entries import Admitted, Changed, Entry, encode_entry
 from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.outputs import OutputsMessage
 from sensorfit_service.fanout import Fanout
@@ -35,6 +35,14 @@ SMALL_GROUP_BYTES = 4096
 """Admitting so little takes less time than handing it to a thread."""
 
 logger = logging.getLogger("sensorfit")
+
+
+class _Group(NamedTuple):
+    """Messages that were admitted together."""
+
+    entry: Admitted | None
+    record: bytes
+    answers: list[Answer]
 
 
 class Runner:
@@ -135,37 +143,58 @@ class Runner:
             timer.cancel()
 
     async def _ingest(self) -> None:
-        """Admit, log, ack and apply groups of messages, for as long as nothing else needs the engine."""
+        """Admit, log, ack and apply groups of messages, for as long as nothing else needs the engine.
+
+        Under load three groups are on their way at once: one in the kernel, one in the store, and one being admitted.
+        """
+        if not self.inbox.size:
+            return
+        group = await self._admit_group()
+        storing = asyncio.create_task(self._store(group))
         applying: asyncio.Task[None] | None = None
-        while self.inbox.size:
-            entry, record = await self._store_group()
+        others_wait = False
+        while True:
+            ahead = None
+            if group.entry and not others_wait and self.engine.admission.can_follow(group.entry):
+                skip = 0 if storing.done() else len(group.answers)
+                ahead = await self._admit_group(group.entry, skip) if len(self.inbox) > skip else None
+            stored = await storing
+            if stored and ahead:
+                storing = asyncio.create_task(self._store(ahead))
             if applying:
                 await applying
-            if not entry or self.failed:
+            if not stored or not group.entry or self.failed:
+                await storing
                 return
-            others_wait = self._requests or self._journal.long or self.engine.due(time.monotonic())
-            if others_wait or not self.inbox.size:
-                return await self._apply(entry, record)
+            others_wait = bool(self._requests or self._journal.long or self.engine.due(time.monotonic()))
+            if not ahead and (others_wait or not self.inbox.size):
+                return await self._apply(group.entry, group.record)
             admissible = asyncio.Event()
-            applying = asyncio.create_task(self._apply(entry, record, admissible))
-            await admissible.wait()  # the next group is admitted and logged while the kernel runs on this one
+            applying = asyncio.create_task(self._apply(group.entry, group.record, admissible))
+            await admissible.wait()
+            if not ahead:
+                ahead = await self._admit_group()
+                storing = asyncio.create_task(self._store(ahead))
+            group = ahead
 
-    async def _store_group(self) -> tuple[Entry | None, bytes]:
-        """Answer the oldest messages, and give the entry that was logged for them."""
+    async def _admit_group(self, after: Admitted | None = None, skip: int = 0) -> _Group:
+        payloads = self.inbox.group(skip)
         if self.failed:  # its snapshot cannot tell a resend from a gap
-            self.inbox.answer([self.failed] * len(self.inbox.group()))
-            return None, b""
-        group, small = self.inbox.group(), self.inbox.size <= SMALL_GROUP_BYTES
-        entry, record, answers = self._admit(group) if small else await asyncio.to_thread(self._admit, group)
+            return _Group(None, b"", [self.failed] * len(payloads))
+        admit = partial(self._admit, payloads, after)
+        return admit() if self.inbox.size <= SMALL_GROUP_BYTES else await asyncio.to_thread(admit)
+
+    async def _store(self, group: _Group) -> bool:
+        """Log a group and answer its messages. False if the store could not."""
+        answers, stored = group.answers, True
         try:
-            if entry:
-                await self._journal.append(record)
+            if group.entry:
+                await self._journal.append(group.record)
         except Unavailable as error:
-            entry = None
-            answers = [Unavailable(str(error), seq=a.seq) if isinstance(a, Ack) else a for a in answers]
+            answers, stored = [Unavailable(str(error), seq=a.seq) if isinstance(a, Ack) else a for a in answers], False
         self._count(answers)
         self.inbox.answer(answers)
-        return entry, record
+        return stored
 
     def _count(self, answers: list[Answer]) -> None:
         acks = [answer for answer in answers if isinstance(answer, Ack)]
@@ -175,15 +204,15 @@ class Runner:
         self.rejected += rejected
         count_group(accepted, rejected, len(new), len(acks) - len(new), len(answers) - len(acks))
 
-    def _admit(self, payloads: list[Payload]) -> tuple[Entry | None, bytes, list[Answer]]:
+    def _admit(self, payloads: list[Payload], after: Admitted | None) -> _Group:
         try:
-            entry, answers = self.engine.admit(payloads, self._most_nodes)
+            entry, answers = self.engine.admit(payloads, self._most_nodes, after)
         except Exception as error:  # admitting changes nothing, so only the message at fault need suffer
             if len(payloads) > 1:
-                return self._admit(payloads[: len(payloads) // 2])
+                return self._admit(payloads[: len(payloads) // 2], after)
             logger.exception("network %r could not admit a message", self.engine.name)
-            return None, b"", [BadMessage(f"the message could not be admitted: {error!r}")]
-        return entry, encode_entry(entry) if entry else b"", answers
+            return _Group(None, b"", [BadMessage(f"the message could not be admitted: {error!r}")])
+        return _Group(entry, encode_entry(entry) if entry else b"", answers)
 
     async def _force(self, now: float) -> None:
         if not self.failed and not self._closing and not self._stopped and (forced := self.engine.due(now)):

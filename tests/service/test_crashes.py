@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import resource
 import signal
 import sqlite3
@@ -27,8 +28,11 @@ def patched(code):
     return [sys.executable, "-c", f"{code}\nfrom sensorfit_service.cli import main\nmain()"]
 
 
-# A snapshot and a truncation follow every few entries, so that kills land in them.
-RESTLESS = patched("from sensorfit_service import journal\njournal.LOG_BYTES, journal.LOG_PER_SNAPSHOT = 6000, 0")
+# Small groups follow each other closely, with a snapshot and a truncation every few, so that faults land in all that.
+RESTLESS = patched("""
+from sensorfit_service import inbox, journal
+inbox.GROUP_BYTES, journal.LOG_BYTES, journal.LOG_PER_SNAPSHOT = 3000, 12_000, 0
+""")
 POISONED = """
 import os
 from sensorfit_service.engine.network import Engine
@@ -126,6 +130,21 @@ def test_a_full_disk_refuses_writes_until_there_is_room(own_server):
     assert send(own_server, "air", seq).json()["duplicate"] is False
     own_server.kill()
     assert samples(own_server.start(), "air") == 20 * seq
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+def test_a_disk_that_fills_under_load_loses_and_doubles_nothing(tmp_path):
+    def failures():
+        return float(re.search(r"^sensorfit_store_failures_total (.*)", server.http.get("/metrics").text, re.M)[1])
+
+    with Server(tmp_path, command=RESTLESS) as server, Checker([server.url], kinds=["pooled"], pause=0) as checker:
+        for _ in range(5):
+            checker.wait_for_progress()
+            enough = failures() + 3
+            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (2**15, resource.RLIM_INFINITY))
+            wait_for(lambda: failures() >= enough)  # noqa: B023
+            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        checker.finish()
 
 
 def test_a_damaged_store_is_refused_with_the_cause(own_server):

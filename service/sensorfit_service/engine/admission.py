@@ -35,14 +35,21 @@ class Admission:
         self.open = spec.nodes is None
 
     def admit(
-        self, messages: Sequence[Message | SensorfitError], decoded: Decoded, most_nodes: Callable[[], int]
+        self,
+        messages: Sequence[Message | SensorfitError],
+        decoded: Decoded,
+        most_nodes: Callable[[], int],
+        after: Admitted | None = None,
     ) -> tuple[Admitted | None, list[Answer]]:
-        """The log entry for these messages, if they bring anything new, and an answer for each."""
+        """The log entry for these messages, if they bring anything new, and an answer for each.
+
+        They may come `after` an entry that is not yet recorded, if they `can_follow` it.
+        """
         samples, rejected = decoded.samples, decoded.rejected
         sizes = [0 if isinstance(message, SensorfitError) else message.size for message in messages]
         ends = np.fromiter(accumulate(sizes), np.int64, len(sizes))
         node, digests = self.check(decoded, ends)
-        answers, receipts = self._sequence(messages, digests.tolist())
+        answers, receipts = self._sequence(messages, digests.tolist(), after.receipts if after else {})
 
         new = [isinstance(answer, Ack) and not answer.duplicate for answer in answers]
         keep = np.repeat(new, sizes)
@@ -64,6 +71,10 @@ class Admission:
             ids = [(int(kept_before[row]), sample_id) for row, sample_id in ids if keep[row]]
             ends, columns = kept_before[ends], (node[keep], samples.tick[keep], samples.x[keep], samples.d[keep])
         return Admitted(joined, receipts, ids, ends, *columns) if receipts or len(columns[0]) else None, answers
+
+    def can_follow(self, entry: Admitted) -> bool:
+        """Whether recording this entry changes nothing but its producers' numbers."""
+        return not entry.joined and not entry.ids and self.producers.has_room(len(entry.receipts))
 
     def record(self, entry: Admitted) -> None:
         if entry.joined:
@@ -119,10 +130,11 @@ class Admission:
         return f"{what} is {value:g}; a value must be finite and at most {LARGEST_VALUE:g} in size"
 
     def _sequence(
-        self, messages: Sequence[Message | SensorfitError], digests: list[int]
+        self, messages: Sequence[Message | SensorfitError], digests: list[int], earlier: dict[str, list[int]]
     ) -> tuple[list[Answer], dict[str, list[int]]]:
         answers: list[Answer] = []
         receipts: dict[str, list[int]] = {}
+        pending = {producer: list(digests) for producer, digests in earlier.items()}
         for message, digest in zip(messages, digests, strict=True):
             if isinstance(message, SensorfitError):
                 answers.append(message)
@@ -131,7 +143,7 @@ class Admission:
             else:
                 try:
                     new = self.producers.is_new(
-                        message.producer, message.seq, digest, receipts.get(message.producer, ())
+                        message.producer, message.seq, digest, pending.get(message.producer, ())
                     )
                 except SensorfitError as error:
                     error.details["seq"] = message.seq
@@ -139,6 +151,7 @@ class Admission:
                     continue
                 if new:
                     receipts.setdefault(message.producer, []).append(digest)
+                    pending.setdefault(message.producer, []).append(digest)
                 answers.append(Ack(message.seq, message.size, (), not new))
         return answers, receipts
 

@@ -55,10 +55,13 @@ class Engine:
         return self.admission.roster.names
 
     def admit(
-        self, payloads: Iterable[Payload], most_nodes: Callable[[], int] = lambda: MAX_NODES
+        self,
+        payloads: Iterable[Payload],
+        most_nodes: Callable[[], int] = lambda: MAX_NODES,
+        after: Admitted | None = None,
     ) -> tuple[Admitted | None, list[Answer]]:
         """Decode and check messages. Past a bound on their size it answers only the first ones."""
-        return self.admission.admit(*decode(payloads, self.admission.layout), most_nodes)
+        return self.admission.admit(*decode(payloads, self.admission.layout), most_nodes, after)
 
     def deadline(self) -> float | None:
         """When the next wait runs out, on the clock that `apply` is given."""

@@ -25,6 +25,9 @@ class Producers:
     def __len__(self) -> int:
         return len(self._heard)
 
+    def has_room(self, count: int) -> bool:
+        return len(self._heard) + count <= MAX_PRODUCERS
+
     def last_seq(self, producer: str) -> int:
         return self._heard.get(producer, (0,))[0]
 
