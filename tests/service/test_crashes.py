@@ -152,7 +152,7 @@ def test_a_damaged_store_is_refused_with_the_cause(own_server):
     assert own_server.stop() == 0
     path = own_server.data / "sensorfit.db"
     whole = path.read_bytes()
-    for damaged in (b"", whole[: len(whole) // 2], b"x" * len(whole), whole[:32768] + bytes(len(whole) - 32768)):
+    for damaged in (b"", whole[: len(whole) // 2], b"x" * len(whole), whole[:65536] + bytes(len(whole) - 65536)):
         path.write_bytes(damaged)
         assert "is damaged" in refusal(own_server.data)
     path.write_bytes(whole[:63] + b"\x63" + whole[64:])  # the format version

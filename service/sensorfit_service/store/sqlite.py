@@ -25,11 +25,11 @@ PRAGMA synchronous = FULL;  -- in WAL mode, anything less may lose a commit to a
 PRAGMA fullfsync = ON;  -- on macOS a plain fsync stops at the drive's cache
 PRAGMA secure_delete = OFF;  -- some builds would overwrite every truncated entry
 PRAGMA cache_size = -32768;  -- KiB: holds a log, whose pages are all visited again when it is truncated
-PRAGMA wal_autocheckpoint = 2048;  -- 64 MiB: logs reuse their pages in that time, and only the last use is copied
+PRAGMA wal_autocheckpoint = 1024;  -- 64 MiB: logs reuse their pages in that time, and only the last use is copied
 PRAGMA journal_size_limit = 83886080;
 """
 _SCHEMA = f"""
-PRAGMA page_size = 32768;
+PRAGMA page_size = 65536;
 BEGIN;
 CREATE TABLE snapshots (network TEXT NOT NULL, part INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (network, part));
 CREATE TABLE entries (position INTEGER PRIMARY KEY, network TEXT NOT NULL, data BLOB NOT NULL);
