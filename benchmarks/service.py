@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from websockets.sync.client import connect
 
 from benchmarks.load import framed, open_socket, peer_server, pipelined, posted, receive
 from benchmarks.measure import rate, table
@@ -28,14 +27,18 @@ _numbers = itertools.count()
 
 
 class Bench:
-    def __init__(self, server: Server, client: Client, peer_port: int) -> None:
-        self.server, self.client, self.peer_port = server, client, peer_port
+    def __init__(self, server: Server, client: Client, peer_port: int, repeats: int) -> None:
+        self.server, self.client, self.peer_port, self.repeats = server, client, peer_port, repeats
 
     def ours(self, work: Workload, send: Any, count: int) -> float:
         """The best rate of `send(networks)` and a flush, each time on new networks."""
         times = []
-        for _ in range(REPEATS):
+        for _ in range(self.repeats if work.networks == 1 else 1):
             networks = [self.client.create(f"n{next(_numbers)}", work.full_spec()) for _ in range(work.networks)]
+            if work.settled:
+                earlier = 5 * work.frames(producer=None)
+                pipelined(self.server.port, {f"/v1/networks/{each.name}/samples": earlier for each in networks})
+                self.client.networks()
             seconds = send(networks)
             start = time.perf_counter()
             # Reads queue behind all that was acked. Of many networks, the listing waits for each.
@@ -72,8 +75,8 @@ class Bench:
         messages = [*messages, '{"samples": []}']
         paths = [f"/{method}/{work.features}/n{next(_numbers)}" for _ in range(work.networks)]
         if rest:
-            return count / min(posted(self.peer_port, paths[0], messages) for _ in range(REPEATS))
-        return count / min(pipelined(self.peer_port, dict.fromkeys(paths, messages)) for _ in range(REPEATS))
+            return count / min(posted(self.peer_port, paths[0], messages) for _ in range(self.repeats))
+        return count / min(pipelined(self.peer_port, dict.fromkeys(paths, messages)) for _ in range(self.repeats))
 
 
 def interfaces(bench: Bench, work: Workload) -> Iterator[list[Any]]:
@@ -105,17 +108,20 @@ def interfaces(bench: Bench, work: Workload) -> Iterator[list[Any]]:
 
 def shapes(bench: Bench, scale: int) -> Iterator[list[Any]]:
     million = 1_000_000 * scale
-    for work in [
+    works = [
         Workload("3 nodes, 2 features", 3, 2, million),
         Workload("37 nodes, 11 features", 37, 11, million),
         Workload(f"{100_000 * scale:,} nodes, 8 features", 100_000 * scale, 8, 2 * million),
         Workload("50 nodes, 200 features", 50, 200, million // 10),
-        Workload(f"{500 * scale:,} networks of 5 nodes, 3 features", 5, 3, 2 * million, networks=500 * scale),
+        Workload(f"{500 * scale:,} new networks of 5 nodes, 3 features", 5, 3, 2 * million, networks=500 * scale),
+        Workload("the same after 20,000 samples each", 5, 3, 2 * million, networks=500 * scale, settled=True),
         Workload("1,000 nodes at rates from 1 to 1,000", 1000, 8, million, senders="skewed"),
         Workload(f"one node's backlog among {10_000 * scale:,}", 10_000 * scale, 8, million, senders="one"),
         Workload("100 nodes, 8 named features", 100, 8, million, named=True),
         Workload("100 nodes, 95% unlabelled", 100, 8, million, unlabelled=0.95),
-    ]:
+    ]
+    while works:
+        work = works.pop(0)  # so that its samples are freed
         batches = work.json(work.samples // 5, 1000)
         peer, text = bench.peer(work, *batches), bench.socket(work, *batches)
         binary = bench.socket(work, work.frames(), len(work.data) * work.networks)
@@ -152,6 +158,24 @@ def subscribers(bench: Bench, scale: int) -> Iterator[list[Any]]:
 
 def latency(bench: Bench) -> Iterator[list[Any]]:
     """From the sample that completes a round of 12 nodes to the estimates at a subscriber."""
+
+    async def play(path: str, rows: list[dict[str, Any]]) -> list[float]:
+        acks, gateway = await open_socket(bench.server.port, f"{path}/samples")
+        estimates, subscriber = await open_socket(bench.server.port, f"{path}/estimates")
+        waits = []
+        for round_, at in enumerate(range(0, len(rows), 12), 1):
+            gateway.write(framed(json.dumps({"samples": rows[at : at + 11]})))
+            await receive(acks)
+            await asyncio.sleep(0.008)
+            last, start = framed(json.dumps(rows[at + 11])), time.perf_counter()
+            gateway.write(last)
+            while b'"round":%d,' % round_ not in await receive(estimates):
+                pass
+            waits.append(time.perf_counter() - start)
+            await receive(acks)
+        subscriber.close()
+        return waits
+
     with tempfile.TemporaryFile(dir=bench.server.data) as file:
         syncs = []
         for _ in range(1000):
@@ -163,19 +187,8 @@ def latency(bench: Bench) -> Iterator[list[Any]]:
     yield ["a write and fsync alone", *np.percentile(syncs, [50, 99]) * 1e3]
     for title, spec in (("uniform", {"combination": "uniform"}), ("defaults", {})):
         work = Workload(title, 12, 4, 12_000, spec | {"max_wait": 1e6})
-        network, rows, waits = bench.client.create(f"n{next(_numbers)}", work.full_spec()), work.rows(12_000), []
-        address = f"{bench.server.ws}/v1/networks/{network.name}"
-        with connect(f"{address}/samples") as gateway, connect(f"{address}/estimates") as subscriber:
-            for round_, at in enumerate(range(0, len(rows), 12), 1):
-                gateway.send(json.dumps({"samples": rows[at : at + 11]}))
-                gateway.recv()
-                time.sleep(0.008)
-                last, start = json.dumps(rows[at + 11]), time.perf_counter()
-                gateway.send(last)
-                while f'"round":{round_},' not in subscriber.recv():
-                    pass
-                waits.append(time.perf_counter() - start)
-                gateway.recv()
+        network = bench.client.create(f"n{next(_numbers)}", work.full_spec())
+        waits = asyncio.run(play(f"/v1/networks/{network.name}", work.rows(12_000)))
         yield [f"sample to subscriber, {title}", *np.percentile(waits, [50, 99]) * 1e3]
 
 
@@ -190,7 +203,7 @@ def main(arguments: list[str] | None = None) -> None:
         Client(server.wait_until_ready().url) as client,
         peer_server() as peer_port,
     ):
-        bench = Bench(server, client, peer_port)
+        bench = Bench(server, client, peer_port, REPEATS if options.scale == 1 else 1)
         if "interfaces" in options.parts:
             kinds = [
                 Workload("diffusion", 1000, 16, 4_000_000),

@@ -22,6 +22,8 @@ class Workload:
     senders: str = "in turn"  # or "skewed", or "one"
     unlabelled: float = 0
     named: bool = False
+    settled: bool = False
+    """Whether each network has had its samples five times before the clock starts."""
 
     @property
     def kind(self) -> str:

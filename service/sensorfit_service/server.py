@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -103,7 +104,7 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
     # Giving up on a socket that is not read, with no request left running, is a clean stop.
     logging.getLogger("uvicorn.error").addFilter(lambda line: not line.getMessage().startswith("Cancel 0 running"))
     _tune_process()
-    ready = threading.Event()
+    ready, cores = threading.Event(), os.cpu_count() or 1
     networks, tokens = _storage(settings, ready)
     keyring = Keyring(tokens, settings.host, settings.admin_token)
     tls = server_context(settings.tls_cert, settings.tls_key)
@@ -121,12 +122,14 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
     )
 
     def prepare() -> None:
-        warm_all(at_once=os.cpu_count() or 1)
+        warm_all(at_once=cores)
         gc.freeze()  # or each full collection would stop the server to visit all of Numba's objects
         ready.set()
         logger.info("all kernels are ready")
 
     async def serve() -> None:
+        # With more threads than this, many busy networks spend a third of their time passing the GIL around.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(cores + 1, thread_name_prefix="worker"))
         try:
             await networks.connect()
             async with keyring.following():  # before listening, since it may refuse the address

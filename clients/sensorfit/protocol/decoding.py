@@ -1,8 +1,10 @@
 """Many messages, JSON and binary, decoded together, so that small ones share the cost of making columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple, cast
+from typing import Any
+
+import msgspec
 
 from sensorfit.protocol.errors import BadMessage, SensorfitError, TooLarge
 from sensorfit.protocol.frames import MAGIC, Frame, decode_frames, parse_frame
@@ -13,16 +15,16 @@ from sensorfit.protocol.specs.base import Layout
 
 Payload = str | bytes
 
+OBJECTS_AT_ONCE = 500
+"""JSON samples become columns after this many, while their objects are still in the processor's cache."""
 
-class Head(NamedTuple):
+
+class Head(msgspec.Struct, gc=False):
     """Who sent a message, and how many rows are its own."""
 
     producer: str | None
     seq: int | None
     size: int
-
-
-Message = Head | Frame | JsonMessage
 
 
 def parse(payload: Payload, layout: Layout) -> Frame | JsonMessage:
@@ -37,30 +39,34 @@ def parse(payload: Payload, layout: Layout) -> Frame | JsonMessage:
     return message
 
 
-def decode(payloads: Iterable[Payload], layout: Layout) -> tuple[Sequence[Message | SensorfitError], Decoded]:
-    """For each payload its message or why it cannot be read, and the samples of all that can.
+def decode(payloads: Iterable[Payload], layout: Layout) -> tuple[Sequence[Head | SensorfitError], Decoded]:
+    """For each payload its head or why it cannot be read, and the samples of all that can.
 
     Stops early, with fewer messages than payloads, once the columns are as large as one message's may be.
     """
-    messages: list[Frame | JsonMessage | SensorfitError] = []
-    readable: list[Frame | JsonMessage] = []
-    rows_left = MAX_MESSAGE_VALUES // (len(layout.x) + len(layout.d))
+    heads: list[Head | SensorfitError] = []
+    parts: list[Decoded] = []
+    run: list[Frame | JsonMessage] = []
+    rows = converted = 0
+    most_rows = MAX_MESSAGE_VALUES // (len(layout.x) + len(layout.d))
     for payload in payloads:
         try:
             message = parse(payload, layout)
         except SensorfitError as error:
-            messages.append(error.with_traceback(None))
+            heads.append(error.with_traceback(None))
             continue
-        messages.append(message)
-        readable.append(message)
-        rows_left -= message.size
-        if rows_left <= 0:
+        heads.append(Head(message.producer, message.seq, message.size))
+        run.append(message)
+        rows += message.size
+        if rows >= most_rows:
             break
-    runs = groupby(readable, lambda message: message.shape if isinstance(message, Frame) else None)
-    parts = [
-        decode_frames(cast(list[Frame], list(run)), layout)
-        if shape
-        else decode_json(cast(list[JsonMessage], list(run)), layout)
-        for shape, run in runs
-    ]
-    return messages, Decoded.join(parts or [decode_json([], layout)])
+        if rows - converted >= OBJECTS_AT_ONCE and isinstance(message, JsonMessage):
+            parts += _columns(run, layout)
+            run, converted = [], rows
+    return heads, Decoded.join([*parts, *_columns(run, layout)] or [decode_json([], layout)])
+
+
+def _columns(messages: Sequence[Frame | JsonMessage], layout: Layout) -> Iterator[Decoded]:
+    for shape, run in groupby(messages, lambda message: message.shape if isinstance(message, Frame) else None):
+        alike: list[Any] = list(run)
+        yield decode_frames(alike, layout) if shape else decode_json(alike, layout)

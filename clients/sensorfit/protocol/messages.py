@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, starmap
 from operator import itemgetter
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -81,7 +81,7 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
     seq: int | None = None
 
 
-class JsonMessage(NamedTuple):
+class JsonMessage(msgspec.Struct, gc=False):
     producer: str | None
     seq: int | None
     size: int

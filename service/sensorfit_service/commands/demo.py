@@ -29,7 +29,7 @@ async def _feed(url: str) -> None:
     from sensorfit.client import AsyncClient, AsyncNetwork
     from sensorfit.simulators.gateways import Schedule, play
     from sensorfit.simulators.scenes import Scene, SignalScene, fleet_scene
-    from sensorfit_service.warming import warm
+    from sensorfit_service.warming import warming
 
     # Each truth jumps about twice a minute, and each memory is short enough to catch up well before the next.
     shows: dict[str, tuple[str, Scene, Schedule]] = {
@@ -58,7 +58,7 @@ async def _feed(url: str) -> None:
     async with AsyncClient(url, DEFAULTS.admin_token) as client, asyncio.TaskGroup() as playing:
         for name, (about, scene, schedule) in shows.items():
             # Not in the request, which a slow machine could time out and Ctrl-C would have to cut short.
-            await asyncio.to_thread(warm, scene.spec["kind"])
+            await asyncio.shield(asyncio.wrap_future(warming(scene.spec["kind"])))
             playing.create_task(show(await client.create(name, scene.spec), scene, schedule))
             typer.echo(f"  {url}/#/{name:<12}{about}")
         compiling.cancel()

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit.protocol.decoding import Message
+from sensorfit.protocol.decoding import Head
 from sensorfit.protocol.errors import SensorfitError
 from sensorfit.protocol.limits import MAX_NAME_LENGTH
 from sensorfit.protocol.messages import Ack, Rejection
@@ -36,7 +36,7 @@ class Admission:
 
     def admit(
         self,
-        messages: Sequence[Message | SensorfitError],
+        messages: Sequence[Head | SensorfitError],
         decoded: Decoded,
         most_nodes: Callable[[], int],
         after: Admitted | None = None,
@@ -130,7 +130,7 @@ class Admission:
         return f"{what} is {value:g}; a value must be finite and at most {LARGEST_VALUE:g} in size"
 
     def _sequence(
-        self, messages: Sequence[Message | SensorfitError], digests: list[int], earlier: dict[str, list[int]]
+        self, messages: Sequence[Head | SensorfitError], digests: list[int], earlier: dict[str, list[int]]
     ) -> tuple[list[Answer], dict[str, list[int]]]:
         answers: list[Answer] = []
         receipts: dict[str, list[int]] = {}
