@@ -10,9 +10,10 @@ demo: install
 install: .venv/has-plot
 
 # The kernels are compiled once first, or every server that the tests start would compile them again.
+# Many tests wait for processes, so three workers pay even on two cores.
 test: .venv/has-test
 	$(BIN)/sensorfit compile
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from independent_vector_analysis import iva_g, iva_l_sos
 from picard import picard
 from scipy.optimize import linear_sum_assignment
 from sklearn.decomposition import FastICA
+from threadpoolctl import threadpool_limits
 
 from sensorfit_kernels.estimator import Floats
 
@@ -52,16 +53,16 @@ def run_peer(name: str, x: Floats, mixing: Floats, limit_seconds: float) -> tupl
         raise TimeoutError
 
     signal.signal(signal.SIGPROF, give_up)
-    signal.setitimer(signal.ITIMER_PROF, limit_seconds)
-    start = time.process_time()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+            signal.setitimer(signal.ITIMER_PROF, limit_seconds)
+            start = time.process_time()
             demixing = PEERS[name](x)
+            seconds = time.process_time() - start
     except (TimeoutError, np.linalg.LinAlgError):
         return None
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-    seconds = time.process_time() - start
     if not np.isfinite(demixing).all():
         return None
     return demixing if name in JOINT else in_true_order(demixing, mixing), seconds

@@ -5,14 +5,17 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 
 def best_seconds(work: Callable[[], object], repeats: int = 5, clock: Callable[[], float] = time.process_time) -> float:
     """The least time of several runs: CPU time, unless another clock is given."""
     times = []
-    for _ in range(repeats):
-        start = clock()
-        work()
-        times.append(clock() - start)
+    with threadpool_limits(1):  # idle BLAS threads spin, which would count as CPU time
+        for _ in range(repeats):
+            start = clock()
+            work()
+            times.append(clock() - start)
     return min(times)
 
 
