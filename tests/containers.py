@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from tests.brokers import syncs_every_write
-from tests.mosquitto import Process, reserved_port
+from tests.mosquitto import reserved_port
+from tests.servers import Process
 
 ROOT = Path(__file__).parent.parent
 PORTS = "8000|1883|9090|4222|6222"

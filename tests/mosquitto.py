@@ -4,17 +4,14 @@ import getpass
 import json
 import os
 import shutil
-import signal
 import socket
-import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from tests.servers import SENSORFIT, wait_for
+from tests.servers import SENSORFIT, Process, wait_for
 
 MOSQUITTO = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 
@@ -33,49 +30,6 @@ def listens(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
         return True
     return False
-
-
-class Process:
-    """A command with its output in a file. It may be started again."""
-
-    def __init__(self, log, command, environment=None):
-        self._log, self._command, self._environment = Path(log), list(map(str, command)), environment or {}
-        self._log.parent.mkdir(parents=True, exist_ok=True)
-
-    def __enter__(self):
-        return self.start()
-
-    def __exit__(self, *_):
-        self.kill()
-
-    @property
-    def log(self):
-        return self._log.read_text()
-
-    def start(self):
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=os.environ | self._environment)
-        return self
-
-    def until(self, condition, what="the condition"):
-        def holds():
-            assert self.process.poll() is None, f"{self._command} ended:\n{self.log}"
-            return condition()
-
-        return wait_for(holds, 400, what)
-
-    def says(self, text, times=1):
-        self.until(lambda: self.log.count(text) >= times, repr(text))
-        return self
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def stop(self):
-        """SIGTERM, and the exit status."""
-        self.process.send_signal(signal.SIGTERM)
-        return self.process.wait(120)
 
 
 class Mosquitto(Process):
