@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from sensorfit import Client
-from sensorfit_service.warming import warm_all
+from sensorfit_service.runtime.warming import warm_all
 from tests.servers import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 from typer.testing import CliRunner
 
-from sensorfit_service.cli import app
+from sensorfit_service.cli.app import app
 
 COLUMNS = ["--node", "node", "--time", "time", "--d", "ref", "--x", "pm", "--x", "rh"]
 HEADER = "time,node,ref,pm,rh\n"

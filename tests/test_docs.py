@@ -18,7 +18,7 @@ import pytest
 import typer.main
 
 from sensorfit.protocol.specs import parse_spec
-from sensorfit_service.cli import app
+from sensorfit_service.cli.app import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

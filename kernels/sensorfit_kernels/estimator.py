@@ -1,9 +1,10 @@
 """The one interface between the engine and an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,10 @@ LARGEST_VALUE = 1e100
 """No admitted value is larger in magnitude, so that sums of squares stay finite."""
 
 NO_TICK = np.iinfo(np.int64).min
+
+QUALITIES = ("ok", "extrapolated", "imputed", "suspect", "invalid")
+"""What a calibrated value is worth, from best to worst. A quality's code is its place here."""
+OK, EXTRAPOLATED, IMPUTED, SUSPECT, INVALID = range(len(QUALITIES))
 
 
 class Rounds(NamedTuple):
@@ -68,6 +73,11 @@ class Estimator(ABC):
     and options; it raises ValueError, with the cause, for options that it cannot run.
     """
 
+    kind: ClassVar[str]
+
+    revision: ClassVar[int] = 1
+    """Raised whenever the working state changes its layout or meaning."""
+
     rounds: int
     """Rounds learnt from."""
 
@@ -86,6 +96,19 @@ class Estimator(ABC):
     @abstractmethod
     def predict(self, node: Indices, x: Floats) -> Arrays:
         """Outputs for samples, a row each, without changing any state. Node -1 is one that has not joined."""
+
+    def answer(self, node: Indices, x: Floats, tick: Indices) -> Arrays:
+        """Outputs for readings, which count towards their nodes' health and never change a weight.
+
+        NaN in `x` is a missing value. Here and from `advance`, `quality` holds codes, where `predict` gives words.
+        """
+        return self.predict(node, x)
+
+    def set_clock(self, milliseconds: int) -> None:  # noqa: B027 (a kind may have no use for it)
+        """The time since 1970 at which the samples that follow arrived. It never goes back."""
+
+    def count_rejected(self, node: Indices, column: Indices) -> None:  # noqa: B027
+        """Samples that were refused, each for its value in this column of x, and then d."""
 
     @abstractmethod
     def estimates(self, node: Indices) -> Estimates:
@@ -111,10 +134,48 @@ class Estimator(ABC):
         reorders nodes.
         """
 
-    @abstractmethod
     def state(self) -> Arrays:
         """Everything that was learnt, as named numeric arrays. They may be views, valid until the next change."""
+        parts = {"model": self._model(), "working": self._working()}
+        arrays = {f"{part}.{name}": array for part in parts for name, array in parts[part].items()}
+        return {"version": np.array([len(self._upgrades()) + 1, self.revision]), **arrays}
+
+    def load(self, state: Mapping[str, NDArray[Any]]) -> None:
+        """Continue from the `state` of an estimator with the same nodes and options. Takes over the arrays.
+
+        A state of an earlier release opens too. Raises ValueError for one that does not fit or is of a later release.
+        """
+        from sensorfit_kernels.upgrades import versioned
+
+        state, upgrades = versioned(state), self._upgrades()
+        version, revision = state["version"].tolist()
+        if not 1 <= version <= len(upgrades) + 1:
+            raise ValueError(f"the model has version {version}, and this sensorfit reads up to {len(upgrades) + 1}")
+        model, working = (
+            {name.removeprefix(part): array for name, array in state.items() if name.startswith(part)}
+            for part in ("model.", "working.")
+        )
+        for upgrade in upgrades[version - 1 :]:
+            model = upgrade(model, self)
+        self._restore(model, working if (version, revision) == (len(upgrades) + 1, self.revision) else None)
+
+    def _upgrades(self) -> Sequence[Callable[[Arrays, Any], Arrays]]:
+        """Upgrade i turns a model of version i + 1 into the next, given the estimator that will hold it."""
+        upgrades: Sequence[Callable[[Arrays, Any], Arrays]]
+        upgrades = import_module(f"sensorfit_kernels.upgrades.{self.kind}").UPGRADES
+        return upgrades
 
     @abstractmethod
-    def load(self, state: Arrays) -> None:
-        """Continue from the `state` of an estimator with the same nodes and options. Takes over the arrays."""
+    def _model(self) -> Arrays:
+        """What lasts across releases: named, unpadded arrays in the user's units."""
+
+    @abstractmethod
+    def _working(self) -> Arrays:
+        """All else that this revision needs to go on bit for bit."""
+
+    @abstractmethod
+    def _restore(self, model: Arrays, working: Arrays | None) -> None:
+        """Take over both or, given no working state, rebuild one from the model.
+
+        Kernels check no bounds, so raise ValueError unless every shape and every index fits.
+        """

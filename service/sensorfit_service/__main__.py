@@ -1,3 +1,3 @@
-from sensorfit_service.cli import main
+from sensorfit_service.cli.app import main
 
 main()

@@ -24,12 +24,12 @@ from sensorfit_service.access.sqlite import SqliteTokens
 from sensorfit_service.access.tls import server_context
 from sensorfit_service.access.tokens import TokenTable
 from sensorfit_service.api.app import create_app
-from sensorfit_service.budget import Budget
-from sensorfit_service.gathering import GatheringWebSockets
-from sensorfit_service.networks import Networks
+from sensorfit_service.api.gathering import GatheringWebSockets
+from sensorfit_service.runtime.budget import Budget
+from sensorfit_service.runtime.networks import Networks
+from sensorfit_service.runtime.warming import warm_all
 from sensorfit_service.settings import Settings
 from sensorfit_service.store.sqlite import SqliteStore
-from sensorfit_service.warming import warm_all
 
 DEAF_PEER_SECONDS = 120
 """A peer that takes none of what it is sent for this long is dropped."""

@@ -25,7 +25,18 @@ from sensorfit_kernels.diffusion.rows import (
 from sensorfit_kernels.diffusion.state import ALL_SAMPLED, COMMON, DIRECTION, INPUT, PENDING, PRODUCT, State
 from sensorfit_kernels.diffusion.thin import WIDE
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
-from sensorfit_kernels.vectors import LANES, Vector, all_below, load, load_first, prefetch, rarely, splat, store, total
+from sensorfit_kernels.jit.vectors import (
+    LANES,
+    Vector,
+    all_below,
+    load,
+    load_first,
+    prefetch,
+    rarely,
+    splat,
+    store,
+    total,
+)
 
 Tally = tuple[int, int, float, float]
 

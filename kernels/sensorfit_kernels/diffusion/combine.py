@@ -16,7 +16,7 @@ from sensorfit_kernels.diffusion.state import (
     State,
 )
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.vectors import LANES, load, load_first, splat, store
+from sensorfit_kernels.jit.vectors import LANES, load, load_first, splat, store
 
 
 @inline

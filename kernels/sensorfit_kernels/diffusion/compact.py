@@ -12,8 +12,8 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
 
-from sensorfit_kernels.compiled import kernel
-from sensorfit_kernels.linear import INNER
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER
 
 
 class _Lower(Lower):  # type: ignore[misc]

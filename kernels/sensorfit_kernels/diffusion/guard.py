@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from sensorfit_kernels.diffusion.compact import inline, routine
-from sensorfit_kernels.vectors import rarely
+from sensorfit_kernels.jit.vectors import rarely
 
 GUARD = [
     ("count", "f8"),  # samples behind the running figures, up to WINDOW

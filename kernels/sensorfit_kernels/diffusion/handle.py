@@ -19,7 +19,7 @@ from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, lower_getattr_generic, models, register_model
 
 from sensorfit_kernels.estimator import Indices
-from sensorfit_kernels.vectors import intrinsic, types
+from sensorfit_kernels.jit.vectors import intrinsic, types
 
 _WORD = ir.IntType(64)
 

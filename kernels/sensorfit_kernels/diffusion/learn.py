@@ -11,7 +11,7 @@ from sensorfit_kernels.diffusion.review import review
 from sensorfit_kernels.diffusion.rows import add, assign, clear, is_diagonal
 from sensorfit_kernels.diffusion.state import COMMON, PENDING, open_state
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.vectors import LANES
+from sensorfit_kernels.jit.vectors import LANES
 
 _SCORED_PER_NODE = 100.0
 _VECTOR: Any = np.int64(LANES)  # not a literal, for which Numba would compile `_learn` again

@@ -67,6 +67,8 @@ class Diffusion(Regression):
     (array([ 0.5, -2. ]), array([1., 2., 3.]))
     """
 
+    kind = "diffusion"
+
     kernel_checks_values = True
 
     def __init__(

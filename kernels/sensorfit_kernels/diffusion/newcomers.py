@@ -7,7 +7,7 @@ from sensorfit_kernels.diffusion.guard import FEWEST, WILD
 from sensorfit_kernels.diffusion.rows import add, assign, clear, dot
 from sensorfit_kernels.diffusion.state import CHANGE, COMMON, FLEET_CENTRE, FLEET_W, PRODUCT, State, open_state
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.vectors import LANES, load_first, store
+from sensorfit_kernels.jit.vectors import LANES, load_first, store
 
 
 @inline

@@ -26,7 +26,7 @@ from sensorfit_kernels.diffusion.thin import THIN_ROWS, WIDE
 from sensorfit_kernels.diffusion.whitening import set_gain
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Links
 from sensorfit_kernels.graph import LEARNT_RULES, STATIC_RULES, matrix_weights, rule_weights
-from sensorfit_kernels.vectors import aligned_zeros
+from sensorfit_kernels.jit.vectors import aligned_zeros
 
 MEMORY = 1000.0
 

@@ -17,7 +17,7 @@ from sensorfit_kernels.diffusion.state import (
     new_nodes,
 )
 from sensorfit_kernels.estimator import Arrays, Indices
-from sensorfit_kernels.vectors import aligned_zeros
+from sensorfit_kernels.jit.vectors import aligned_zeros
 
 
 def _zeros_like(array: NDArray[Any], rows: int) -> NDArray[Any]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.diffusion.state import ALONE, Graph, State
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.regression.probe import Response
 
 _COUNTED = 32  # nodes; where there are more, how well they mix is measured

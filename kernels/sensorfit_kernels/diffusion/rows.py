@@ -7,7 +7,7 @@ import numpy as np
 
 from sensorfit_kernels.diffusion.compact import inline, routine
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.vectors import LANES, Vector, aligned_zeros, load, padded, splat, store, total
+from sensorfit_kernels.jit.vectors import LANES, Vector, aligned_zeros, load, padded, splat, store, total
 
 BAND = LANES
 """The diagonals on each side of a banded matrix's main one."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sensorfit_kernels.diffusion.guard import GUARD
 from sensorfit_kernels.diffusion.handle import opener, table_of
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.vectors import aligned_zeros
+from sensorfit_kernels.jit.vectors import aligned_zeros
 
 Records = NDArray[Any]
 Rows = Annotated[Floats, np.float64, 2]

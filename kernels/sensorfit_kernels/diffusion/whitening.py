@@ -10,12 +10,12 @@ import math
 
 import numpy as np
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.diffusion.rows import set_matrix
 from sensorfit_kernels.diffusion.state import State
 from sensorfit_kernels.diffusion.thin import thin_gain
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.vectors import LANES
+from sensorfit_kernels.jit.compiling import REORDER, kernel
+from sensorfit_kernels.jit.vectors import LANES
 
 _LEAST_VARIANCE = 1e-200  # below it, a feature counts as constant
 _RIDGE = 1e-10

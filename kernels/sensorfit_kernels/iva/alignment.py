@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.matrices import LEAF, dot
 from sensorfit_kernels.iva.references import Targets
+from sensorfit_kernels.jit.compiling import kernel
 
 
 @kernel

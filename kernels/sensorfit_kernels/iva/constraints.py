@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.matrices import LEAF, dot
 from sensorfit_kernels.iva.references import Targets
+from sensorfit_kernels.jit.compiling import kernel
 
 PULL = 2.0
 """Without a threshold, a reference attracts its row with the force PULL / √samples, which fades as the data speak."""

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.jit.compiling import kernel
 
 GLITCH_RATIO, GLITCH_LENGTH = 300.0, 8
 """A glitch leaps GLITCH_RATIO times as far as its column usually moves. One that lasts longer is a step."""

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Arrays, Floats, Indices
 from sensorfit_kernels.iva.matrices import LEAF
 from sensorfit_kernels.iva.options import Options
@@ -14,6 +13,7 @@ from sensorfit_kernels.iva.score import Score
 from sensorfit_kernels.iva.screening import Watch
 from sensorfit_kernels.iva.statistics import Sums
 from sensorfit_kernels.iva.whitening import Basis
+from sensorfit_kernels.jit.compiling import kernel
 
 BY_PAIR_OF_NODES = ("products", "envelopes")
 """The arrays whose second axis is the node too."""

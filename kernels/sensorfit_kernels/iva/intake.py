@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices
 from sensorfit_kernels.iva.matrices import LEAF, Singles, dot
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 BLOCK = 256
 """Rounds that are learnt from at a time."""

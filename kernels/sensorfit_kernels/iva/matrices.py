@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 Singles = NDArray[np.float32]
 Matrix = NDArray[Any]

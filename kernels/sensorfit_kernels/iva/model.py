@@ -48,6 +48,8 @@ class Iva(Estimator):
     >>> sources = model.demixing[0] @ (x[-1, 0] - model.mean[0])
     """
 
+    kind = "iva"
+
     def __init__(self, nodes: int, channels: int, references: int = 0, **options: Any) -> None:
         self.rounds = self.samples = self._clock = 0
         self._configure(nodes, {"channels": channels, "references": references, **options})
@@ -251,13 +253,16 @@ class Iva(Estimator):
         former = learner.former.arrays() if learner.progress.probation else {}
         return arrays | learner.fit.arrays() | {f"former.{name}": array for name, array in former.items()}
 
-    def state(self) -> Arrays:
+    def _working(self) -> Arrays:
+        return {}
+
+    def _model(self) -> Arrays:
         counters = (self.rounds, self.samples, self._clock, *astuple(self._learner.progress))
         slots = max(2, self._learner.progress.slot + 1)
         arrays = {name: a[:, :slots] if name.startswith("blocks.") else a for name, a in self._arrays().items()}
         return {**arrays, "counters": np.array(counters, np.int64)}
 
-    def load(self, state: Arrays) -> None:
+    def _restore(self, state: Arrays, working: Arrays | None) -> None:
         self.rounds, self.samples, self._clock, *progress = state["counters"].tolist()
         self._learner.resume(Progress(*progress))
         for name, array in self._arrays().items():

@@ -11,12 +11,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.intake import BLOCK, Blocks
 from sensorfit_kernels.iva.matrices import dot, inner, invert_positive, normalise, quadratic
 from sensorfit_kernels.iva.statistics import Sums
 from sensorfit_kernels.iva.whitening import Basis, Batch, drop_spikes
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 SPIKE_DEVIATIONS = 30.0
 

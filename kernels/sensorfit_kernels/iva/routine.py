@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.alignment import align
 from sensorfit_kernels.iva.constraints import constrain
@@ -18,6 +17,7 @@ from sensorfit_kernels.iva.screening import CHANGED, EMPTY, screen
 from sensorfit_kernels.iva.statistics import add_envelopes, add_products, output_correlations
 from sensorfit_kernels.iva.step import add_gaussian_term, newton_step, take_step
 from sensorfit_kernels.iva.whitening import Batch
+from sensorfit_kernels.jit.compiling import kernel
 
 STEP_SHARE = 1 / 16
 """A step is taken once this share of a node's statistics is new."""

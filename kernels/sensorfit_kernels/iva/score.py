@@ -16,11 +16,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.intake import BLOCK
 from sensorfit_kernels.iva.matrices import LEAF, Singles, add_product, dot, inner, multiply, quadratic
 from sensorfit_kernels.iva.whitening import Batch, count_usable
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 CORE = 0.15
 """Softens g at the origin."""

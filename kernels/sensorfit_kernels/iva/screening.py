@@ -4,11 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.intake import BLOCK, Blocks
 from sensorfit_kernels.iva.matrices import LEAF, Singles, dot, inner, multiply
 from sensorfit_kernels.iva.whitening import Basis, Batch, centre, count_usable, stage, whiten
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 EMPTY, USUAL, CHANGED = range(3)
 

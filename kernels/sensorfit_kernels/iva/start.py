@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.intake import BLOCK, Blocks
 from sensorfit_kernels.iva.matrices import LEAF, Singles, diagonalise, dot, inner, normalise
 from sensorfit_kernels.iva.whitening import Basis, Batch, centre, count_usable, stage, whiten
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 FEWEST_SAMPLES = BLOCK // 8
 

@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.intake import BLOCK
 from sensorfit_kernels.iva.matrices import LEAF, inner, multiply
 from sensorfit_kernels.iva.whitening import Batch
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 
 class Sums(NamedTuple):

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.matrices import dot, inner, invert_positive, multiply, solve_positive
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 LARGEST_ENTRY = 0.3
 LARGEST_NORM = 0.7

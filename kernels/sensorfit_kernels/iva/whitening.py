@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.intake import BLOCK
 from sensorfit_kernels.iva.matrices import LEAF, Singles, inner, multiply
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 SPIKE_ENERGY = 200.0
 """A whitened sample with a smaller squared norm is never a spike."""

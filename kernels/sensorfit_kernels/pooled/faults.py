@@ -5,9 +5,9 @@
 
 from typing import Any
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.linear import INNER, scale_into
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER, scale_into
 from sensorfit_kernels.pooled.refit import FAR
 from sensorfit_kernels.pooled.tables import (
     CENTRE,

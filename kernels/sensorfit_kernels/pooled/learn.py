@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
-from sensorfit_kernels.linear import INNER, add_outer_lower, apply_lower
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER, add_outer_lower, apply_lower
+from sensorfit_kernels.jit.vectors import LANES, load, prefetch, rarely, splat, store, total
 from sensorfit_kernels.pooled.faults import (
     DRIFT_CAP,
     IGNORE,
@@ -20,7 +21,6 @@ from sensorfit_kernels.pooled.faults import (
 )
 from sensorfit_kernels.pooled.refit import FAR, WORK_MATRICES, refit
 from sensorfit_kernels.pooled.tables import CENTRE, INVERSE_SCALE, LIVE, MEAN, ORIGIN, SCORE, WEIGHTS, Fleet, Nodes
-from sensorfit_kernels.vectors import LANES, load, prefetch, rarely, splat, store, total
 
 _DOUBTFUL = 9.0
 _MSE_SAMPLES = 50.0  # per node

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Rounds
+from sensorfit_kernels.jit.vectors import aligned_zeros
 from sensorfit_kernels.pooled import reading
 from sensorfit_kernels.pooled.learn import learn
 from sensorfit_kernels.pooled.opening import OPENING_SAMPLES, as_rows, rebuild
@@ -27,7 +28,6 @@ from sensorfit_kernels.pooled.tables import (
 from sensorfit_kernels.regression.figures import Figure
 from sensorfit_kernels.regression.model import Regression
 from sensorfit_kernels.regression.probe import Response
-from sensorfit_kernels.vectors import aligned_zeros
 
 DEFAULT_MEMORY = 1000
 LEAST_MEMORY = 10
@@ -59,6 +59,8 @@ class Pooled(Regression):
     >>> model.weights[0].round(3).tolist(), model.intercepts.round(3).tolist()
     ([2.0, -1.0], [4.0, 5.0, 6.0])
     """
+
+    kind = "pooled"
 
     def __init__(
         self, nodes: int, features: int, *, intercept: bool = True, memory: float = DEFAULT_MEMORY, frozen: bool = False

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Rounds
-from sensorfit_kernels.linear import add_outer_lower
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import add_outer_lower
 from sensorfit_kernels.pooled.refit import FAR
 from sensorfit_kernels.pooled.survey import middle
 from sensorfit_kernels.pooled.tables import NODE, ORIGIN, Nodes

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.linear import add_into, multiply_into, scale_into, sweep
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import add_into, multiply_into, scale_into, sweep
 from sensorfit_kernels.pooled.tables import DOUBT, ESTIMATE, MANY, MEAN, PRECISION, RESOLUTION
 
 _THRESHOLD = 0.6  # of the Marchenko–Pastur edge

@@ -2,8 +2,8 @@
 
 import math
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.pooled.learn import project
 from sensorfit_kernels.pooled.tables import ORIGIN, WEIGHTS, Nodes
 

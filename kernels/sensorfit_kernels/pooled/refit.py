@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.linear import (
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import (
     INNER,
     add_into,
     apply_lower,
@@ -16,6 +16,7 @@ from sensorfit_kernels.linear import (
     scale_into,
     sweep,
 )
+from sensorfit_kernels.jit.vectors import LANES, load, splat, store, total
 from sensorfit_kernels.pooled.tables import (
     CENTRE,
     DOUBT,
@@ -35,7 +36,6 @@ from sensorfit_kernels.pooled.tables import (
     Fleet,
     Nodes,
 )
-from sensorfit_kernels.vectors import LANES, load, splat, store, total
 
 FAR = 30.0
 """Standard deviations from the fleet's centre beyond which a feature is not believed."""

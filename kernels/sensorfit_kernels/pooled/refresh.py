@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.linear import scale_into
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import scale_into
 from sensorfit_kernels.pooled.prior import fit_prior
 from sensorfit_kernels.pooled.refit import refit
 from sensorfit_kernels.pooled.survey import MOST_TOLERANCE, set_coordinates, survey

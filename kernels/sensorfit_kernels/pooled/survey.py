@@ -2,9 +2,9 @@
 
 import math
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.linear import INNER, add_into, apply_lower, eliminate, scale_into
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER, add_into, apply_lower, eliminate, scale_into
 from sensorfit_kernels.pooled.refit import FAR, WORK_MATRICES, examine, move_origin
 from sensorfit_kernels.pooled.tables import (
     CENTRE,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.vectors import aligned_zeros, padded
+from sensorfit_kernels.jit.vectors import aligned_zeros, padded
 
 HEALTHY, WILD_LABELS, STUCK_LABEL, FAR_FEATURE, NOISY, STUCK_FEATURES = range(6)
 

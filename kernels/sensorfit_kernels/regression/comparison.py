@@ -2,9 +2,18 @@
 
 import math
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.linear import INNER, add_into, add_outer_lower, apply_lower, drop, is_independent, mirror, sweep
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import (
+    INNER,
+    add_into,
+    add_outer_lower,
+    apply_lower,
+    drop,
+    is_independent,
+    mirror,
+    sweep,
+)
 from sensorfit_kernels.regression.windows import Panel
 
 READING = 9

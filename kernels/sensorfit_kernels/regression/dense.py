@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices, Rounds
+from sensorfit_kernels.jit.compiling import kernel
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 

@@ -159,11 +159,14 @@ class Regression(Estimator):
         self.nodes = len(rows)
         self.frozen = options.get("frozen", False)
 
-    def state(self) -> Arrays:
+    def _working(self) -> Arrays:
+        return {}
+
+    def _model(self) -> Arrays:
         probe = {self._PROBE + name: array for name, array in self._probe.state().items()}
         return {**self._state(), **probe, "learnt": np.array([self.rounds, self.samples])}
 
-    def load(self, state: Arrays) -> None:
+    def _restore(self, state: Arrays, working: Arrays | None) -> None:
         self.rounds, self.samples = state["learnt"].tolist()
         self._probe.load({name: state[self._PROBE + name] for name in self._probe.state()})
         self._load({name: array for name, array in state.items() if not name.startswith((self._PROBE, "learnt"))})

@@ -22,10 +22,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sensorfit_kernels.estimator import Arrays, Floats, Indices, Rounds
+from sensorfit_kernels.jit.vectors import aligned_zeros
 from sensorfit_kernels.regression.comparison import ERROR, MEMORIES, READING, VALUE, WEIGHT, compare, solve
 from sensorfit_kernels.regression.figures import Figure, blend, lasting, smooth
 from sensorfit_kernels.regression.windows import SURPRISED, WINDOW, Panel, watch
-from sensorfit_kernels.vectors import aligned_zeros
 
 _LONGEST = 16_000  # samples per node in a window
 _PRECISE = 0.15  # tr C over the MSD, at which a window has said enough

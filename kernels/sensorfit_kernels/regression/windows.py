@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import REORDER, kernel
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.linear import INNER, add_outer_lower
+from sensorfit_kernels.jit.compiling import REORDER, kernel
+from sensorfit_kernels.jit.linear import INNER, add_outer_lower
 
 WINDOW = np.dtype(
     [

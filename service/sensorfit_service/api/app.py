@@ -10,7 +10,7 @@ from sensorfit_service.api import archives, csv, estimates, health, metrics, net
 from sensorfit_service.api.errors import handle_errors
 from sensorfit_service.api.schemas import document
 from sensorfit_service.dashboard import routes as dashboard
-from sensorfit_service.networks import Networks
+from sensorfit_service.runtime.networks import Networks
 
 ROUTERS = [
     samples.router,

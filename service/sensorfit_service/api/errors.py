@@ -15,7 +15,7 @@ from sensorfit.protocol.messages import Refusal
 from sensorfit_service.access.rules import SOCKET, methods_of
 from sensorfit_service.api.requests import Json
 from sensorfit_service.engine.reports import to_json
-from sensorfit_service.instruments import REFUSALS
+from sensorfit_service.runtime.instruments import REFUSALS
 
 
 def refusal_response(error: SensorfitError, *, numbered: bool = False) -> Response:

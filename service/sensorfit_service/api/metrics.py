@@ -19,9 +19,9 @@ from sensorfit.protocol.errors import SensorfitError
 from sensorfit_service.api.requests import networks_of
 from sensorfit_service.api.schemas import gives
 from sensorfit_service.engine.network import Engine
-from sensorfit_service.instruments import REGISTRY
-from sensorfit_service.networks import Networks
-from sensorfit_service.runner import Runner
+from sensorfit_service.runtime.instruments import REGISTRY
+from sensorfit_service.runtime.networks import Networks
+from sensorfit_service.runtime.runner import Runner
 
 MAX_LABELLED_NETWORKS = 200
 """The first by name have series of their own. The totals cover all."""

@@ -11,7 +11,7 @@ from sensorfit.protocol.complaints import describe
 from sensorfit.protocol.errors import BadRequest, TooLarge
 from sensorfit.protocol.limits import MAX_MESSAGE_BYTES, NETWORK_NAME
 from sensorfit.protocol.messages import load_json
-from sensorfit_service.networks import Networks
+from sensorfit_service.runtime.networks import Networks
 
 Model = TypeVar("Model", bound=BaseModel)
 

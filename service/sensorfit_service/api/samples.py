@@ -12,7 +12,7 @@ from sensorfit_service.api.requests import PREFIX, Json, NetworkName, networks_o
 from sensorfit_service.api.schemas import BINARY, Producer, gives, json_of, takes
 from sensorfit_service.api.sockets import converse
 from sensorfit_service.engine.admission import Answer
-from sensorfit_service.runner import Runner
+from sensorfit_service.runtime.runner import Runner
 
 MAX_UNSENT_ACKS = 4096
 """A gateway that does not read its acks is not read from either. Each rejection in an ack counts as another."""

@@ -13,7 +13,7 @@ from sensorfit.protocol.theory import TheoryAnswer, TheoryQuestion
 from sensorfit_service.api.requests import PREFIX, Json, NetworkName, as_model, networks_of, read_body
 from sensorfit_service.api.schemas import gives, json_of, takes
 from sensorfit_service.engine.theory import Observed, answer, observe
-from sensorfit_service.runner import Runner
+from sensorfit_service.runtime.runner import Runner
 
 MAX_WAITING = 8
 _MAX_QUESTION_BYTES = 2**20

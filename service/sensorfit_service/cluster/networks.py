@@ -10,7 +10,6 @@ from typing import Any
 from starlette.types import ASGIApp
 
 from sensorfit.protocol.errors import SensorfitError, Unavailable
-from sensorfit_service.budget import Budget
 from sensorfit_service.cluster.lease import Lease
 from sensorfit_service.cluster.membership import Membership
 from sensorfit_service.cluster.ownership import Ownership
@@ -18,8 +17,9 @@ from sensorfit_service.cluster.pipes import Broken, Pipe, Speaker, Switchboard
 from sensorfit_service.cluster.routing import Routing
 from sensorfit_service.cluster.tokens import ClusterTokens
 from sensorfit_service.engine.reports import to_json
-from sensorfit_service.networks import Networks, blank_summary
-from sensorfit_service.runner import Runner
+from sensorfit_service.runtime.budget import Budget
+from sensorfit_service.runtime.networks import Networks, blank_summary
+from sensorfit_service.runtime.runner import Runner
 from sensorfit_service.settings import Nats
 from sensorfit_service.store.jetstream import JetStreamStore, Listing
 from sensorfit_service.store.jetstream.broker import Broker

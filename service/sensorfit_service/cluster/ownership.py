@@ -10,7 +10,7 @@ from typing import Any
 from sensorfit.protocol.errors import SensorfitError, Unavailable
 from sensorfit_service.cluster.membership import Membership
 from sensorfit_service.cluster.placement import evening_out
-from sensorfit_service.networks import Networks
+from sensorfit_service.runtime.networks import Networks
 from sensorfit_service.store.jetstream import JetStreamStore
 
 LOADS_AT_ONCE = 8

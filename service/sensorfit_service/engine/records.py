@@ -12,7 +12,7 @@ import xxhash
 
 from sensorfit_kernels.estimator import Arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DamagedRecord(Exception):
@@ -39,7 +39,7 @@ def unpack(record: bytes) -> tuple[dict[str, Any], Arrays]:
         raise DamagedRecord("its checksum does not match")
     offset = 4 + struct.unpack_from("<I", record)[0]
     header = msgspec.json.decode(record[4:offset])
-    if header["format"] != FORMAT_VERSION:
+    if header["format"] > FORMAT_VERSION:
         raise DamagedRecord(f"it has format {header['format']}, and this sensorfit reads {FORMAT_VERSION}; upgrade")
     arrays = {}
     for name, dtype, shape in header["arrays"]:

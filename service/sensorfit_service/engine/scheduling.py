@@ -6,8 +6,8 @@ entry of the heap, as a chain of siblings, so a round of all nodes costs one pus
 Nothing here allocates, so Numba's counting of references, which would take most of the time, is off.
 """
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import NO_TICK, Indices
+from sensorfit_kernels.jit.compiling import kernel
 
 NODE, TICK, ARRIVAL, NEXT = range(4)  # columns of `slots`
 FIRST, LAST, ACTIVE, SIBLING = range(4)  # columns of `queues`, which has a row per node

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.compiled import kernel
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.jit.compiling import kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)

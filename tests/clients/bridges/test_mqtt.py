@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from sensorfit.bridges.mqtt import BATCH
 from sensorfit.protocol.errors import SensorfitError
-from sensorfit_service.cli import app
+from sensorfit_service.cli.app import app
 from tests.certificates import self_signed
 from tests.mosquitto import Bridge, Device, Mosquitto, needs_mosquitto
 from tests.servers import wait_for

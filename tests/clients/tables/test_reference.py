@@ -3,10 +3,10 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from sensorfit.commands.file_inputs import read_inputs
-from sensorfit.commands.file_options import FileOptions
 from sensorfit.tables import spool
 from sensorfit.tables.selection import FileError
+from sensorfit_service.cli.file_inputs import read_inputs
+from sensorfit_service.cli.file_options import FileOptions
 from tests.clients.tables.reading import collected, saved, utc
 
 SENSORS = "time,node,pm\n" + "".join(

@@ -14,7 +14,7 @@ from sensorfit_kernels.diffusion.rows import (
 )
 from sensorfit_kernels.diffusion.thin import thin_gain
 from sensorfit_kernels.diffusion.whitening import inverse_root, without_slight_correlations
-from sensorfit_kernels.vectors import aligned_zeros
+from sensorfit_kernels.jit.vectors import aligned_zeros
 from tests.kernels.diffusion.naive import mixing
 
 

@@ -19,11 +19,11 @@ from sensorfit.protocol.messages import Ack, Refusal
 from sensorfit.protocol.samples import Samples
 from sensorfit.protocol.specs import parse_spec
 from sensorfit_service.api.requests import as_model, as_object
-from sensorfit_service.budget import Budget
 from sensorfit_service.engine.entries import decode_entry, encode_entry
 from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.reports import to_json
 from sensorfit_service.engine.requests import plan_change, plan_truth, predict
+from sensorfit_service.runtime.budget import Budget
 from tests.service.fuzz.mutations import ODD_NUMBERS, SCALE, SPECS, mutate_bytes, mutate_json
 
 BUDGET = Budget(2**28)

@@ -119,5 +119,5 @@ def test_a_broker_that_hangs_with_bytes_unsent_is_left_and_listeners_come_along(
 
 
 def test_a_single_server_does_not_import_nats():
-    code = "import sys, sensorfit_service.cli, sensorfit_service.server; sys.exit('nats' in sys.modules)"
+    code = "import sys, sensorfit_service.cli.app, sensorfit_service.server; sys.exit('nats' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

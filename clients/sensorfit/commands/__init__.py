@@ -1,1 +1,0 @@
-"""The commands that need no engine. Each imports what is heavy only when it runs, so that `--help` is quick."""

@@ -1,0 +1,3 @@
+"""From each version of the `diffusion` model to the next."""
+
+UPGRADES = ()

@@ -1,0 +1,3 @@
+"""From each version of the `iva` model to the next."""
+
+UPGRADES = ()

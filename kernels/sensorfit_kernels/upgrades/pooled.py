@@ -1,0 +1,3 @@
+"""From each version of the `pooled` model to the next."""
+
+UPGRADES = ()

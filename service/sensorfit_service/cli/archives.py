@@ -1,0 +1,85 @@
+"""`sensorfit backup`, `restore`, `export` and `import`, all on a running server."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from sensorfit.protocol.errors import Conflict, NetworkFailed, SensorfitError
+from sensorfit_service.cli.connection import DEFAULT_URL, Token, Url
+
+Network = Annotated[str, typer.Argument(help="The network's name.")]
+Source = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
+Target = Annotated[Path, typer.Argument(dir_okay=False)]
+
+SUFFIX = ".sensorfit"
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
+    """A file that takes the target's place only once it is whole, so that a failure keeps the old one."""
+    try:
+        with TemporaryDirectory(dir=target.parent) as folder:
+            yield Path(folder, target.name)
+            Path(folder, target.name).replace(target)
+    except OSError as error:
+        raise SensorfitError(f"cannot write {target}: {error.strerror}") from None
+
+
+def export(network: Network, file: Target, url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Write one network to a file."""
+    from sensorfit import Client
+
+    with Client(url, token) as client, _replacing(file) as draft:
+        draft.write_bytes(client.network(network).export())
+    typer.echo(f"exported {network} to {file}")
+
+
+def import_(network: Network, file: Source, url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Create a network from an exported file."""
+    from sensorfit import Client
+
+    with Client(url, token) as client:
+        client.restore(network, file.read_bytes())
+    typer.echo(f"imported {network}")
+
+
+def backup(file: Target, url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Write every network to a zip file."""
+    from sensorfit import Client
+
+    left_out = []
+    with Client(url, token) as client, _replacing(file) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name in (line["network"] for line in client.networks()):
+            try:
+                archive.writestr(name + SUFFIX, client.network(name).export())
+            except NetworkFailed as error:
+                left_out.append(str(error))
+        count = len(archive.namelist())
+    typer.echo(f"backed up {count} networks to {file}")
+    if left_out:
+        raise SensorfitError(f"the backup is not complete: {'; '.join(left_out)}")
+
+
+def restore(file: Source, url: Url = DEFAULT_URL, token: Token = None) -> None:
+    """Create the networks of a backup. One that exists already is left as it is."""
+    from sensorfit import Client
+
+    existing = []
+    try:
+        with Client(url, token) as client, zipfile.ZipFile(file) as archive:
+            for member in archive.namelist():
+                name = member.removesuffix(SUFFIX)
+                try:
+                    client.restore(name, archive.read(member))
+                    typer.echo(f"restored {name}")
+                except Conflict:
+                    existing.append(name)
+    except zipfile.BadZipFile as error:
+        raise SensorfitError(f"{file} is not a whole backup: {error}") from None
+    if existing:
+        raise SensorfitError(f"left as they are, since they exist: {', '.join(existing)}; delete one to restore it")

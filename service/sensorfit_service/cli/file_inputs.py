@@ -1,0 +1,143 @@
+"""From the options of `fit` and `send` to samples and a spec."""
+
+import json
+import math
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from sensorfit.protocol.errors import BadRequest
+from sensorfit.protocol.samples import listed
+from sensorfit.tables.account import Progress, counted
+from sensorfit.tables.columns import candidates
+from sensorfit.tables.recording import Recording, read_recording
+from sensorfit.tables.reference import Intervals, join_reference
+from sensorfit.tables.selection import Selection
+from sensorfit_service.cli.file_options import FileOptions
+
+if TYPE_CHECKING:
+    from sensorfit.protocol.specs import BaseSpec
+
+RATE_TOLERANCE = 0.02
+"""A rate that is worked out from a column of times is not exact."""
+
+
+def given_fields(options: FileOptions) -> dict[str, Any]:
+    """The fields of the spec that the user asked for."""
+    if options.json and options.csv:
+        raise BadRequest("give --json or --csv, not both")
+    fields: dict[str, Any] = {}
+    if options.spec:
+        try:
+            fields = dict(**json.loads(options.spec.read_bytes()))
+        except (OSError, ValueError, TypeError, RecursionError) as error:
+            raise BadRequest(f"--spec {options.spec} must be a file with a JSON object: {error}") from None
+    for setting in options.settings or []:
+        field, equals, value = setting.partition("=")
+        if not equals:
+            raise BadRequest(f"--set {setting}: write it as FIELD=VALUE, such as memory=500")
+        try:
+            fields[field] = json.loads(value)
+        except (ValueError, RecursionError):
+            fields[field] = value
+    if options.kind:
+        fields["kind"] = options.kind
+    if options.shared:
+        fields["shared"] = _shared(options.shared, options.x or [])
+    return fields
+
+
+def _shared(names: list[str], features: list[str]) -> list[str] | str:
+    if names in (["all"], ["none"]) and names[0] not in features:
+        return "all" if names == ["all"] else []
+    return [features[found[0]] if (found := candidates(name, features)) else name for name in names]
+
+
+def read_inputs(
+    options: FileOptions, separating: bool, resources: ExitStack, progress: Progress
+) -> tuple[Recording, Recording]:
+    """The samples to learn from, and the sensors' own rows. They differ only with a reference file."""
+    x, d, time = tuple(options.x or ()), tuple(options.d or ()), tuple(options.time or ())
+    if not separating and (len(d) != 1 or not x):
+        raise BadRequest(
+            "name the target once with --d, and each feature with --x, as in --d ref --x pm --x rh; "
+            "to separate signals, add --kind iva"
+        )
+    selection = Selection(
+        x=x,
+        d=d,
+        node=options.node,
+        time=time,
+        missing=tuple(options.missing or ()),
+        encoding=options.encoding,
+        decimal=options.decimal,
+        dates=options.dates,
+        time_format=options.time_format,
+        timezone=options.timezone,
+        other_columns=not x,
+    )
+    if options.reference is None:
+        recording = read_recording(options.files, selection, resources, progress)
+        return recording, recording
+    if separating:
+        raise BadRequest("--reference averages rows to calibrate them; for iva, name reference signals with --d")
+    if not time:
+        raise BadRequest("--reference joins by time, so name the sensors' time column with --time")
+    sensors = read_recording(options.files, replace(selection, d=()), resources, progress)
+    theirs = replace(
+        selection,
+        x=(),
+        time=tuple(options.reference_time or time),
+        dates=options.reference_dates or options.dates,
+        time_format=options.reference_time_format or (None if options.reference_time else options.time_format),
+        timezone=options.reference_timezone or options.timezone,
+        encoding=options.reference_encoding or options.encoding,
+        node=None if options.reference_node == "none" else options.reference_node or options.node,
+        node_optional=not options.reference_node,
+        prefix="--reference-",
+    )
+    reference = read_recording([options.reference], theirs, resources, progress)
+    nodes = sensors.nodes if reference.node_column else None
+    intervals = Intervals(reference, nodes, options.reference_stamp, options.reference_interval)
+    return join_reference(sensors, reference, intervals, resources), sensors
+
+
+def new_spec(given: dict[str, Any], recording: Recording) -> dict[str, Any]:
+    """Every node is declared, so that the result does not depend on when each one's first sample arrives."""
+    kind, widest = given.get("kind", "diffusion"), max(recording.x.values(), key=len)
+    spec: dict[str, Any] = {"kind": kind, "nodes": recording.nodes}
+    if kind == "iva":
+        spec["channels"] = list(widest)
+        spec["node_channels"] = {node: list(names) for node, names in recording.x.items() if names != widest}
+        spec["sample_rate"] = recording.sample_rate
+        spec["references"] = list(recording.d) or 0
+    else:
+        spec["features"] = list(widest)
+    if kind == "diffusion":
+        spec["shared"] = "all"
+    return spec | given
+
+
+def in_order_of(spec: "BaseSpec", recording: Recording) -> Recording:
+    """Match the files' columns to a network's: by name if all names match, and else in the order given."""
+    layout = spec.layout()
+    rate = getattr(spec, "sample_rate", None)
+    if rate and recording.sample_rate and not math.isclose(rate, recording.sample_rate, rel_tol=RATE_TOLERANCE):
+        raise BadRequest(
+            f"the network runs at {rate:g} Hz, but the files at {recording.sample_rate:g} Hz; "
+            "resample them, or choose another --network"
+        )
+    if set(recording.d) == set(layout.d) and tuple(recording.d) != layout.d:
+        raise BadRequest(f"the network takes the references {listed(layout.d)}; give --d in that order")
+    if len(recording.d) not in (0, len(layout.d)):
+        raise BadRequest(f"the network takes {counted(len(layout.d), 'reference')}, but --d gives {len(recording.d)}")
+    for ours, theirs in {(names, layout.node_x.get(node, layout.x)) for node, names in recording.x.items()}:
+        found = [candidates(name, ours)[:1] for name in theirs]
+        if len(ours) == len(theirs) and all(match in ([], [i]) for i, match in enumerate(found)):
+            continue
+        if sorted(found) != [[i] for i in range(len(ours))] or len(set(recording.x.values())) > 1 or layout.node_x:
+            raise BadRequest(
+                f"the network takes {listed(theirs)}, but --x gives {listed(ours)}; give one for each, in order"
+            )
+        return replace(recording, x_order=[i for (i,) in found])
+    return recording

@@ -1,0 +1,96 @@
+"""The options that `fit` and `send` share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from sensorfit.tables.selection import DateOrder, Decimal, Stamp
+from sensorfit_service.cli.tuning import tuned_for_one_pass
+
+
+def _option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False, **more)
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE", help="Tables of text, plain or compressed, WAV or NPZ. - is standard input."),
+    ]
+    d: Annotated[
+        list[str] | None,
+        _option(
+            "COL", "The target's column, by name or by number from 1. For iva, a reference signal; repeat for more."
+        ),
+    ] = None
+    x: Annotated[list[str] | None, _option("COL", "A feature; repeat for more. For iva, a channel (default: all).")] = (
+        None
+    )
+    node: Annotated[str | None, _option("COL", "The sensor's name. Without it, each file is a node.")] = None
+    time: Annotated[list[str] | None, _option("COL", "The time; repeat if it spans several columns.")] = None
+
+    kind: Annotated[
+        Literal["diffusion", "pooled", "iva"] | None, _option(None, "The estimator (default: diffusion).")
+    ] = None
+    shared: Annotated[
+        list[str] | None,
+        _option("COL", "A feature whose slope the nodes share; repeat for more, or none (default: all)."),
+    ] = None
+    spec: Annotated[Path | None, _option("FILE", "A JSON file with more fields of the network's spec.")] = None
+    settings: Annotated[
+        list[str] | None, _option("FIELD=VALUE", "One field of the spec, such as memory=500.", "--set")
+    ] = None
+
+    missing: Annotated[list[str] | None, _option("VALUE", "A value that means missing, such as -200.")] = None
+    decimal: Annotated[Decimal | None, _option(None, "The decimal mark.")] = None
+    dates: Annotated[DateOrder | None, _option(None, "The order of day, month and year.")] = None
+    time_format: Annotated[
+        str | None, _option("FORMAT", "A strptime pattern, or the unit of numbers: s, ms, us, ns or days.")
+    ] = None
+    timezone: Annotated[str | None, _option("ZONE", "The zone of times that state none: Europe/Paris, -05:00.")] = None
+    encoding: Annotated[str, _option("NAME", "The text encoding (default: UTF-8).")] = "utf-8-sig"
+
+    reference: Annotated[Path | None, _option("FILE", "Take --d from this file, joined by time.")] = None
+    reference_time: Annotated[list[str] | None, _option("COL", "The reference's time (default: as --time).")] = None
+    reference_node: Annotated[
+        str | None,
+        _option("COL", "The sensor that each of its rows is for, or none (default: as --node, if it has that)."),
+    ] = None
+    reference_stamp: Annotated[
+        Stamp, _option(None, "Which point of an interval the reference's time marks (default: start).")
+    ] = "start"
+    reference_interval: Annotated[
+        float | None,
+        _option("SECONDS", "The length to average over (default: the reference's usual step).", min=0.001, max=1e9),
+    ] = None
+    reference_dates: Annotated[DateOrder | None, _option(None, "The reference's date order (default: as --dates).")] = (
+        None
+    )
+    reference_time_format: Annotated[str | None, _option("FORMAT", "The reference's time format.")] = None
+    reference_encoding: Annotated[str | None, _option("NAME", "Its text encoding (default: as --encoding).")] = None
+    reference_timezone: Annotated[str | None, _option("ZONE", "The reference's zone (default: as --timezone).")] = None
+
+    json: Annotated[bool, typer.Option("--json", help="Print only the estimates object, as JSON.")] = False
+    csv: Annotated[bool, typer.Option("--csv", help="Print only the estimates, as CSV.")] = False
+
+
+def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `FileOptions` in place of a command's first parameter, which gets them as one."""
+    shared = inspect.signature(FileOptions).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        with tuned_for_one_pass():
+            command(FileOptions(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
