@@ -5,10 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from sensorfit_kernels.estimator import Indices
-
 if TYPE_CHECKING:
     from sensorfit.protocol.messages import Rejection
 
@@ -64,9 +60,3 @@ class Account:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def written_times(ticks: Indices) -> list[str]:
-    """ISO 8601 in UTC, with milliseconds only where a time has any."""
-    text = np.datetime_as_string(ticks.astype("datetime64[ms]"), timezone="UTC")
-    return [time.replace(".000Z", "Z") for time in text.tolist()]

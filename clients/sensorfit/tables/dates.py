@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from sensorfit.protocol.times import DAY_MS
 from sensorfit.tables.arrays import as_numpy
 from sensorfit.tables.selection import DateOrder
 from sensorfit_kernels.estimator import NO_TICK, Indices
-
-DAY_MS = 86_400_000
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 # Hours ahead of UTC. Names that stand for several zones, such as CST, IST and BST, are left out.

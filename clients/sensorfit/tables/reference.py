@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sensorfit.tables.account import Account, counted, written_times
-from sensorfit.tables.dates import DAY_MS
+from sensorfit.protocol.times import DAY_MS, written_times
+from sensorfit.tables.account import Account, counted
 from sensorfit.tables.recording import Recording, new_spool, refuse_mixed_zones
 from sensorfit.tables.selection import FileError, Stamp
 from sensorfit.tables.spool import Rows

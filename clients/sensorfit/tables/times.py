@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sensorfit.protocol.times import DAY_MS, PER_SECOND, unit_of
 from sensorfit.tables.arrays import as_numpy, text_array
-from sensorfit.tables.dates import DAY_MS, WrittenTimes, take_apart
+from sensorfit.tables.dates import WrittenTimes, take_apart
 from sensorfit.tables.layout import Layout
 from sensorfit.tables.numbers import MISSING_WORDS, is_number, to_floats
 from sensorfit.tables.selection import DateOrder, Decimal, FileError, Selection
 from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
 
-_UNITS_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "days": float(DAY_MS)}
+_UNITS_MS = {unit: 1000 / rate for unit, rate in PER_SECOND.items()} | {"days": float(DAY_MS)}
 _SPREADSHEET_1970 = 25_569
 _LARGEST_TICK = 250_000_000_000_000  # before the year 10000
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-4])([0-5]\d){0,2})?"
@@ -139,8 +140,7 @@ def _unit(cells: list[str], decimal: Decimal | None) -> str | None:
     values = np.abs(_floats(text_array(numbers), decimal))
     if values.min() > 20_000 and values.max() < 80_000:
         return "days"
-    size = np.median(values)
-    return "ns" if size > 1e17 else "us" if size > 1e14 else "ms" if size > 1e11 else "s"
+    return unit_of(float(np.median(values)))
 
 
 def _date_order(blocks: Iterable[pa.Array], prefix: str) -> DateOrder | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sensorfit.protocol.errors import BadRequest
 from sensorfit.protocol.samples import listed
+from sensorfit.protocol.specs.defaults import default_kind, regression_spec
 from sensorfit.tables.account import Progress, counted
 from sensorfit.tables.columns import candidates
 from sensorfit.tables.recording import Recording, read_recording
@@ -44,6 +45,8 @@ def given_fields(options: FileOptions) -> dict[str, Any]:
         fields["kind"] = options.kind
     if options.shared:
         fields["shared"] = _shared(options.shared, options.x or [])
+    if "kind" not in fields and default_kind(fields, 0) == "iva":
+        fields["kind"] = "iva"
     return fields
 
 
@@ -104,18 +107,16 @@ def read_inputs(
 
 def new_spec(given: dict[str, Any], recording: Recording) -> dict[str, Any]:
     """Every node is declared, so that the result does not depend on when each one's first sample arrives."""
-    kind, widest = given.get("kind", "diffusion"), max(recording.x.values(), key=len)
-    spec: dict[str, Any] = {"kind": kind, "nodes": recording.nodes}
-    if kind == "iva":
-        spec["channels"] = list(widest)
-        spec["node_channels"] = {node: list(names) for node, names in recording.x.items() if names != widest}
-        spec["sample_rate"] = recording.sample_rate
-        spec["references"] = list(recording.d) or 0
-    else:
-        spec["features"] = list(widest)
-    if kind == "diffusion":
-        spec["shared"] = "all"
-    return spec | given
+    widest = max(recording.x.values(), key=len)
+    if given.get("kind") != "iva":
+        return {"nodes": recording.nodes} | regression_spec(widest, given)
+    return {
+        "nodes": recording.nodes,
+        "channels": list(widest),
+        "node_channels": {node: list(names) for node, names in recording.x.items() if names != widest},
+        "sample_rate": recording.sample_rate,
+        "references": list(recording.d) or 0,
+    } | given
 
 
 def in_order_of(spec: "BaseSpec", recording: Recording) -> Recording:

@@ -36,7 +36,8 @@ class FileOptions:
     time: Annotated[list[str] | None, _option("COL", "The time; repeat if it spans several columns.")] = None
 
     kind: Annotated[
-        Literal["diffusion", "pooled", "iva"] | None, _option(None, "The estimator (default: diffusion).")
+        Literal["diffusion", "pooled", "iva"] | None,
+        _option(None, "The estimator (default: pooled, if it has the fields given)."),
     ] = None
     shared: Annotated[
         list[str] | None,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import msgspec
 
 from sensorfit.protocol.errors import BadRequest
+from sensorfit.protocol.specs.defaults import default_kind
 from sensorfit.tables import outputs, waveforms
 from sensorfit.tables.account import Account, Progress
 from sensorfit.tables.recording import Recording
@@ -33,7 +34,7 @@ class Destinations(NamedTuple):
 
 def fit_files(options: FileOptions, paths: Destinations) -> None:
     given = given_fields(options)
-    kind = given.get("kind", "diffusion")
+    kind = given.get("kind") or default_kind(given, len(options.x or ()))
     separating = kind == "iva"
     if paths.predictions if separating else paths.signals or paths.cleaned:
         raise BadRequest("--signals and --cleaned are for --kind iva, and --predictions for the other kinds")
