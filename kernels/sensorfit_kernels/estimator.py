@@ -107,6 +107,10 @@ class Estimator(ABC):
     def set_clock(self, milliseconds: int) -> None:  # noqa: B027 (a kind may have no use for it)
         """The time since 1970 at which the samples that follow arrived. It never goes back."""
 
+    def next_silence(self) -> int | None:
+        """The earliest time at which the clock alone would change a node's status."""
+        return None
+
     def count_rejected(self, node: Indices, column: Indices) -> None:  # noqa: B027
         """Samples that were refused, each for its value in this column of x, and then d."""
 
@@ -161,9 +165,8 @@ class Estimator(ABC):
 
     def _upgrades(self) -> Sequence[Callable[[Arrays, Any], Arrays]]:
         """Upgrade i turns a model of version i + 1 into the next, given the estimator that will hold it."""
-        upgrades: Sequence[Callable[[Arrays, Any], Arrays]]
-        upgrades = import_module(f"sensorfit_kernels.upgrades.{self.kind}").UPGRADES
-        return upgrades
+        module = import_module(f"sensorfit_kernels.upgrades.{self.kind}")
+        return list(module.UPGRADES)
 
     @abstractmethod
     def _model(self) -> Arrays:
