@@ -173,6 +173,32 @@ def rarely(_: Any, condition: Any) -> Any:
     return types.boolean(types.boolean), generate
 
 
+@intrinsic
+def keep_loops_rolled(_: Any) -> Any:
+    """`keep_loops_rolled()`: optimise this kernel for size. Loops over a few vectors run slower when unrolled."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.void(), generate
+
+
+def _choosing(comparison: str) -> Callable[..., Any]:
+    @intrinsic
+    def choose(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            one, other = (_as_vector(context, builder, *pair) for pair in zip(arguments, signature.args, strict=True))
+            return builder.select(builder.fcmp_ordered(comparison, one, other), one, other)
+
+        return _vector(left, right), generate
+
+    return choose
+
+
+minimum, maximum = _choosing("<"), _choosing(">")
+"""`minimum(left, right)`: lane by lane, of vectors or numbers. Where either is NaN, it is `right`."""
+
+
 def _define(instruction: str, *operators: Any) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

@@ -1,0 +1,37 @@
+"""Arithmetic on rows, each given as an array and the index of a row. The first array's rows are padded."""
+
+from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.vectors import LANES, Vector, load, load_first, splat, store, total
+
+inner = kernel(_nrt=False, no_cpython_wrapper=True)
+inline = kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"contract"})
+entry = kernel(_nrt=False, fastmath={"contract"})
+
+
+@inline
+def natural(index: int) -> int:
+    """An index that the compiler knows not to be negative, so that it need not wrap it."""
+    return index & 0x7FFF_FFFF_FFFF_FFFF
+
+
+@inline
+def part(a: Floats, i: int, j: int) -> Vector:
+    """The values of a[i] from column j on, and zeros past its end."""
+    return load_first(a, (i, j), a.shape[1] - j)
+
+
+@inline
+def dot(a: Floats, i: int, b: Floats, k: int) -> float:
+    """a[i]ᵀ b[k]"""
+    summed = splat(0.0)
+    for j in range(0, a.shape[1], LANES):
+        summed += load(a, (i, j)) * part(b, k, j)
+    return float(total(summed))
+
+
+@inline
+def add(a: Floats, i: int, factor: float, b: Floats, k: int) -> None:
+    """a[i] += factor b[k]"""
+    for j in range(0, a.shape[1], LANES):
+        store(a, (i, j), load(a, (i, j)) + factor * part(b, k, j))
