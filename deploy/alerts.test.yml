@@ -2,6 +2,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: a silent and a faulty sensor are named, until they are mended
+    interval: 1m
     input_series:
       - { series: 'sensorfit_node_status{network="air", node="a", status="ok"}', values: 1x30 }
       - { series: 'sensorfit_node_status{network="air", node="b", status="warming"}', values: 1x30 }
@@ -26,6 +27,7 @@ tests:
       - { eval_time: 12m, alertname: SensorFaulty }
 
   - name: sensors without series of their own are counted
+    interval: 1m
     input_series:
       - { series: 'sensorfit_node_status{network="air", node="c", status="silent"}', values: 1x10 }
       - { series: 'sensorfit_network_nodes{network="air", status="silent"}', values: 4x10 }
@@ -38,6 +40,7 @@ tests:
             exp_annotations: { summary: 3 more nodes in air need attention than can be named here }
 
   - name: a server in trouble
+    interval: 1m
     input_series:
       - { series: 'up{job="sensorfit", instance="s"}', values: 1x40 0x10 }
       - { series: 'sensorfit_networks{instance="s", state="failed"}', values: 0x5 1x40 }
