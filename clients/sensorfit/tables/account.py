@@ -23,6 +23,8 @@ class Account:
     rows: int = 0
     unlabelled: int = 0
     """Rows that were kept without a target."""
+    incomplete: int = 0
+    """Rows that were kept without some of their features."""
     skipped: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -43,6 +45,7 @@ class Account:
     def add(self, other: "Account") -> None:
         self.rows += other.rows
         self.unlabelled += other.unlabelled
+        self.incomplete += other.incomplete
         for reason, count in other.skipped.items():
             self.skip(reason, count, other.examples.get(reason))
 
@@ -53,9 +56,10 @@ class Account:
         ]
 
     def lines(self) -> list[str]:
-        unlabelled = [f"{self.unlabelled:,} kept without a value for --d"] if self.unlabelled else []
+        gaps = {"--d": self.unlabelled, "some --x": self.incomplete}
+        kept = [f"{count:,} kept without a value for {option}" for option, count in gaps.items() if count]
         heading = f"{self.label}: {counted(self.rows, 'row')}" + (f" ({self.form})" if self.form else "")
-        return [heading, *(f"  {line}" for line in [*self.reasons(), *unlabelled, *self.notes])]
+        return [heading, *(f"  {line}" for line in [*self.reasons(), *kept, *self.notes])]
 
 
 def counted(count: int, noun: str) -> str:

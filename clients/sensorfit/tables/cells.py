@@ -29,6 +29,9 @@ class Cells:
     rows: int
     misshapen: list[str]
     """The lines that have too few or too many cells."""
+    totals: Sequence[str] = ()
+    unfinished: bool = False
+    """Whether the last row's line has no end."""
 
 
 def read_cells(

@@ -3,10 +3,13 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
 from sensorfit.tables.selection import FileError
+
+NODE = "{node}"
+"""In a column's name, this stands for each sensor's name."""
 
 _LISTED = 40
 
@@ -31,11 +34,32 @@ _COMPARISONS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
 
 def candidates(name: str, header: Sequence[str]) -> list[int]:
     """The columns that `name` may mean, under the strictest comparison that finds any."""
+    if NODE in name:
+        return list(_by_node(name, header).values())
     for simplify_cell, simplify_name in _COMPARISONS:
         wanted = simplify_name(name)
         if wanted and (found := [i for i, cell in enumerate(header) if simplify_cell(cell) == wanted]):
             return found
     return []
+
+
+def _by_node(name: str, header: Sequence[str]) -> dict[str, int]:
+    before, _, after = map(re.escape, name.partition(NODE))
+    pattern = re.compile(rf"{before}(.+?){after}(?: *[(\[].*[)\]])?", re.IGNORECASE)
+    return {found[1].strip(): i for i, cell in enumerate(header) if (found := pattern.fullmatch(cell))}
+
+
+def node_columns(
+    names: Sequence[str], header: Sequence[str], width: int, taken: Collection[int] = ()
+) -> dict[str, list[int]]:
+    """For each node, its column for each of `names`. One without `NODE` serves all, and is no node's own."""
+    shared = {name: find_column(name, header, width) for name in names if NODE not in name}
+    free = ["" if i in taken or i in shared.values() else cell for i, cell in enumerate(header)]
+    found = {name: _by_node(name, free) for name in names if NODE in name}
+    nodes = [node for node in next(iter(found.values())) if all(node in columns for columns in found.values())]
+    if not nodes:
+        raise FileError(f"there is no node with a column for {' and '.join(map(repr, found))}; {_listing(header)}")
+    return {node: [shared[name] if name in shared else found[name][node] for name in names] for node in nodes}
 
 
 def is_position(name: str) -> bool:
@@ -53,13 +77,15 @@ def find_column(name: str, header: Sequence[str], width: int) -> int:
         return int(name) - 1
     if not header:
         raise FileError(f"there is no header to find {name!r} in; give columns by number, from 1 to {width}")
-    names = [cell for cell in header if cell]
     message = f"there is no column {name!r}"
     if "," in name and all(candidates(part, header) for part in name.split(",")):
         message += " (repeat the option for each column)"
-    elif close := difflib.get_close_matches(name, names[:2000], n=1):
+    elif close := difflib.get_close_matches(name, header[:2000], n=1):
         message += f" (did you mean {close[0]!r}?)"
-    message += f"; the columns are {', '.join(map(repr, names[:_LISTED]))}"
-    if len(names) > _LISTED:
-        message += f" and {len(names) - _LISTED} more"
-    raise FileError(message)
+    raise FileError(f"{message}; {_listing(header)}")
+
+
+def _listing(header: Sequence[str]) -> str:
+    names = [cell for cell in header if cell]
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return f"the columns are {', '.join(map(repr, names[:_LISTED]))}{more}"

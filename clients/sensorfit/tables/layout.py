@@ -54,6 +54,8 @@ class Layout:
     width: int
     least_width: int
     """A row may leave out its last cells only where they are mostly empty anyway."""
+    title: str = ""
+    """The lines above the rows."""
 
     def column(self, name: str) -> int:
         return find_column(name, self.header, max(self.width, len(self.header)))
@@ -117,9 +119,8 @@ def _records(lines: list[str]) -> Iterator[tuple[str, int]]:
 
 
 def _head(source: Source, selection: Selection) -> list[str]:
-    if source.signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise FileError("this is a workbook or an archive; save the sheet as CSV, or unpack the archive")
-    text = next((block.text for block in source.blocks(selection, characters=_HEAD_CHARACTERS)), "")
+    source.refuse_binary(selection)
+    text: str = next((block.content for block in source.blocks(selection, characters=_HEAD_CHARACTERS)), "")
     if not text.strip():
         raise FileError("the file is empty")
     return text.split("\n", HEAD_LINES)[:HEAD_LINES]
@@ -137,10 +138,10 @@ def _by_shape(lines: list[str], separator: str, selection: Selection) -> Layout:
     first = next(
         (i for i, row in enumerate(rows) if len(row) >= width and 2 * sum(map(is_number, row)) >= numbers), None
     )
-    if first is not None and width > 1 and [cell for cell in rows[first] if cell] in _counting(width):
-        return _below(lines, separator, rows[first], first + 1, selection)
     headers = [_header(line, separator) for line in lines[:first]]
     wide = [i for i, header in enumerate(headers) if filled_width(header) >= width]
+    if not wide and first is not None and width > 1 and [cell for cell in rows[first] if cell] in _counting(width):
+        return _below(lines, separator, rows[first], first + 1, selection)
     if not wide:
         return _below(lines, separator, [], first or 0, selection)
     number = max(wide, key=lambda i: sum(bool(candidates(name, headers[i])) for name in selection.columns))
@@ -158,11 +159,9 @@ def _below(lines: list[str], separator: str, header: list[str], start: int, sele
     units = next((i for i, line in enumerate(below) if any(map(is_number, split_line(line, separator)))), 0)
     if any(_DATE_OR_VALUE.match(cell) for line in below[:units] for cell in split_line(line, separator)):
         units = 0  # these are rows whose values are missing
-    judged = None if selection.other_columns else _JUDGED_ROWS  # telling a channel from a clock takes more
+    judged = None if selection.signals else _JUDGED_ROWS  # telling a channel from a clock takes more
     rows = list(islice(filter(any, (split_line(line, separator) for line in below[units:])), judged))
     if not rows:
-        for name in selection.columns:
-            find_column(name, header, len(header))
         return Layout(separator, header, start, [], len(header), len(header))
     usual = Counter(map(len, rows)).most_common(1)[0][0]
     filled = sorted(map(filled_width, rows))[len(rows) // 2]
@@ -173,4 +172,4 @@ def _below(lines: list[str], separator: str, header: list[str], start: int, sele
         )
     width = max(usual, filled_width(header))
     padded = [row if len(row) == width else (row + [""] * width)[:width] for row in rows]
-    return Layout(separator, header, start + units, padded, width, filled)
+    return Layout(separator, header, start + units, padded, width, filled, "\n".join(lines[:start]))

@@ -13,7 +13,7 @@ from sensorfit.tables.arrays import as_numpy, text_array
 from sensorfit.tables.selection import Decimal, FileError
 from sensorfit_kernels.estimator import Floats
 
-_MISSING = ["NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "nil", "missing", "NoData"]
+_MISSING = ["NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "nil", "missing", "NoData", "Unavailable", "Unknown"]
 MISSING_WORDS = frozenset(
     ["", "-", "--", "---", "?", ".", *_MISSING, *map(str.lower, _MISSING), *map(str.upper, _MISSING)]
 )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sensorfit.tables.selection import FileError
+from sensorfit.tables.selection import FileError, Selection
 from sensorfit_kernels.estimator import Floats
 
 _NINES = [99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999]
@@ -33,9 +33,9 @@ class Extremes:
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.suspects |= other.suspects
 
-    def refuse_placeholders(self, column: str) -> None:
+    def refuse_placeholders(self, column: str, selection: Selection) -> None:
         """A suspect is taken for a measurement if the column's other values come at least halfway to it."""
-        for value in sorted(self.suspects):
+        for value in [] if "none" in map(str.lower, selection.missing) else sorted(self.suspects):
             if self.low > value / 2 if value < 0 else self.high < value / 2:
                 raise FileError(
                     f"column {column!r} holds {value:g}, far from its other values, which looks like a mark for "

@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -17,11 +17,16 @@ from numpy.typing import NDArray
 from sensorfit.protocol.limits import MAX_FEATURES, MAX_MESSAGE_BYTES, MAX_NODES
 from sensorfit.protocol.samples import Samples
 from sensorfit.tables.account import Account, Progress
+from sensorfit.tables.channels import signal_opener
+from sensorfit.tables.columns import NODE
+from sensorfit.tables.grids import open_grids
+from sensorfit.tables.intervals import Intervals
 from sensorfit.tables.selection import FileError, Selection
-from sensorfit.tables.signals import Signals, holds_signals
+from sensorfit.tables.series import as_columns
+from sensorfit.tables.signals import Signals, open_signals
 from sensorfit.tables.source import Source
-from sensorfit.tables.spool import Rows, Spool
-from sensorfit.tables.table import Table
+from sensorfit.tables.spool import Part, Rows, Spool
+from sensorfit.tables.table import Table, open_table
 from sensorfit_kernels.estimator import Floats, Indices
 
 _FEW_NODES = 4096
@@ -34,21 +39,34 @@ class Recording:
     x: dict[str, tuple[str, ...]]
     """The names of each node's values."""
     d: tuple[str, ...]
+    labelled: bool
+    """Whether `d` is a target, and not reference signals."""
     timed: bool
     """Whether ticks are times. If not, they count each node's rows."""
     zoned: set[bool]
     """For each file with times, whether their zone is known."""
-    ticks_per_second: float | None
+    stated_rate: float | None
+    """Samples a second, where the files say."""
     accounts: list[Account]
     spool: Spool
     rank: Indices
     """The place in `nodes` of each node number in the spool."""
     node_column: bool
     """Whether nodes are named by a column, and not after their files."""
+    unfinished: list[tuple[str, int]]
+    """The node and tick of each row that may still change as its file grows: one whose line has no end."""
+    references: Intervals | None = None
+    """Another instrument's values. With these the rows have no `d`."""
+    signals: Signals | None = None
+    """The first file, if it is one of signals."""
     averaged: bool = False
     """Whether rows are means over the intervals of a reference."""
     x_order: list[int] | None = None
     """The order in which a network takes the columns of `x`, if not theirs."""
+
+    @property
+    def ticks_per_second(self) -> float | None:
+        return 1000.0 if self.timed else self.stated_rate
 
     @cached_property
     def widths(self) -> Indices:
@@ -57,8 +75,8 @@ class Recording:
     @cached_property
     def sample_rate(self) -> float | None:
         """Samples a second at a node, as the files state it or as their first times show, leaving out gaps."""
-        if not self.timed:
-            return self.ticks_per_second
+        if self.stated_rate or not self.timed:
+            return self.stated_rate
         rows = next(self.windows())
         steps = np.diff(rows["tick"][rows["node"] == rows["node"][0]])
         return float(1000 / steps[steps <= 2 * np.median(steps[steps > 0])].mean()) if steps.any() else None
@@ -99,7 +117,10 @@ class Recording:
         if len(names) > min(len(rows), _FEW_NODES):  # a message should not cost more than it holds
             present, node = np.unique(node, return_inverse=True)
             names = [names[i] for i in present.tolist()]
-        return Samples(names, node, x, rows["d"].copy(), rows["tick"].copy())
+        d = rows["d"].copy()
+        if self.labelled and np.isnan(x).any():  # a row that lacks a feature is only a reading
+            d[np.isnan(x).any(axis=1)] = np.nan
+        return Samples(names, node, x, d, rows["tick"].copy())
 
 
 def new_spool(resources: ExitStack, width: int, targets: int) -> Spool:
@@ -112,52 +133,89 @@ def read_recording(
     """Read and check every file to its end. The recording lasts until `resources` is closed."""
     if twice := [path for path, times in Counter(map(os.path.realpath, paths)).items() if times > 1]:
         raise FileError(f"{twice[0]} is given twice")
-    files = [_open(Source(path, resources), selection) for path in paths]
+    by_header = any(NODE in name for name in selection.values)
+    if by_header and selection.node and not selection.node_optional:
+        raise FileError(f"{NODE} takes the nodes' names from the columns', so leave out --node")
+    names = [""] * len(paths) if by_header else _file_names(paths)
+    stored = replace(selection, node=None) if by_header else selection
+    stored = replace(stored, x=(str(selection.value),), d=()) if selection.series else stored
+    files = [file for pair in zip(paths, names, strict=True) for file in _open(Source(*pair, resources), stored)]
     widest = max((file.x for file in files), key=len)
     if len(widest) > MAX_FEATURES:
         raise FileError(f"there are {len(widest):,} columns to read, and the limit is {MAX_FEATURES:,}")
     if len({len(file.d) for file in files}) > 1:
         raise FileError("the files hold different numbers of references; choose the same ones with --d")
-    spool = new_spool(resources, len(widest), len(files[0].d))
-    numbers: dict[str, int] = defaultdict(count().__next__)
-    columns: dict[str, tuple[str, ...]] = {}
-    alike = all(file.x == widest for file in files)
-    counts = np.zeros(0, np.int64)
-    node_column = False
+    clocks = [file.clock for file in files if isinstance(file, Table) and file.clock]
+    refuse_mixed_zones(zoned := {clock.zoned for clock in clocks}, "--timezone")
+    gathered = _Gathered(new_spool(resources, len(widest), len(files[0].d)), bool(selection.node and not clocks))
     done, total = 0, sum(file.source.size for file in files)
-    for file, own_name in zip(files, _file_names([file.source.path for file in files]), strict=True):
+    for file in files:
         with file.source.errors():
             for part in file.parts():
-                rows, names = part.rows, [own_name] if part.names is None else part.names
-                node_column |= part.names is not None
-                node, number = rows["node"].copy(), np.zeros(len(names), np.int64)
-                present = np.flatnonzero(np.bincount(node, minlength=1))
-                names = names if len(present) == len(names) else [names[i] for i in present.tolist()]
-                number[present] = list(map(numbers.__getitem__, names))
-                for name in [] if alike else names:
-                    if columns.setdefault(name, file.x) != file.x:
-                        raise FileError(f"node {name!r} has other channels in another file; list them with --x")
-                if len(numbers) > MAX_NODES:
-                    raise FileError(f"there are more than {MAX_NODES:,} nodes; is --node the right column?")
-                rows["node"] = number[node]
-                if selection.node and not selection.time:
-                    counts = np.pad(counts, (0, len(numbers) - len(counts)))
-                    rows["tick"] = running_totals(rows["node"], np.ones(len(rows), np.int64), counts) - 1
-                spool.append(_widened(rows, spool))
+                gathered.add(part, file.x)
                 progress("Reading", done + part.position, total)
         done += file.source.size
-    accounts = [file.account for file in files]
-    if not spool.rows:
+    accounts, d = [file.account for file in files], files[0].d
+    if selection.series and gathered.spool.rows:
+        values, d = gathered, selection.d
+        gathered = _Gathered(new_spool(resources, len(selection.x), len(d)), counting=False)
+        accounts.append(Account("series as columns", f"a row for each value of {selection.values[0]!r}"))
+        for part in as_columns(values.spool, list(values.numbers), selection, accounts[-1]):
+            gathered.add(part, selection.x)
+    if not gathered.spool.rows:
         raise FileError("\n".join(["there is no usable row", *(line for each in accounts for line in each.lines())]))
-    nodes = sorted(numbers, key=_natural)
-    rank = np.argsort([numbers[name] for name in nodes])
-    columns = dict.fromkeys(nodes, widest) | columns
+    nodes = sorted(gathered.numbers, key=_natural)
     if len(set(map(str.casefold, nodes))) < len(nodes):
         accounts[-1].notes.append(_namesakes(nodes))
-    zoned = {file.clock.zoned for file in files if isinstance(file, Table) and file.clock}
-    refuse_mixed_zones(zoned, "--timezone")
-    pace = 1000.0 if selection.time else _rate(files)
-    return Recording(nodes, columns, files[0].d, bool(selection.time), zoned, pace, accounts, spool, rank, node_column)
+    return Recording(
+        nodes=nodes,
+        x={node: gathered.columns.get(node, gathered.first_columns) for node in nodes},
+        d=d,
+        labelled=not selection.signals,
+        timed=bool(clocks),
+        zoned=zoned,
+        stated_rate=_rate(files),
+        accounts=accounts,
+        spool=gathered.spool,
+        rank=np.argsort([gathered.numbers[name] for name in nodes]),
+        node_column=by_header or any(isinstance(file, Table) and file.node_column for file in files),
+        unfinished=gathered.unfinished,
+        signals=files[0] if isinstance(files[0], Signals) else None,
+    )
+
+
+class _Gathered:
+    """Parts of files in one spool, with their nodes numbered as they come."""
+
+    def __init__(self, spool: Spool, counting: bool) -> None:
+        self.spool = spool
+        self.numbers: dict[str, int] = defaultdict(count().__next__)
+        self.unfinished: list[tuple[str, int]] = []
+        self.first_columns: tuple[str, ...] = ()
+        self.columns: dict[str, tuple[str, ...]] = {}
+        """Of the nodes whose columns are not the first file's."""
+        self._counts = np.zeros(0, np.int64) if counting else None
+        """Each node's rows so far, where those stand in for times."""
+
+    def add(self, part: Part, columns: tuple[str, ...]) -> None:
+        rows, names = part.rows, part.names
+        node, number = rows["node"].copy(), np.zeros(len(names), np.int64)
+        present = np.flatnonzero(np.bincount(node, minlength=1))
+        names = names if len(present) == len(names) else [names[i] for i in present.tolist()]
+        self.first_columns = self.first_columns or columns
+        for name in names if self.columns or columns != self.first_columns else ():
+            if self.columns.setdefault(name, self.first_columns if name in self.numbers else columns) != columns:
+                raise FileError(f"node {name!r} has other channels in another file; list them with --x")
+        number[present] = list(map(self.numbers.__getitem__, names))
+        if len(self.numbers) > MAX_NODES:
+            raise FileError(f"there are more than {MAX_NODES:,} nodes; is --node the right column?")
+        rows["node"] = number[node]
+        if self._counts is not None:
+            self._counts = np.pad(self._counts, (0, len(self.numbers) - len(self._counts)))
+            rows["tick"] = running_totals(rows["node"], np.ones(len(rows), np.int64), self._counts) - 1
+        last = slice(len(rows) - part.unfinished, None)
+        self.unfinished += [(part.names[i], int(tick)) for i, tick in zip(node[last], rows["tick"][last], strict=True)]
+        self.spool.append(_widened(rows, self.spool))
 
 
 def refuse_mixed_zones(zoned: set[bool], option: str) -> None:
@@ -179,14 +237,16 @@ def running_totals(group: Indices, values: NDArray[Any], totals: NDArray[Any]) -
     return running
 
 
-def _open(source: Source, selection: Selection) -> Table | Signals:
-    signals = holds_signals(source)
+def _open(source: Source, selection: Selection) -> Sequence[Table | Signals]:
     with source.errors():
-        return Signals(source, selection) if signals else Table(source, selection)
+        if opener := signal_opener(source):
+            return open_signals(opener, source, selection)
+        return [open_table(grid, selection) for grid in open_grids(source, selection)]
 
 
-def _file_names(paths: list[Path]) -> list[str]:
+def _file_names(paths: Sequence[Path]) -> list[str]:
     """A file's name without its endings, or as much of its path as tells it from the others."""
+    paths = [Path("stdin") if str(path) == "-" else path for path in paths]
     bare = [path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zst") else path for path in paths]
     for names in ([path.stem for path in bare], [f"{path.absolute().parent.name}/{path.stem}" for path in bare]):
         if len(set(names)) == len(names):
@@ -218,7 +278,7 @@ def _widened(rows: Rows, spool: Spool) -> Rows:
 
 
 def _rate(files: list[Table | Signals]) -> float | None:
-    rates = {file.rate for file in files if isinstance(file, Signals) and file.rate}
+    rates = {file.rate for file in files if file.rate}
     if len(rates) > 1:
         raise FileError(f"the files are sampled at {min(rates):g} and {max(rates):g} Hz; resample them to one rate")
     return next(iter(rates), None)

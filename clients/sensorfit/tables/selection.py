@@ -28,9 +28,13 @@ class Selection:
     dates: DateOrder | None = None
     time_format: str | None = None
     timezone: str | None = None
+    series: str | None = None
+    value: str | None = None
+    parts: tuple[str, ...] = ()
+    """The sheets of a workbook, or the streams of an XDF file."""
 
-    other_columns: bool = False
-    """Take every column of numbers that has no other use as `x`."""
+    signals: bool = False
+    """Whether `x` are channels. Then `d` may be among them, and they are found if none is named."""
     node_optional: bool = False
     """A file without the `node` column is one node."""
     prefix: str = "--"
@@ -42,4 +46,5 @@ class Selection:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (*self.values, *self.time, *([self.node] if self.node and not self.node_optional else []))
+        names = (None if self.node_optional else self.node), self.series
+        return (*self.values, *self.time, *filter(None, names))

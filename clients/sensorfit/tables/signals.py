@@ -1,105 +1,107 @@
-"""Signals in WAV and NPZ files."""
+"""The chosen channels of a signal file, as rows."""
 
-import struct
-import warnings
-import zipfile
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from fractions import Fraction
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sensorfit.protocol.samples import listed
 from sensorfit.tables.account import Account, counted
-from sensorfit.tables.columns import is_position
+from sensorfit.tables.channels import Channels, Opener
+from sensorfit.tables.columns import find_column, is_position
 from sensorfit.tables.selection import FileError, Selection
 from sensorfit.tables.source import Source
 from sensorfit.tables.spool import WINDOW_BYTES, Part, empty_rows
-from sensorfit_kernels.estimator import LARGEST_VALUE
-
-_WAV = (b"RIFF", b"RIFX", b"RF64")
+from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
 
 
-def holds_signals(source: Source) -> bool:
-    if source.signature.startswith(b"PK"):
-        with source.errors(), suppress(zipfile.BadZipFile), zipfile.ZipFile(source.stored) as archive:
-            return any(name.endswith(".npy") for name in archive.namelist())
-    return source.signature.startswith(_WAV)
+def open_signals(opener: Opener, source: Source, selection: Selection) -> list["Signals"]:
+    if selection.node or selection.time or selection.series:
+        raise FileError("a signal file is one node, and its samples are evenly spaced; leave out --node and --time")
+    try:
+        found = list(opener(source, selection))
+    except (FileError, OSError):
+        raise
+    except Exception as error:  # each library has its own ways to fail
+        raise FileError(f"the file is damaged or of a kind that cannot be read ({error})") from error
+    return [Signals(source, channels, selection) for channels in found]
 
 
 class Signals:
-    """Arrays of samples × channels. A channel is chosen by number, an array by name, and its column as `name:2`."""
+    """A channel is chosen by name or number. In an NPZ file, an array is chosen by name and its column as `name:2`."""
 
-    def __init__(self, source: Source, selection: Selection) -> None:
-        if selection.node or selection.time:
-            raise FileError("a signal file is one node, and its samples are evenly spaced; leave out --node and --time")
-        self.source = source
-        self.rate: float | None = None
-        """Samples a second, where the file says."""
-        self._zero, self._full_scale = 0.0, 1.0
-        try:
-            self._arrays = self._load_wav() if source.signature.startswith(_WAV) else self._load_npz()
-        except (ValueError, struct.error, zipfile.BadZipFile, UnboundLocalError) as error:
-            raise FileError(f"the file is damaged or of a kind that cannot be read ({error})") from error
-        self._main = "x" if "x" in self._arrays else next(iter(self._arrays)) if len(self._arrays) == 1 else None
-        if not selection.x and self._main is None:
-            raise FileError(f"there is no array 'x'; name one with --x: {listed(list(self._arrays))}")
+    def __init__(self, source: Source, file: Channels, selection: Selection) -> None:
+        self.source, self.file = source, file
+        self.name = file.name or source.name
+        repeated = Counter(channel.name for channel in file.channels)
+        self._names = [each.name if repeated[each.name] == 1 else str(i + 1) for i, each in enumerate(file.channels)]
         references = [column for name in selection.d for column in self._find(name)]
-        channels = [column for name in selection.x for column in self._find(name)]
-        channels = channels or [column for column in self._find(str(self._main)) if column not in references]
+        channels = [column for name in selection.x for column in self._find(name)] or self._usual(references)
         self._columns = [*channels, *references]
-        self.x, self.d = (tuple(map(self._name, columns)) for columns in (channels, references))
-        lengths = {name: len(self._arrays[name]) for name, _ in self._columns}
-        if len(set(lengths.values())) > 1:
-            raise FileError(f"the arrays differ in length: {', '.join(f'{k!r} has {n:,}' for k, n in lengths.items())}")
+        self.x, self.d = (tuple(self._names[i] for i in columns) for columns in (channels, references))
+        self.units = {self._names[i]: file.channels[i].unit for i in channels}
+        self.rate, self._samples = file.channels[channels[0]].rate, file.channels[channels[0]].samples
+        self._own = [i for i in self._columns if file.channels[i].rate == self.rate]
+        if len(lengths := {file.channels[i].samples: file.channels[i].array for i in self._own}) > 1:
+            raise FileError(f"the arrays differ in length: {', '.join(f'{k!r} has {n:,}' for n, k in lengths.items())}")
         form = [counted(len(channels), "channel")] + ([f"{self.rate:g} Hz"] if self.rate else [])
-        form += ["add --d d to use its references"] if "d" in self._arrays.keys() - lengths else []
-        self.account = Account(source.label, ", ".join(form), rows=max(lengths.values()))
+        self.account = Account(source.label, ", ".join(form), rows=self._samples, notes=list(file.notes))
+        if other := [i for i in self._columns if i not in self._own]:
+            self.account.notes.append(f"resampled to {self.rate:g} Hz: {self._with_rates(other)}")
+        if file.named and not selection.x and (left := sorted(set(range(len(self._names))) - set(self._columns))):
+            self.account.notes.append(f"left out unless named with --x or --d: {self._with_rates(left)}")
 
     def parts(self) -> Iterator[Part]:
         step = max(1, WINDOW_BYTES // (8 * len(self._columns)))
-        for first in range(0, self.account.rows, step):
-            values = np.stack([self._arrays[name][first : first + step, i] for name, i in self._columns], axis=1)
-            values = (values.astype(np.float64) - self._zero) / self._full_scale
+        own = np.isin(self._columns, self._own)
+        others = [self._resampled(i) for i in self._columns if i not in self._own]
+        for first in range(0, self._samples, step):
+            span = slice(first, min(first + step, self._samples))
+            values = self.file.read(self._own, span)
+            if others:
+                values = np.column_stack([values, *(each[span] for each in others)])
+                values = values[:, np.argsort(np.argsort(~own, kind="stable"))]
             rows = empty_rows(len(values), len(self.x), len(self.d))
-            rows["tick"], rows["node"] = np.arange(first, first + len(rows)), 0
+            rows["tick"] = np.arange(span.start, span.stop) if self.file.ticks is None else self.file.ticks[span]
+            rows["node"] = 0
             rows["x"], rows["d"] = np.hsplit(values, [len(self.x)])
-            usable = (np.abs(rows["x"]) <= LARGEST_VALUE).all(axis=1) & ~(np.abs(rows["d"]) > LARGEST_VALUE).any(axis=1)
-            self.account.skip("a value is not a finite number", int((~usable).sum()))
-            yield Part(rows[usable], None, self.source.size * (first + len(rows)) // self.account.rows)
+            for column in (rows["x"], rows["d"]):
+                column[np.abs(column) > LARGEST_VALUE] = np.nan
+            missing = np.isnan(rows["x"])
+            usable = ~missing.all(axis=1)
+            self.account.skip("no value is a finite number", int((~usable).sum()))
+            self.account.incomplete += int(missing[usable].any(axis=1).sum())
+            yield Part(rows[usable], [self.name], self.source.size * span.stop // self._samples)
 
-    def _load_wav(self) -> dict[str, NDArray[Any]]:
-        from scipy.io import wavfile
+    def _find(self, wanted: str) -> list[int]:
+        channels = self.file.channels
+        array, _, number = wanted.rpartition(":")
+        if whole := [i for i, channel in enumerate(channels) if channel.array == wanted]:
+            return whole
+        if self.file.named or not is_position(number):
+            return [find_column(wanted, [channel.name for channel in channels], len(channels))]
+        among = [i for i, channel in enumerate(channels) if (channel.array == array if array else channel.usual)]
+        if not 1 <= int(number) <= len(among):
+            raise FileError(f"there is no channel {wanted!r}; they go by number, from 1 to {len(among)}")
+        return [among[int(number) - 1]]
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", wavfile.WavFileWarning)  # about tags and cue points
-            rate, data = wavfile.read(self.source.stored)
-        self.rate = float(rate) or None
-        if data.dtype.kind != "f":
-            self._full_scale = 2.0 ** (8 * data.itemsize - 1)
-            self._zero = self._full_scale if data.dtype.kind == "u" else 0.0
-        return {"x": data if data.ndim == 2 else data[:, None]}
+    def _usual(self, references: list[int]) -> list[int]:
+        """The signals at the rate that most have, or the highest of such rates."""
+        rates = {i: channel.rate or 0 for i, channel in enumerate(self.file.channels) if channel.usual}
+        rates = {i: rate for i, rate in rates.items() if self.file.named or i not in references}
+        if not rates:
+            raise FileError("there is no signal to take as a channel")
+        usual = max((count, rate) for rate, count in Counter(rates.values()).items())[1]
+        return [i for i, rate in rates.items() if rate == usual]
 
-    def _load_npz(self) -> dict[str, NDArray[Any]]:
-        with np.load(self.source.stored, allow_pickle=False) as archive:
-            arrays = {name: array for name in archive.files if (array := np.asarray(archive[name])).dtype.kind in "iuf"}
-        if "fs" in arrays and arrays["fs"].size == 1 and 0 < arrays["fs"].item() < np.inf:
-            self.rate = float(arrays["fs"].item())
-        return {name: array[:, None] if array.ndim == 1 else array for name, array in arrays.items() if array.size > 1}
+    def _resampled(self, column: int) -> Floats:
+        from scipy.signal import resample_poly
 
-    def _find(self, wanted: str) -> list[tuple[str, int]]:
-        name, _, number = (wanted, "", "") if wanted in self._arrays else wanted.rpartition(":")
-        name = name or (self._main if is_position(number) and self._main else wanted)
-        if name not in self._arrays:
-            raise FileError(f"there is no array {name!r}; the arrays are {listed(list(self._arrays))}")
-        shape = self._arrays[name].shape
-        if len(shape) != 2 or 0 < shape[0] < shape[1]:
-            raise FileError(f"{name!r} has the shape {shape}; save it as samples × channels, with a file for each node")
-        if number and not (is_position(number) and 1 <= int(number) <= shape[1]):
-            raise FileError(f"there is no channel {wanted!r}; they go by number, from 1 to {shape[1]}")
-        return [(name, int(number) - 1)] if number else [(name, i) for i in range(shape[1])]
+        samples = self.file.channels[column].samples
+        ratio = Fraction(self._samples, samples)
+        values = self.file.read([column], slice(0, samples))[:, 0]
+        return np.asarray(resample_poly(values, ratio.numerator, ratio.denominator, padtype="edge"), np.float64)
 
-    def _name(self, column: tuple[str, int]) -> str:
-        name, i = column
-        return str(i + 1) if name == self._main else f"{name}:{i + 1}"
+    def _with_rates(self, columns: list[int]) -> str:
+        return listed([f"{self._names[i]!r} ({self.file.channels[i].rate:g} Hz)" for i in columns])

@@ -37,10 +37,12 @@ class Part(NamedTuple):
     """Some of a file's rows."""
 
     rows: Rows
-    names: list[str] | None
-    """What `node` counts in, or None if the whole file is one node."""
+    names: list[str]
+    """What `node` counts in."""
     position: int
     """Bytes of the file that have been read."""
+    unfinished: int = 0
+    """How many rows at its end may still change as the file grows."""
 
 
 class _Run(NamedTuple):

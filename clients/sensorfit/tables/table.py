@@ -1,151 +1,242 @@
-"""One file of text, read block by block into rows."""
+"""One table, read block by block into rows."""
 
 import os
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sensorfit.protocol.limits import MAX_NAME_LENGTH
+from sensorfit.protocol.samples import listed
 from sensorfit.tables.account import Account
 from sensorfit.tables.ahead import map_ahead
-from sensorfit.tables.arrays import as_numpy, text_array
-from sensorfit.tables.cells import read_cells, without_totals
-from sensorfit.tables.columns import candidates
-from sensorfit.tables.layout import SEPARATORS, Layout, find_layout
+from sensorfit.tables.arrays import as_numpy
+from sensorfit.tables.cells import Cells
+from sensorfit.tables.columns import NODE, candidates, node_columns
+from sensorfit.tables.folds import Folds
+from sensorfit.tables.grids import Parquet, Text
+from sensorfit.tables.headsets import find_headset, other_numbers
 from sensorfit.tables.numbers import MISSING_WORDS, bare_id, is_number, to_floats
 from sensorfit.tables.placeholders import Extremes
 from sensorfit.tables.selection import Decimal, FileError, Selection
-from sensorfit.tables.source import Block, Source
+from sensorfit.tables.series import SERIES_MARK
+from sensorfit.tables.shapes import shape_advice
+from sensorfit.tables.source import Block
 from sensorfit.tables.spool import Part, empty_rows
 from sensorfit.tables.times import Clock, joined
-from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats
+from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices
 
 _THREADS = min(os.cpu_count() or 1, 3)  # each holds about 40 MB, and more would wait for the one that decodes the text
 
 
+class _Column(NamedTuple):
+    name: str
+    unit: str
+    decimal: Decimal | None
+
+
+class _Read(NamedTuple):
+    part: Part
+    later: Indices | None
+    account: Account
+    extremes: dict[int, Extremes]
+
+
+def open_table(grid: Text | Parquet, selection: Selection) -> "Table":
+    """For signals, this finds the channels if none is named."""
+    if not selection.signals:
+        return Table(grid, selection)
+    if not (headset := find_headset(grid.layout)):
+        return Table(grid, replace(selection, x=selection.x or other_numbers(grid.layout, selection)))
+    selection = replace(selection, time=())
+    flat = []
+    if not selection.x:
+        every = Table(grid, replace(selection, x=headset.channels), keep_head=True)
+        for _ in every.parts():
+            pass
+        flat = [
+            name for name, seen in zip(headset.channels, every.extremes.values(), strict=False) if seen.low >= seen.high
+        ]
+        selection = replace(
+            selection, x=tuple(name for name in headset.channels if name not in flat) or headset.channels
+        )
+    table = Table(grid, selection)
+    table.rate = headset.rate
+    table.account.form = f"{headset.name}, {len(table.x)} channels" + (f", {headset.rate:g} Hz" if headset.rate else "")
+    table.account.notes += [f"left out, since they never change: {listed(list(map(repr, flat)))}"] if flat else []
+    return table
+
+
 class Table:
-    def __init__(self, source: Source, selection: Selection) -> None:
-        self.source = source
-        self._layout = layout = find_layout(source, selection)
-        if selection.other_columns:
-            selection = replace(selection, x=_channels(layout, selection))
-        self._selection = selection
+    """A line gives a row for one node or, in a wide table, for each."""
+
+    def __init__(self, grid: Text | Parquet, selection: Selection, keep_head: bool = False) -> None:
+        self.source, self._grid, self._selection = grid.source, grid, selection
         self.x, self.d = selection.x, selection.d
-        self._values = [layout.column(name) for name in selection.values]
-        if len(set(self._values)) < len(self._values):
-            twice = next(name for i, name in enumerate(selection.values) if self._values[i] in self._values[:i])
-            raise FileError(f"column {twice!r} is given twice among --x and --d")
-        unnamed = not selection.node or (selection.node_optional and not candidates(selection.node, layout.header))
-        self._node = None if unnamed else layout.column(str(selection.node))
-        self._units = list(map(layout.unit, self._values))
-        described = zip(self._values, selection.values, self._units, strict=True)
-        self._decimals = [selection.decimal or layout.decimal(*column) for column in described]
-        self._decimal: Decimal = "comma" if "comma" in self._decimals and layout.separator != "," else "point"
+        self.rate: float | None = None
+        layout = grid.layout
+        try:
+            unnamed = not selection.node or (selection.node_optional and not candidates(selection.node, layout.header))
+            self._node = None if unnamed else layout.column(str(selection.node))
+            self._series = layout.column(selection.series) if selection.series else None
+            self._own = self._node_columns()
+        except FileError as error:
+            raise FileError(f"{error}{shape_advice(layout.header, layout.rows, selection)}") from None
+        self.node_column = self._node is not None
+        self._columns: dict[int, _Column] = {}
+        for own in self._own.values():
+            for name, i in zip(selection.values, own, strict=True):
+                name, unit = layout.header[i] if NODE in name else name, layout.unit(i)
+                self._columns.setdefault(i, _Column(name, unit, selection.decimal or layout.decimal(i, name, unit)))
+        commas = any(column.decimal == "comma" for column in self._columns.values())
+        self._decimal: Decimal = "comma" if commas and layout.separator != "," else "point"
         self._missing_words = [*MISSING_WORDS, *selection.missing]
         self._missing_numbers = [float(text.replace(",", ".")) for text in selection.missing if _is_plain(text)]
+        self.extremes = {i: Extremes() for i in self._columns}
         self.clock = Clock.of(layout, selection, self._time_blocks) if selection.time else None
-        form = [SEPARATORS[layout.separator]]
-        form += ["decimal commas"] if "comma" in self._decimals else []
-        form += [f"from line {layout.skip_lines + 1}"] if layout.skip_lines > 1 else []
-        form += [self.clock.describe()] if self.clock else []
-        self.account = Account(source.label, ", ".join(form))
-        self._layout = replace(layout, rows=[])  # thousands of files may wait their turn
+        form = [*grid.form, *(["decimal commas"] if commas else []), *([self.clock.describe()] if self.clock else [])]
+        form += [f"a row for each of {len(self._own)} nodes on a line"] if len(self._own) > 1 else []
+        self.account = Account(self.source.label, ", ".join(form))
+        if not keep_head:
+            grid.layout = replace(layout, rows=[])  # thousands of files may wait their turn
+
+    def _node_columns(self) -> dict[str, list[int]]:
+        """The column of each value, for each node that a line has a row for."""
+        layout, selection = self._grid.layout, self._selection
+        if not any(NODE in name for name in selection.values):
+            own = [layout.column(name) for name in selection.values]
+            for group in (own[: len(self.x)], own[len(self.x) :]) if selection.signals else (own,):
+                if twice := [i for place, i in enumerate(group) if i in group[:place]]:
+                    raise FileError(
+                        f"column {selection.values[own.index(twice[0])]!r} is given twice among --x and --d"
+                    )
+            return {self.source.name: own}
+        filled = [[cell for cell in layout.cells(i) if cell not in MISSING_WORDS] for i in range(layout.width)]
+        words = [i for i, cells in enumerate(filled) if cells and not any(map(is_number, cells)) and not layout.unit(i)]
+        return node_columns(
+            selection.values, layout.header, layout.width, {*words, *map(layout.column, selection.time)}
+        )
 
     def parts(self) -> Iterator[Part]:
         """The usable rows, in the file's order. Blocks are parsed ahead on other threads, as Arrow frees the GIL."""
-        extremes = [Extremes() for _ in self._values]
         read = partial(self._read, node_name=cache(partial(_node_name, self._decimal)))
-        for part, account, found in map_ahead(read, self._blocks(), _THREADS):
+        folds = Folds()
+        for part, later, account, extremes in map_ahead(
+            read, self._grid.blocks([*self._words(), *self._columns]), _THREADS
+        ):
             if not self.clock:
-                part.rows["tick"] += self.account.rows
+                part.rows["tick"] += self.account.rows // len(self._own)
             self.account.add(account)
-            for total, more in zip(extremes, found, strict=True):
-                total.add(more)
-            yield part
-        if "none" not in map(str.lower, self._selection.missing):
-            for name, total in zip(self._selection.values, extremes, strict=True):
-                total.refuse_placeholders(name)
-
-    def _blocks(self) -> Iterator[Block]:
-        return self.source.blocks(self._selection, self._layout.skip_lines)
+            for i, more in extremes.items():
+                self.extremes[i].add(more)
+            yield part if later is None else folds.without_doubtful(part, later)
+        yield from folds.settled(self.account, self.source.size)
+        for i, column in self._columns.items() if self._series is None else ():
+            self.extremes[i].refuse_placeholders(column.name, self._selection)
 
     def _time_blocks(self, columns: list[int]) -> Iterator[pa.Array]:
-        for block in self._blocks():
-            cells = read_cells(block.text, self._layout, columns)
+        for block in self._grid.blocks(columns):
+            cells = self._grid.cells(block, columns)
             yield joined([cells.columns[i] for i in columns])
 
-    def _read(self, block: Block, node_name: Callable[[str], str]) -> tuple[Part, Account, list[Extremes]]:
-        words = [*(self.clock.columns if self.clock else []), *([] if self._node is None else [self._node])]
+    def _words(self) -> list[int]:
+        """The columns that are read as text."""
+        words = [*(self.clock.columns if self.clock else []), *(i for i in (self._node, self._series) if i is not None)]
         # Where columns differ, 1.234 must not be read as plain in one that groups thousands with points.
-        described = zip(self._values, self._decimals, self._units, strict=True)
-        words += [i for i, decimal, unit in described if unit or decimal not in (None, self._decimal)]
-        lines, totals = (block.text, []) if self.clock else without_totals(block.text)  # totals have no time
-        cells = read_cells(lines, self._layout, words, self._values, self._decimal, self._missing_words)
-        account = Account(rows=cells.rows + len(cells.misshapen) + len(totals))
-        account.skip("a row of totals", len(totals), next(iter(totals), None))
-        account.skip("too few or too many cells", len(cells.misshapen), next(iter(cells.misshapen), None))
-        rows = empty_rows(cells.rows, len(self.x), len(self.d))
-        kept = np.ones(cells.rows, bool)
+        return words + [i for i, (_, unit, mark) in self._columns.items() if unit or mark not in (None, self._decimal)]
 
-        def drop(reason: str, faulty: NDArray[np.bool_], text: pa.Array | None = None) -> None:
-            if faulty.any() and (faulty := faulty & kept).any():
-                example = None if text is None else str(text[faulty.argmax()].as_py()).strip()
-                account.skip(reason, int(faulty.sum()), example or None)
-                kept[faulty] = False
+    def _read(self, block: Block, node_name: Callable[[str], str]) -> _Read:
+        cells = self._grid.cells(block, self._words(), list(self._columns), self._decimal, self._missing_words)
+        nodes, features = len(self._own), len(self.x)
+        account = Account(rows=nodes * (cells.rows + len(cells.misshapen) + len(cells.totals)))
+        account.skip("a row of totals", nodes * len(cells.totals), next(iter(cells.totals), None))
+        account.skip("too few or too many cells", nodes * len(cells.misshapen), next(iter(cells.misshapen), None))
+        rows = empty_rows(cells.rows * nodes, features, len(self.d)).reshape(cells.rows, nodes)
+        kept = np.ones(rows.shape, bool)
 
+        def drop(reason: str, faulty: NDArray[np.bool_], text: pa.Array | None = None, node: Any = slice(None)) -> None:
+            if faulty.any() and (both := faulty[:, None] & kept[:, node]).any():
+                example = None if text is None else str(text[both.any(axis=1).argmax()].as_py()).strip()
+                account.skip(reason, int(both.sum()), example or None)
+                kept[faulty, node] = False
+
+        ticks, later = np.arange(cells.rows), None  # skipped rows count, so that files of one length stay in step
         if self.clock:
             times = joined([cells.columns[i] for i in self.clock.columns])
-            rows["tick"] = ticks = self.clock.ticks(times)
+            ticks, later = self.clock.ticks(times)
             drop("no readable time", ticks == NO_TICK, times)
-        else:
-            rows["tick"] = np.arange(cells.rows)  # skipped rows count, so that files of one length stay in step
-        names, rows["node"] = None, 0
-        if self._node is not None:
-            encoded = cells.columns[self._node].dictionary_encode()
-            names = list(map(node_name, encoded.dictionary.to_pylist()))
-            rows["node"] = as_numpy(encoded.indices, np.int32, 0)
-            if "" in names:
-                drop("no node name", np.array([not name for name in names])[rows["node"]])
-        columns = []
-        for i, name in enumerate(self._selection.values):
-            text = cells.columns[self._values[i]]
-            values, unreadable = self._numbers(text, i)
-            if unreadable.any() and text.type == pa.string():
-                self._refuse_another_header(self._values[i], text.filter(unreadable).unique().to_pylist())
-            drop(f"{name!r} is not a number", unreadable, text)
-            if i < len(self.x):
-                drop(f"{name!r} is missing", np.isnan(values))
-                rows["x"][:, i] = values
-            else:
-                rows["d"][:, i - len(self.x)] = values
-            columns.append(values)
-        if not kept.all():
-            rows, columns = rows.compress(kept), [values[kept] for values in columns]
+        names, node = self._names(cells, node_name)
+        rows["tick"], rows["node"] = ticks[:, None], node
+        if "" in names:
+            drop("no node name", np.array([not name for name in names])[node[:, 0]])
+        numbers = {i: self._numbers(cells.columns[i], i) for i in self._columns}
+        missing = np.zeros(rows.shape, np.int16)
+        for k, own in enumerate(self._own.values()):
+            for place, i in enumerate(own):
+                values, unreadable = numbers[i]
+                if self._series is None:  # a series' state that is no number ends its last value
+                    drop(f"{self._columns[i].name!r} is not a number", unreadable, cells.columns[i], slice(k, k + 1))
+                    missing[:, k] += np.isnan(values) & (place < features)
+                rows["x" if place < features else "d"][:, k, place - features * (place >= features)] = values
+            if features:
+                reason = f"{self.x[0]!r} is missing" if features == 1 else "every feature is missing"
+                drop(reason, missing[:, k] == features, node=slice(k, k + 1))
+        account.incomplete = int(np.count_nonzero(missing[kept]))
+        lines = slice(None) if kept.all() else kept.any(axis=1)
+        rows = rows.ravel() if kept.all() else rows.ravel().compress(kept.ravel())
         account.unlabelled = int(np.isnan(rows["d"]).any(axis=1).sum())
-        return Part(rows, names, block.position), account, [Extremes.of(values) for values in columns]
+        later = None if later is None else np.broadcast_to(later[:, None], kept.shape)[kept]
+        extremes = {i: Extremes.of(values[lines]) for i, (values, _) in numbers.items()}
+        return _Read(
+            Part(rows, names, block.position, int(kept[-1].sum()) if cells.unfinished else 0), later, account, extremes
+        )
+
+    def _names(self, cells: Cells, node_name: Callable[[str], str]) -> tuple[list[str], Indices]:
+        """The names of a block's nodes, and the node of each row. In a long table each series is one."""
+        columns = [cells.columns[i] for i in (self._node, self._series) if i is not None]
+        if not columns:
+            return list(self._own), np.arange(len(self._own))[None]
+        encoded = (
+            columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*columns, SERIES_MARK)
+        ).dictionary_encode()
+        names: list[str] = encoded.dictionary.to_pylist()
+        if self._series is None:
+            names = list(map(node_name, names))
+        else:
+            pairs = (name.rpartition(SERIES_MARK) for name in names)
+            names = [
+                SERIES_MARK.join([node_name(node) if mark else self.source.name, node_name(series)])
+                for node, mark, series in pairs
+            ]
+        return names, as_numpy(encoded.indices, np.int32, 0)[:, None]
 
     def _refuse_another_header(self, column: int, words: list[str]) -> None:
-        header = self._layout.header
+        header = self._grid.layout.header
         if moved := set(map(str.strip, words)).intersection(header).difference(header[column : column + 1]):
             raise FileError(
                 f"a second header has {min(moved)!r} in column {column + 1}, unlike the first; "
                 "split the file there, and give both parts"
             )
 
-    def _numbers(self, cells: pa.Array, index: int) -> tuple[Floats, NDArray[np.bool_]]:
+    def _numbers(self, cells: pa.Array, column: int) -> tuple[Floats, NDArray[np.bool_]]:
         if cells.type == pa.float64():
             values, unreadable = as_numpy(cells, np.float64, np.nan), np.zeros(len(cells), bool)
         else:
-            name = self._selection.values[index]
-            values, unreadable = to_floats(cells, name, self._decimals[index], self._missing_words, self._units[index])
+            name, unit, decimal = self._columns[column]
+            values, unreadable = to_floats(cells, name, decimal, self._missing_words, unit)
+            if unreadable.any():
+                self._refuse_another_header(column, cells.filter(unreadable).unique().to_pylist())
         for placeholder in self._missing_numbers:
             values[values == placeholder] = np.nan
-        return values, unreadable | (np.abs(values) > LARGEST_VALUE)
+        unreadable |= np.abs(values) > LARGEST_VALUE
+        values[unreadable] = np.nan
+        return values, unreadable
 
 
 def _is_plain(text: str) -> bool:
@@ -161,21 +252,3 @@ def _node_name(decimal: Decimal, cell: str) -> str:
     if len(name) > MAX_NAME_LENGTH or "\0" in name:
         raise FileError(f"{name[:40]!r}… is no node name: those are text of up to {MAX_NAME_LENGTH} characters")
     return name
-
-
-def _channels(layout: Layout, selection: Selection) -> tuple[str, ...]:
-    used = {layout.column(name) for name in selection.columns}
-    names = []
-    for i in sorted(set(range(layout.width)) - used):
-        numbers = [cell for cell in layout.cells(i) if is_number(cell)]
-        if 2 * len(numbers) > len(layout.rows):
-            named = i < len(layout.header) and layout.header[i] and layout.header.count(layout.header[i]) == 1
-            names.append(layout.header[i] if named else str(i + 1))
-            steps = np.diff(to_floats(text_array(numbers), names[-1], "point")[0])
-            if len(steps) >= 20 and steps.any() and (steps >= 0).all():
-                raise FileError(
-                    f"column {names[-1]!r} only rises, like a clock; give it to --time, or list the channels with --x"
-                )
-    if not names:
-        raise FileError("there is no column of numbers to take as a channel")
-    return tuple(names)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sensorfit.protocol.times import DAY_MS, PER_SECOND, unit_of
+from sensorfit.protocol.times import DAY_MS, PER_SECOND, time_zone, unit_of
 from sensorfit.tables.arrays import as_numpy, text_array
 from sensorfit.tables.dates import WrittenTimes, take_apart
 from sensorfit.tables.layout import Layout
@@ -65,10 +65,10 @@ class Clock:
         cells = [cell for cell in cells if cell.strip() not in MISSING_WORDS]
         stated = _STATED_ZONE.search(" ".join(names).lower())
         timezone = f"{stated[1] or '+'}{int(stated[2] or 0):02}:{stated[3] or '00'}" if stated else selection.timezone
-        timezone = "UTC" if timezone and timezone.lower() in ("utc", "z") else timezone
+        timezone = timezone and str(time_zone(timezone)).replace("UTC+", "+").replace("UTC-", "-")
         numbers = len(columns) == 1 and any(map(is_number, cells[:10]))
         decimal = selection.decimal or (layout.decimal(columns[0], selection.time[0]) if numbers else None)
-        form = selection.time_format or (_unit(cells, decimal) if numbers else None)
+        form = selection.time_format or (_unit(cells, decimal, names[0], selection.prefix) if numbers else None)
         if form and form not in _UNITS_MS and "%" not in form:
             raise FileError(f"--time-format takes {', '.join(_UNITS_MS)} or a pattern such as '%d/%m/%Y %H:%M'")
         if form is None and order is None and not all(map(_ISO_DATE.match, cells)):
@@ -82,7 +82,6 @@ class Clock:
                 f"{cells[0]!r} is not a date and time that can be read; give each of its columns a "
                 f"{selection.prefix}time, date first, or spell it out, as in {selection.prefix}time-format '%Y %j %H%M'"
             )
-        clock._to_utc(ticks[:1].copy(), np.array([True]))  # an unknown zone is refused before any work
         return replace(clock, zoned=timezone is not None or bool(zoned.any()))
 
     def describe(self) -> str:
@@ -95,28 +94,27 @@ class Clock:
         )
         return f"{zone}, {_ORDER_NAMES[self.order]}" if self.order in ("dmy", "mdy") else zone
 
-    def ticks(self, cells: pa.Array) -> Indices:
-        """NO_TICK where a cell is no time."""
-        ticks, zoned = self._parse(cells)
-        return self._to_utc(ticks, ~zoned & (ticks != NO_TICK)) if self.timezone else ticks
-
-    def _parse(self, cells: pa.Array) -> tuple[Indices, NDArray[np.bool_]]:
+    def ticks(self, cells: pa.Array) -> tuple[Indices, Indices | None]:
+        """NO_TICK where a cell is no time. In a named zone, also how much later a time in a repeated hour may be."""
         # The rows of one instant stand together, so each run of equal cells is read once.
         runs = pc.run_end_encode(cells)
         lengths = np.diff(as_numpy(runs.run_ends, np.int32, 0), prepend=0)
-        parse = _numbers if self.format in _UNITS_MS else _by_pattern if self.format else _written
-        ticks, zoned = parse(pc.utf8_trim_whitespace(runs.values), self)
-        return np.repeat(ticks, lengths), np.repeat(np.broadcast_to(zoned, len(ticks)), lengths)
+        ticks, zoned = self._parse(runs.values)
+        if not self.timezone:
+            return np.repeat(ticks, lengths), None
+        local, later = ~zoned & (ticks != NO_TICK), np.zeros_like(ticks)
+        times = pa.array(ticks[local], pa.timestamp("ms"))
+        ticks[local], latest = (
+            as_numpy(pc.assume_timezone(times, self.timezone, ambiguous=end, nonexistent="latest"), np.int64, NO_TICK)
+            for end in ("earliest", "latest")
+        )
+        later[local] = latest - ticks[local]
+        return np.repeat(ticks, lengths), np.repeat(later, lengths)
 
-    def _to_utc(self, ticks: Indices, local: NDArray[np.bool_]) -> Indices:
-        if self.timezone:
-            times = pa.array(ticks[local], pa.timestamp("ms"))
-            try:
-                instants = pc.assume_timezone(times, self.timezone, ambiguous="earliest", nonexistent="latest")
-            except pa.ArrowInvalid:
-                raise FileError(f"{self.timezone!r} is no time zone; write it as Europe/Paris, UTC or -05:00") from None
-            ticks[local] = as_numpy(instants, np.int64, NO_TICK)
-        return ticks
+    def _parse(self, cells: pa.Array) -> tuple[Indices, NDArray[np.bool_]]:
+        parse = _numbers if self.format in _UNITS_MS else _by_pattern if self.format else _written
+        ticks, zoned = parse(pc.utf8_trim_whitespace(cells), self)
+        return ticks, np.broadcast_to(zoned, len(ticks))
 
 
 def joined(columns: Sequence[pa.Array]) -> pa.Array:
@@ -132,15 +130,29 @@ def _by_name(columns: list[int], names: list[str]) -> list[int] | None:
     return [column for _, column in sorted(zip(ranks, columns, strict=True))]
 
 
-def _unit(cells: list[str], decimal: Decimal | None) -> str | None:
+def _unit(cells: list[str], decimal: Decimal | None, name: str, prefix: str) -> str | None:
     """The unit of times that are plain numbers, from their size."""
     numbers = list(filter(is_number, cells))
     if 2 * len(numbers) <= len(cells) or all(map(partial(re.fullmatch, _COMPACT_DATE), numbers)):
         return None
     values = np.abs(_floats(text_array(numbers), decimal))
     if values.min() > 20_000 and values.max() < 80_000:
-        return "days"
+        if re.search(r"elapsed|uptime|sec|\bs\b|_s$", name, re.IGNORECASE):
+            return "s"
+        # A clock that counts seconds gives short decimals or binary fractions, and a time of day seldom does.
+        if re.search("dat|day", name, re.IGNORECASE) or (
+            _whole(values * 86_400, 0.44) and not _whole(values * 128_000, 0.01)
+        ):
+            return "days"
+        raise FileError(
+            f"times such as {numbers[0]} may be elapsed seconds or a spreadsheet's days; "
+            f"add {prefix}time-format s or {prefix}time-format days"
+        )
     return unit_of(float(np.median(values)))
+
+
+def _whole(values: Floats, within: float) -> bool:
+    return bool((np.abs(values - np.rint(values)) <= within).all())
 
 
 def _date_order(blocks: Iterable[pa.Array], prefix: str) -> DateOrder | None:

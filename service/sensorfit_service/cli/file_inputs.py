@@ -12,7 +12,7 @@ from sensorfit.protocol.specs.defaults import default_kind, regression_spec
 from sensorfit.tables.account import Progress, counted
 from sensorfit.tables.columns import candidates
 from sensorfit.tables.recording import Recording, read_recording
-from sensorfit.tables.reference import Intervals, join_reference
+from sensorfit.tables.reference import join_reference, with_reference
 from sensorfit.tables.selection import Selection
 from sensorfit_service.cli.file_options import FileOptions
 
@@ -60,12 +60,19 @@ def read_inputs(
     options: FileOptions, separating: bool, resources: ExitStack, progress: Progress
 ) -> tuple[Recording, Recording]:
     """The samples to learn from, and the sensors' own rows. They differ only with a reference file."""
+    sensors = read_files(options, separating, resources, progress)
+    return join_reference(sensors, resources), sensors
+
+
+def read_files(options: FileOptions, separating: bool, resources: ExitStack, progress: Progress) -> Recording:
     x, d, time = tuple(options.x or ()), tuple(options.d or ()), tuple(options.time or ())
     if not separating and (len(d) != 1 or not x):
         raise BadRequest(
             "name the target once with --d, and each feature with --x, as in --d ref --x pm --x rh; "
             "to separate signals, add --kind iva"
         )
+    if (options.series or options.value) and not (options.series and options.value and time and x):
+        raise BadRequest("a long table needs --series, --value, --time, and series' names for --x")
     selection = Selection(
         x=x,
         d=d,
@@ -77,11 +84,13 @@ def read_inputs(
         dates=options.dates,
         time_format=options.time_format,
         timezone=options.timezone,
-        other_columns=not x,
+        series=options.series,
+        value=options.value,
+        parts=tuple(options.sheet or ()),
+        signals=separating,
     )
     if options.reference is None:
-        recording = read_recording(options.files, selection, resources, progress)
-        return recording, recording
+        return read_recording(options.files, selection, resources, progress)
     if separating:
         raise BadRequest("--reference averages rows to calibrate them; for iva, name reference signals with --d")
     if not time:
@@ -97,12 +106,13 @@ def read_inputs(
         encoding=options.reference_encoding or options.encoding,
         node=None if options.reference_node == "none" else options.reference_node or options.node,
         node_optional=not options.reference_node,
+        series=options.reference_series,
+        value=options.reference_value or options.value,
+        parts=tuple(options.reference_sheet or ()),
         prefix="--reference-",
     )
     reference = read_recording([options.reference], theirs, resources, progress)
-    nodes = sensors.nodes if reference.node_column else None
-    intervals = Intervals(reference, nodes, options.reference_stamp, options.reference_interval)
-    return join_reference(sensors, reference, intervals, resources), sensors
+    return with_reference(sensors, reference, options.reference_stamp, options.reference_interval)
 
 
 def new_spec(given: dict[str, Any], recording: Recording) -> dict[str, Any]:

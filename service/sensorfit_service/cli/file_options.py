@@ -21,7 +21,7 @@ def _option(metavar: str | None, text: str, *names: str, **more: Any) -> Any:
 class FileOptions:
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE", help="Tables of text, plain or compressed, WAV or NPZ. - is standard input."),
+        typer.Argument(metavar="FILE", help="Text, XLSX, Parquet, EDF, BrainVision, XDF, WAV or NPZ. - is a pipe."),
     ]
     d: Annotated[
         list[str] | None,
@@ -34,6 +34,12 @@ class FileOptions:
     )
     node: Annotated[str | None, _option("COL", "The sensor's name. Without it, each file is a node.")] = None
     time: Annotated[list[str] | None, _option("COL", "The time; repeat if it spans several columns.")] = None
+    series: Annotated[str | None, _option("COL", "In a long table, the name that --x and --d then go by.")] = None
+    value: Annotated[str | None, _option("COL", "In a long table, the value.")] = None
+    sheet: Annotated[
+        list[str] | None,
+        _option("NAME", "A workbook's sheet or an XDF stream; repeat for more.", "--sheet", "--stream"),
+    ] = None
 
     kind: Annotated[
         Literal["diffusion", "pooled", "iva"] | None,
@@ -70,6 +76,9 @@ class FileOptions:
         float | None,
         _option("SECONDS", "The length to average over (default: the reference's usual step).", min=0.001, max=1e9),
     ] = None
+    reference_series: Annotated[str | None, _option("COL", "If the reference is a long table, its series.")] = None
+    reference_value: Annotated[str | None, _option("COL", "And its values (default: as --value).")] = None
+    reference_sheet: Annotated[list[str] | None, _option("NAME", "The reference's sheet.")] = None
     reference_dates: Annotated[DateOrder | None, _option(None, "The reference's date order (default: as --dates).")] = (
         None
     )

@@ -19,12 +19,13 @@ def collected(recording):
         d=[[None if np.isnan(value) else value for value in row] for row in rows["d"].tolist()],
         account=recording.accounts[-1],
         recording=recording,
+        rows=rows,
     )
 
 
 def read(*paths, **options):
     """Options that take several columns are given as one text, with | between them."""
-    for name in {"x", "d", "time", "missing"} & options.keys():
+    for name in {"x", "d", "time", "missing", "parts"} & options.keys():
         options[name] = tuple(options[name].split("|"))
     with ExitStack() as resources:
         return collected(read_recording(paths, Selection(**options), resources))

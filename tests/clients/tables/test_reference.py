@@ -38,7 +38,7 @@ def test_sensor_rows_are_averaged_over_the_references_interval(tmp_path, stamp, 
 def test_a_gap_in_the_reference_is_not_bridged(tmp_path):
     rows = joined(tmp_path, HOURLY.replace("31.01.2024;2;NA\n", ""))
     assert rows.x[::2] == [[20], [80], [200]]
-    assert rows.account.skipped.total() == 6
+    assert rows.account.unlabelled == 6
 
 
 def test_a_reading_can_be_shorter_than_the_step(tmp_path):

@@ -154,7 +154,7 @@ def test_a_round_number_among_its_like_is_a_measurement(tmp_path):
 
 
 def test_every_skipped_row_is_accounted_for(tmp_path):
-    bad = ["2024-02-01,a,1,ERR,5", "2024-02-01,a,1,,5", "2024-02-01,,1,2,5", "Total,a,1,2,5", "2024-02-01,a,1,2"]
+    bad = ["2024-02-01,a,1,ERR,5", "2024-02-01,a,1,,", "2024-02-01,,1,2,5", "Total,a,1,2,5", "2024-02-01,a,1,2"]
     bad += ["2024-02-01,a,1,2,inf", "2024-02-01,a,1,2,1e200", "2024-02-01,a,<5,2,5", "2024-02-01,a,1,2,5,9", HEADER]
     rows = read(saved(tmp_path, PLAIN + "\n".join(bad)), **COLUMNS)
     assert_plain(rows)
@@ -164,11 +164,32 @@ def test_every_skipped_row_is_accounted_for(tmp_path):
         "no readable time": 2,
         "no node name": 1,
         "'pm' is not a number": 1,
-        "'pm' is missing": 1,
+        "every feature is missing": 1,
         "'rh' is not a number": 2,
         "'ref' is not a number": 1,
     }
     assert "  1 skipped: 'pm' is not a number, such as 'ERR'" in rows.account.lines()
+
+
+def test_an_empty_cell_is_a_missing_feature_and_its_row_is_not_learnt_from(tmp_path):
+    rows = read(saved(tmp_path, "d,x,y\n1,,2\n3,4,5\n"), x="x|y", d="d")
+    np.testing.assert_equal(rows.x, [[np.nan, 2], [4, 5]])
+    assert (rows.d, rows.account.incomplete) == ([[1], [3]], 1)
+    np.testing.assert_equal(rows.recording.samples(rows.rows).d, [[np.nan], [3]])
+
+
+@pytest.mark.parametrize(("end", "unfinished"), [("b,4,5", [("b", 0)]), ("b,4,5\n", []), ("b,4", []), ("b,4,ERR", [])])
+def test_a_row_whose_line_has_no_end_is_kept_and_marked(tmp_path, end, unfinished):
+    rows = read(saved(tmp_path, f"n,d,x\na,1,2\na,2,3\n{end}"), x="x", d="d", node="n")
+    assert rows.recording.unfinished == unfinished
+
+
+def test_a_binary_file_gets_no_advice_about_encodings(tmp_path):
+    noise = np.random.default_rng(0).normal(0, 300, 4000)
+    for content in (noise.tobytes(), noise.astype("i2").tobytes(), gzip.compress(noise.tobytes()), bytes(5000)):
+        with pytest.raises(FileError, match="binary file") as refusal:
+            read(saved(tmp_path, content), x="1")
+        assert "--encoding" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +206,7 @@ def test_every_skipped_row_is_accounted_for(tmp_path):
         (PLAIN.replace(",a,", f",{'a' * 300},"), "no node name"),
         (gzip.compress(PLAIN.encode())[:-20], "Compressed file ended"),
         (gzip.compress(PLAIN.encode())[:10] + b"\xff" * 99, "(?i)invalid"),
-        (b"PK\x03\x04" + bytes(99), "save the sheet as CSV"),
+        (b"PK\x03\x04" + bytes(99), "no workbook that can be read"),
         (f"{PLAIN}time,node,pm,ref,rh\n{BODY}", "a second header has 'ref' in column 4"),
         ("x" * 5_000_000, "a line is longer"),
     ],

@@ -1,5 +1,9 @@
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 import pytest
 
+from sensorfit import SensorfitError
 from sensorfit.tables import source
 from sensorfit.tables.selection import FileError
 from tests.clients.tables.reading import read, saved, utc
@@ -108,7 +112,7 @@ def test_impossible_times_are_skipped(tmp_path):
 def test_a_zone_applies_only_to_times_that_state_none(tmp_path):
     times = ticks(tmp_path, "2024-01-31 14:05", "2024-07-01 02:00", "2024-08-01 00:00Z", timezone="Europe/Paris")
     assert times == [NOON, utc(2024, 7, 1), utc(2024, 8, 1)]
-    with pytest.raises(FileError, match="no time zone"):
+    with pytest.raises(SensorfitError, match="no time zone"):
         ticks(tmp_path, "2024-01-31", timezone="Paris")
 
 
@@ -133,3 +137,31 @@ def test_seconds_take_the_files_decimal_mark(tmp_path):
 def test_a_time_of_day_needs_its_date(tmp_path):
     with pytest.raises(FileError, match="'23:59:00' is not a date"):
         ticks(tmp_path, "23:59:00", "00:00:00")
+
+
+@pytest.mark.parametrize("times", [(20001, 20002), (45322.1, 45322.2), (30000.0078125, 30000.015625)])
+def test_elapsed_seconds_are_not_taken_for_days(tmp_path, times):
+    with pytest.raises(FileError, match="--time-format s or --time-format days"):
+        ticks(tmp_path, *times)
+    expected = [round(1000 * time) for time in times]
+    assert ticks(tmp_path, *times, time_format="s") == ticks(tmp_path, *times, header="Time (s)") == expected
+    assert ticks(tmp_path, 45322, header="Date") == [DAY]
+
+
+@pytest.mark.parametrize("minutes", [10, 60])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_the_repeated_hour_is_told_from_the_first_by_the_rows_order(tmp_path, monkeypatch, minutes, direction):
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 200)
+    nights = utc(2023, 10, 28, 22), utc(2024, 10, 26, 22)
+    instants = [night + 60_000 * minute for night in nights for minute in range(0, 360, minutes)]
+    local = [datetime.fromtimestamp(tick / 1000, ZoneInfo("Europe/Paris")) for tick in instants]
+    lines = [f"{time:%F %T},{node},{i}\n" for i, time in enumerate(local) for node in "ab"][::direction]
+    rows = read(saved(tmp_path, "t,n,x\n" + "".join(lines)), x="x", node="n", time="t", timezone="Europe/Paris")
+    assert (rows.tick[::2], rows.x[::2]) == (instants, [[i] for i in range(len(instants))])
+
+
+def test_rows_of_the_repeated_hour_in_no_order_are_skipped_with_the_cause(tmp_path):
+    lines = [f"2024-10-27 {time},1\n" for time in ("01:00", "02:40", "02:20", "02:40", "02:00", "03:00")]
+    rows = read(saved(tmp_path, "t,x\n" + "".join(lines)), x="x", time="t", timezone="Europe/Paris")
+    assert len(rows.tick) == 2
+    assert "4 skipped: a local time in the hour that daylight saving repeats" in rows.account.reasons()[0]

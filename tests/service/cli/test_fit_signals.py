@@ -1,3 +1,6 @@
+from datetime import time
+
+import edfio
 import numpy as np
 import pytest
 from scipy import signal
@@ -74,3 +77,22 @@ def test_nodes_may_differ_in_channels_and_send_gives_the_same(leads, tmp_path, s
     assert estimates("send", *arguments, "--url", server.url, "--network", name) == fitted
     with pytest.raises(SensorfitError, match="one node"):
         run("fit", *arguments, "--signals", tmp_path / "out.wav")
+
+
+@pytest.mark.parametrize(("ending", "samples"), [("edf", 8000), ("bdf", 7993)])
+def test_cleaned_edf_keeps_names_units_rate_start_and_annotations(tmp_path, ending, samples):
+    names, start = ["FPz", "Cz", "Oz"], time(9, 30)
+    channels = [
+        edfio.EdfSignal(x[:samples], 250, label=name, physical_dimension="uV")
+        for name, x in zip(names, CHANNELS.T, strict=True)
+    ]
+    notes = [edfio.EdfAnnotation(1.5, None, "eyes closed")]
+    edfio.Edf(channels, starttime=start, annotations=notes, data_record_duration=samples / 250).write(
+        tmp_path / "in.edf"
+    )
+    run("fit", tmp_path / "in.edf", *IVA, "--cleaned", tmp_path / f"out.{ending}")
+    found = getattr(edfio, f"read_{ending}")(tmp_path / f"out.{ending}")
+    assert (list(found.labels), found.starttime, found.annotations[0]) == (names, start, notes[0])
+    assert {(each.physical_dimension, each.sampling_frequency) for each in found.signals} == {("uV", 250)}
+    np.testing.assert_allclose(found.signals[1].data[:samples], CHANNELS[:samples, 1], atol=1e-3)
+    assert [each.text for each in found.annotations[1:]] == ["BAD_ACQ_SKIP"] * (found.duration > samples / 250)
