@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,6 +106,9 @@ class Estimator(ABC):
 
     def set_clock(self, milliseconds: int) -> None:  # noqa: B027 (a kind may have no use for it)
         """The time since 1970 at which the samples that follow arrived. It never goes back."""
+
+    def inherit_health(self, live: Self) -> None:  # noqa: B027
+        """Having learnt again from labels alone, take over what readings, the clock and rejections told `live`."""
 
     def next_silence(self) -> int | None:
         """The earliest time at which the clock alone would change a node's status."""

@@ -1,0 +1,114 @@
+"""The one pass over samples that runs every check."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorfit_kernels.estimator import INVALID, OK, SUSPECT, Floats, Indices
+from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.vectors import LANES, all_below, load, load_first, prefetch, rarely, store
+from sensorfit_kernels.regression.health.drift import close_epoch
+from sensorfit_kernels.regression.health.fences import admits, keep
+from sensorfit_kernels.regression.health.runs import AT_REST, count_run, is_usual_rest
+from sensorfit_kernels.regression.health.silence import hear
+from sensorfit_kernels.regression.health.tables import IMPOSSIBLE, MISSING, NO_COLUMN, Fleet, Stream
+
+REFUSAL_FADING = 0.9
+MOST_REFUSALS = 3.0
+ROWS_AHEAD = 32
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _examine(
+    stream: Stream, k: int, x: Floats, label: float, strict: bool, marks: NDArray[np.bool_]
+) -> tuple[int, int]:
+    """For a sample with a value that is out of bounds or repeated: a column that is refused, and one that is stuck.
+
+    A stuck column of `len(x)` stands for all. The label is NaN for a reading.
+    """
+    source, runs, features = stream.sources[k], stream.runs, len(x)
+    refused = stuck = NO_COLUMN
+    too_long = resting = borne_out = 0
+    source.label_stuck = count_run(stream, k, features, label == source.label)
+    source.repeating = runs[k, features] > 0
+    for i in range(features):
+        if not stream.bounds[0, i] <= x[i] <= stream.bounds[1, i] and not admits(stream, k, i, x[i], strict):
+            refused, marks[i] = i, True
+        overdue = count_run(stream, k, i, x[i] == stream.last[k, i])
+        # A label and a feature that came to rest together bear each other out.
+        together = abs(np.int64(runs[k, i]) - np.int64(runs[k, features])) < AT_REST <= runs[k, features]
+        if overdue and stuck == NO_COLUMN and not together and not is_usual_rest(stream, k, i):
+            stuck = i
+        too_long, resting, borne_out = too_long + overdue, resting + (runs[k, i] >= AT_REST), borne_out + int(together)
+        source.repeating |= runs[k, i] > 0
+        stream.last[k, i] = x[i]
+    source.label_stuck &= not borne_out
+    return refused, features if too_long and resting == features > 1 else stuck
+
+
+@kernel(_nrt=False)
+def inspect(
+    stream: Stream,
+    fleet: Fleet,
+    starts: Indices,
+    tick: Indices,
+    node: Indices,
+    x: Floats,
+    d: Floats,
+    first: int,
+    strict: bool,
+    quality: NDArray[np.uint8],
+    marks: NDArray[np.bool_],
+) -> int:
+    """Go through the rounds from `first` until the fences are due to be refitted, and return where that is.
+
+    An empty `d` makes them readings. Values that cannot be used are marked in `marks`, which may have one row for all.
+    """
+    counts, times, bounds, last, sums = stream.counts[0], fleet.times[0], stream.bounds, stream.last, fleet.sums
+    labelled, features = len(d) > 0, x.shape[1]
+    for turn in range(first, len(tick)):
+        for row in range(np.uint64(starts[turn]), np.uint64(starts[turn + 1])):
+            label = d[row, 0] if labelled else np.nan
+            if labelled and np.isnan(label):
+                continue
+            k = np.uint64(node[row])
+            sensor, source = fleet.nodes[k], stream.sources[k]
+            newest = hear(sensor, tick[turn], times.clock)
+            sensor.samples += 1
+            source.samples += 1
+            counts.samples += 1
+            plain = not source.repeating and label != source.label
+            for j in range(0, features, LANES):
+                prefetch(x, (row + np.uint64(ROWS_AHEAD), j))
+                value, before = load_first(x, (row, j), features - j), load(last, (k, j))
+                plain &= all_below((value - load(bounds, (0, j))) * (value - load(bounds, (1, j))), 0.0)
+                plain &= all_below((value - before) * (before - value) - load(bounds, (2, j)), 0.0)
+            verdict, refused, stuck = OK, NO_COLUMN, NO_COLUMN
+            if rarely(not plain):
+                own_marks = marks[min(int(np.int64(row)), len(marks) - 1)]
+                refused, stuck = _examine(stream, node[row], x[row], label, strict, own_marks)
+                verdict = INVALID if refused != NO_COLUMN else SUSPECT * (stuck != NO_COLUMN or source.label_stuck)
+            if newest or not labelled:
+                sensor.stuck = stuck
+                if rarely(refused != NO_COLUMN):
+                    faded = sensor.refusals * REFUSAL_FADING ** float(sensor.samples - sensor.refused_at)
+                    sensor.refusals, sensor.refused_at = min(faded + 1, MOST_REFUSALS), sensor.samples
+                    sensor.cause, sensor.refused = MISSING if np.isnan(x[row, refused]) else IMPOSSIBLE, refused
+            if verdict == OK:
+                for j in range(0, features, LANES):
+                    value = load_first(x, (row, j), features - j)
+                    store(last, (k, j), value)
+                    store(sums, (k, j), load(sums, (k, j)) + (1.0 * newest) * value)
+                sensor.in_epoch += newest
+            times.epoch_left -= newest
+            if labelled:
+                source.label, sensor.labelled_at, quality[row] = label, sensor.samples, verdict
+            else:
+                sensor.readings += 1
+                quality[row] = max(verdict, SUSPECT * (sensor.drifting != NO_COLUMN))
+            if rarely(counts.samples >= counts.keep_at):
+                keep(counts, stream.kept, x, row)
+        if rarely(times.epoch_left <= 0):
+            close_epoch(fleet, bounds[3], tick[turn])
+        if rarely(counts.samples >= counts.refit_at):
+            return turn + 1
+    return len(tick)

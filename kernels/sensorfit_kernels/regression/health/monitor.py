@@ -1,0 +1,231 @@
+"""The health of one network's nodes. It needs no calibration, and is the same however a stream is cut."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorfit_kernels.estimator import INVALID, SUSPECT, Arrays, Floats, Indices, Links, Rounds
+from sensorfit_kernels.regression.health import fences
+from sensorfit_kernels.regression.health.answers import Coefficients, Evaluate, qualified
+from sensorfit_kernels.regression.health.drift import EPOCH
+from sensorfit_kernels.regression.health.imputation import Moments, moments_of
+from sensorfit_kernels.regression.health.inspection import MOST_REFUSALS, REFUSAL_FADING, inspect
+from sensorfit_kernels.regression.health.silence import deadlines
+from sensorfit_kernels.regression.health.statuses import SOUND, conditions, describe
+from sensorfit_kernels.regression.health.tables import (
+    BY_NODE,
+    KEPT_ROWS,
+    NO_COLUMN,
+    REJECTED,
+    Fleet,
+    Stream,
+    named,
+    new_fleet,
+    new_stream,
+    table_bytes,
+)
+
+Tables = TypeVar("Tables", Stream, Fleet)
+
+_NO_LABELS = np.empty((0, 1))
+_NODE_COLUMNS = ("refused", "stuck", "drifting")
+
+
+class Health:
+    """`low` and `high` are the user's range of each feature, infinite where none is given."""
+
+    state_bytes = staticmethod(table_bytes)
+
+    def __init__(self, nodes: int, names: Sequence[str], low: Floats, high: Floats) -> None:
+        self._names = tuple(names)
+        self._labelled, self._readings, self._fleet = self._room = self._new_tables(nodes)
+        self._fleet.times["epoch_left"] = EPOCH * nodes
+        self._labelled.counts["refit_at"] = self._readings.counts["refit_at"] = fences.FIRST_FIT
+        self._fitted = np.empty((0, len(names)))  # the rows behind the readings' fences
+        self._moments: Moments | None = None
+        self._set_ranges(low, high)
+
+    def _new_tables(self, nodes: int) -> tuple[Stream, Stream, Fleet]:
+        features = len(self._names)
+        return new_stream(nodes, features), new_stream(nodes, features), new_fleet(nodes, features)
+
+    def _set_ranges(self, low: Floats, high: Floats) -> None:
+        for stream in (self._labelled, self._readings):
+            stream.columns["least"][:-1], stream.columns["most"][:-1] = low, high
+            fences.set_bounds(stream)
+
+    def screen(self, rounds: Rounds, strict: bool = True) -> NDArray[np.uint8]:
+        """OK for each labelled sample that may be learnt from, SUSPECT if a value is stuck, INVALID if impossible.
+
+        That depends on labelled samples alone. Unless `strict`, a feature's first negative value is let through.
+        """
+        starts, node, x, d, tick = rounds
+        quality, marks, turn = np.zeros(len(node), np.uint8), np.empty((1, x.shape[1]), np.bool_), 0
+        while turn < len(tick):
+            turn = inspect(self._labelled, self._fleet, starts, tick, node, x, d, turn, strict, quality, marks)
+            self._refit_if_due(self._labelled)
+        return quality
+
+    def answer(
+        self, node: Indices, x: Floats, tick: Indices | None, evaluate: Evaluate, coefficients: Coefficients
+    ) -> Arrays:
+        """`value`, `std` and `quality` for rows that may hold anything. Without ticks, nothing changes."""
+        quality = np.zeros(len(node), np.uint8)
+
+        def part(rows: slice) -> Arrays:
+            if not quality[rows].any():
+                return evaluate(node[rows], x[rows])
+            if self._moments is None:
+                self._moments = moments_of(
+                    self._fitted, *(self._readings.columns[f][:-1] for f in ("centre", "spread"))
+                )
+            return qualified(node[rows], x[rows], quality[rows], marks[rows], self._moments, evaluate, coefficients)
+
+        if tick is None or not len(node):
+            marks, nodes, known = fences.outside(self._readings, x), self._fleet.nodes, node[node >= 0]
+            quality[node >= 0] = SUSPECT * (np.maximum(nodes["stuck"][known], nodes["drifting"][known]) != NO_COLUMN)
+            quality[np.flatnonzero(marks) // x.shape[1]] = INVALID
+            return part(slice(None))
+        starts, marks, parts, first = np.arange(len(node) + 1), np.zeros(x.shape, np.bool_), [], 0
+        while first < len(node):
+            stop = inspect(self._readings, self._fleet, starts, tick, node, x, _NO_LABELS, first, True, quality, marks)
+            parts.append(part(slice(first, stop)))
+            self._refit_if_due(self._readings)
+            first = stop
+        return {name: np.concatenate([each[name] for each in parts]) for name in parts[0]} if parts[1:] else parts[0]
+
+    def _refit_if_due(self, stream: Stream) -> None:
+        """At growing intervals. The readings' checks draw on the labelled samples too."""
+        samples, _, _, refit_at, _ = stream.counts.item()
+        if samples < refit_at:
+            return
+        stream.counts["refit_at"] = samples + max(min(samples, 2 * KEPT_ROWS), samples // 4)
+        labelled, readings = self._labelled, self._readings
+        self._fitted, self._moments = np.concatenate([_kept(labelled), _kept(readings)]), None
+        if stream is labelled:
+            fences.refit(labelled, _kept(labelled))
+        if readings.counts["samples"][0]:
+            readings.columns["signed"] |= labelled.columns["signed"]
+            fences.refit(readings, self._fitted)
+        else:
+            readings.columns[:], readings.bounds[:] = labelled.columns, labelled.bounds
+            readings.columns["run_ages"] = 0
+        readings.columns["lent_ages"] = labelled.columns["run_ages"]
+        readings.counts["lent_samples"] = labelled.counts["samples"]
+
+    def possible(self, x: Floats) -> NDArray[np.bool_]:
+        return np.logical_not(fences.outside(self._readings, x).any(axis=1))
+
+    @property
+    def readings(self) -> Indices:
+        counts: Indices = self._fleet.nodes["readings"]
+        return counts
+
+    def set_clock(self, milliseconds: int) -> None:
+        self._fleet.times["clock"] = milliseconds
+
+    def next_silence(self) -> int | None:
+        times = deadlines(self._fleet.nodes)
+        earliest = times.min(where=times > self._fleet.times["clock"][0], initial=np.inf)
+        return int(earliest) if np.isfinite(earliest) else None
+
+    def count_rejected(self, node: Indices, column: Indices) -> None:
+        nodes, (rows, counts) = self._fleet.nodes, np.unique(node, return_counts=True)
+        faded = nodes["refusals"][rows] * REFUSAL_FADING ** (nodes["samples"][rows] - nodes["refused_at"][rows])
+        nodes["refusals"][rows] = np.minimum(faded + counts, MOST_REFUSALS)
+        nodes["refused_at"][rows], nodes["last_seen"][rows] = nodes["samples"][rows], self._fleet.times["clock"]
+        nodes["rejected"][rows] += counts
+        nodes["cause"][rows], nodes["refused"][node] = REJECTED, column
+
+    def set_peers(self, links: Links | None) -> None:
+        """A node's peers are those that it gives weight to, itself among them. Without links, all nodes are."""
+        none = np.empty(0, np.int64)
+        starts = none if links is None else links.target.searchsorted(np.arange(len(self._fleet.nodes) + 1))
+        self._fleet = self._fleet._replace(peer_starts=starts, peers=none if links is None else links.source.copy())
+
+    def report(self, node: Indices) -> dict[str, Any]:
+        """These nodes' `status`, `detail`, `last_seen`, `readings` and `rejected`."""
+        return describe(self._fleet, self._labelled, self._names, node)
+
+    def troubled(self) -> NDArray[np.bool_]:
+        return conditions(self._fleet, self._labelled) < SOUND
+
+    def inherit(self, live: Self) -> None:
+        """Take over all but the checks of labelled samples."""
+        self._readings, self._fleet, self._fitted = deepcopy((live._readings, live._fleet, live._fitted))
+        self._room, self._moments = (self._labelled, self._readings, self._fleet), None
+
+    def add_nodes(self, count: int) -> None:
+        nodes = len(self._fleet.nodes) + count
+        if fresh := nodes > len(self._room[2].nodes):  # with room to spare, so that nodes can join one by one
+            self._room = self._new_tables(nodes + nodes // 8)
+
+        def grown(old: Tables, room: Tables) -> Tables:
+            arrays = {name: getattr(room, name)[:nodes] for name in BY_NODE if name in old._fields}
+            for name in arrays if fresh else ():
+                arrays[name][: nodes - count] = getattr(old, name)
+            return old._replace(**arrays)
+
+        self._labelled, self._readings = grown(self._labelled, self._room[0]), grown(self._readings, self._room[1])
+        starts = np.append(self._fleet.peer_starts, self._fleet.peer_starts[-1:].repeat(count))
+        self._fleet = grown(self._fleet, self._room[2])._replace(peer_starts=starts)
+
+    def rearrange(self, rows: Indices, names: Sequence[str], low: Floats, high: Floats) -> None:
+        """New node i goes on from old row `rows[i]`, or afresh at -1, and a feature from the old one of its name.
+
+        All nodes are peers again.
+        """
+        old, before = self.state(), {name: i for i, name in enumerate(self._names)}
+        source = np.array([*(before.get(name, NO_COLUMN) for name in names), len(before)])
+        nodes, columns, self._names = np.flatnonzero(rows >= 0), np.flatnonzero(source >= 0), tuple(names)
+        self._labelled, self._readings, self._fleet = self._room = self._new_tables(len(rows))
+        self._fitted, self._moments = np.full((len(self._fitted), len(names)), np.nan), None
+        for stream, name in ((self._labelled, "labelled"), (self._readings, "readings")):
+            stream.kept[:], stream.counts["kept"] = np.nan, len(old[f"{name}.kept"])
+        for name, new in self.state().items():
+            into, taken = [np.arange(size) for size in new.shape], [np.arange(size) for size in new.shape]
+            if any(part in BY_NODE for part in name.split(".")):
+                into[0], taken[0] = nodes, rows[nodes]
+            if new.ndim > 1 or ".columns." in name:
+                into[-1] = columns[columns < new.shape[-1]]
+                taken[-1] = source[into[-1]]
+            new[np.ix_(*into)] = old[name][np.ix_(*taken)]
+        records, moved = self._fleet.nodes, np.full(len(before) + 2, NO_COLUMN)
+        moved[source[columns]] = columns
+        for field in _NODE_COLUMNS:
+            records[field] = moved[records[field]]
+        records["cause"][records["refused"] == NO_COLUMN] = records["refusals"][records["refused"] == NO_COLUMN] = 0
+        if (source < 0).any():  # a new feature has no past to be compared with
+            records["epochs"] = records["in_epoch"] = self._fleet.sums[:] = 0
+        self._set_ranges(low, high)
+
+    def state(self) -> Arrays:
+        features, arrays = len(self._names), {"fitted": self._fitted}
+        for name, stream in (("labelled", self._labelled), ("readings", self._readings)):
+            parts = named(stream, features) | {"kept": _kept(stream)}
+            arrays |= {f"{name}.{part}": array for part, array in parts.items()}
+        return arrays | named(self._fleet, features)
+
+    def load(self, state: Arrays) -> None:
+        for name, stream in (("labelled", self._labelled), ("readings", self._readings)):
+            stream.counts["kept"] = kept = min(len(state[f"{name}.kept"]), KEPT_ROWS)
+            if state[f"{name}.counts.kept"].tolist() != [kept]:
+                raise ValueError(f"health: {name}.kept does not have the rows that were counted")
+        self._fitted, self._moments = np.empty((len(state["fitted"]), len(self._names))), None
+        for name, array in self.state().items():
+            if state[name].shape != array.shape:
+                raise ValueError(f"health: {name} has shape {state[name].shape}, expected {array.shape}")
+            array[:] = state[name]
+        for field, most in zip(_NODE_COLUMNS, len(self._names) - np.array([0, 0, 1]), strict=True):
+            if ((self._fleet.nodes[field] < NO_COLUMN) | (self._fleet.nodes[field] > most)).any():
+                raise ValueError(f"health: nodes.{field} names a column that is not there")
+        fences.set_bounds(self._labelled)
+        fences.set_bounds(self._readings)
+
+
+def _kept(stream: Stream) -> Floats:
+    rows: Floats = stream.kept[: stream.counts["kept"][0]]
+    return rows
