@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from hypothesis import settings
 from sensorfit import Client
 from sensorfit_service.runtime.warming import warm_all
 from tests.servers import Server
+
+# A shell starts a background job with SIGINT ignored, which the processes that tests start would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

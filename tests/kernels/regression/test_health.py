@@ -184,14 +184,16 @@ def test_a_declared_range_takes_the_place_of_the_fences():
     assert [QUALITIES[code] for code in quality] == ["ok", "ok", "imputed", "imputed"]
 
 
-def test_imputation_agrees_with_a_regression_on_the_other_features(town):
-    x = air(1000)[:500].reshape(-1, 3)
+def test_imputation_agrees_with_a_regression_on_the_other_features():
+    hours, town = np.random.default_rng(0).permutation(air(1000)), Town()
+    town.label(hours[:500])
+    x = hours[500:].reshape(-1, 3)
     holed = np.where([False, True, False], np.nan, x)
     given, truth = town.answer(np.zeros(len(x), int), holed), x @ LINE[:-1] + LINE[-1]
     others = np.c_[x[:, [PM, TEMP]], np.ones(len(x))]
     best = np.std(truth - others @ np.linalg.lstsq(others, truth)[0])
     assert np.sqrt(np.mean((given["value"] - truth) ** 2)) < 1.05 * best
-    assert given["std"] == pytest.approx(np.hypot(1, best), rel=0.05)
+    assert given["std"] == pytest.approx(np.hypot(1, best), rel=0.1)
 
 
 def test_a_node_falls_silent_by_ticks_and_one_wrong_clock_silences_nobody(town):

@@ -13,6 +13,7 @@ import numpy as np
 
 from sensorfit_kernels.estimator import NO_TICK, Floats
 from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER
 from sensorfit_kernels.jit.vectors import LANES, load, maximum, minimum, splat, store
 from sensorfit_kernels.regression.health.tables import NO_COLUMN, Fleet
 
@@ -27,7 +28,7 @@ DEVIATIONS = 3.5
 LATELY, USUAL, STEP = range(3)
 
 
-@kernel(inline="always")
+@kernel(**INNER, forceinline=True)
 def _median(fleet: Fleet, own: int) -> bool:
     """Leave in `fleet.sorted[0]` each column's median over a node's peers that took part, if there are three."""
     nodes, rows, linked, count = fleet.nodes, fleet.sorted, len(fleet.peer_starts) > 0, 0
@@ -49,7 +50,7 @@ def _median(fleet: Fleet, own: int) -> bool:
     return count >= 3
 
 
-@kernel(inline="always")
+@kernel(**INNER, forceinline=True)
 def _chart(fleet: Fleet, usual_size: Floats, k: int) -> None:
     node, sums, median, offset = fleet.nodes[k], fleet.sums[k], fleet.sorted[0], fleet.offset[k]
     node.epochs = min(node.epochs + 1, USUAL_EPOCHS)
@@ -70,11 +71,12 @@ def _chart(fleet: Fleet, usual_size: Floats, k: int) -> None:
         changes += changed
     node.drifting, worst = NO_COLUMN, 0.0
     for i in range(len(lately) if changes and not labelled else 0):
-        if (excess := abs(lately[i] - usual[i]) / max(widening * usual_step[i], least)) > worst:
+        excess = abs(lately[i] - usual[i]) / max(widening * usual_step[i], least)
+        if excess > worst:
             node.drifting, worst = i, excess
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(**INNER)
 def close_epoch(fleet: Fleet, usual_size: Floats, tick: int) -> None:
     """Compare the nodes that are in step with this tick, and start the next epoch."""
     nodes, heard, enough = fleet.nodes, 0, False

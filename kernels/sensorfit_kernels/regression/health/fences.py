@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
 from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER
 from sensorfit_kernels.regression.health.tables import KEPT_ROWS, Records, Stream
 
 FIRST_FIT = 32
@@ -60,7 +61,7 @@ def outside(stream: Stream, x: Floats) -> NDArray[np.bool_]:
     return ~inside
 
 
-@kernel(inline="always")
+@kernel(**INNER, forceinline=True)
 def keep(counts: Records, kept: Floats, x: Floats, row: int) -> None:
     """Reservoir sampling by skips, with a hash of the count for chance."""
     chance = np.uint64(counts.samples) * _ODD
@@ -72,7 +73,7 @@ def keep(counts: Records, kept: Floats, x: Floats, row: int) -> None:
     counts.keep_at = counts.samples + 1 + np.int64(chance) % max(1, 2 * counts.samples // KEPT_ROWS - 1)
 
 
-@kernel(inline="always")
+@kernel(**INNER, forceinline=True)
 def admits(stream: Stream, k: int, i: int, value: float, strict: bool) -> bool:
     """Whether a value outside the bounds is possible after all, which moves them."""
     column, last, side = stream.columns[i], stream.last, int(value > stream.bounds[1, i])

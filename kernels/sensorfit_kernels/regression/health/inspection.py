@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import INVALID, OK, SUSPECT, Floats, Indices
 from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER
 from sensorfit_kernels.jit.vectors import LANES, all_below, load, load_first, prefetch, rarely, store
 from sensorfit_kernels.regression.health.drift import close_epoch
 from sensorfit_kernels.regression.health.fences import admits, keep
@@ -17,7 +18,7 @@ MOST_REFUSALS = 3.0
 ROWS_AHEAD = 32
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(**INNER)
 def _examine(
     stream: Stream, k: int, x: Floats, label: float, strict: bool, marks: NDArray[np.bool_]
 ) -> tuple[int, int]:

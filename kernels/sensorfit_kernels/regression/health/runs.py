@@ -1,8 +1,7 @@
 """Which values are stuck: a run of equal values much longer than that column's runs have been, at this node alone."""
 
-import numpy as np
-
 from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER
 from sensorfit_kernels.regression.health.fences import PEERS_ASKED
 from sensorfit_kernels.regression.health.tables import Stream
 
@@ -11,7 +10,7 @@ AT_REST = 6
 LONGEST_RUN = 2**16 - 1
 
 
-@kernel(inline="always")
+@kernel(**INNER, forceinline=True)
 def count_run(stream: Stream, k: int, i: int, repeated: bool) -> bool:
     """Go on with a run or end it, and say whether it is too long."""
     column, counts, run = stream.columns[i], stream.counts[0], int(stream.runs[k, i])
@@ -26,7 +25,7 @@ def count_run(stream: Stream, k: int, i: int, repeated: bool) -> bool:
     return repeated and run + 1 >= limit
 
 
-@kernel(inline="always")
+@kernel(**INNER, forceinline=True)
 def is_usual_rest(stream: Stream, k: int, i: int) -> bool:
     """Whether a column is at rest in half of the other nodes too, as dust is in clean air, or has never moved."""
     nodes, asked, still = len(stream.sources), 0, 0

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import NO_TICK, Floats
 from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.linear import INNER
 from sensorfit_kernels.regression.health.tables import Records
 
 MISSED_REPORTS = 12
@@ -16,7 +17,7 @@ LEAST_SILENCE_MS = 10_000
 SILENCE_WITHOUT_RHYTHM_MS = 2 * 86_400_000
 
 
-@kernel(inline="always")
+@kernel(**INNER, forceinline=True)
 def _usual_gap(usual: float, gap: float, gaps: int) -> float:
     """A running mean in which an outage counts as the longest gap that is not one."""
     if gap == usual:
@@ -26,7 +27,7 @@ def _usual_gap(usual: float, gap: float, gaps: int) -> float:
     return usual + (gap - usual) / gaps
 
 
-@kernel(inline="always")
+@kernel(**INNER, forceinline=True)
 def hear(node: Records, tick: int, clock: int) -> bool:
     """Note a sample's arrival, and say whether it is the node's newest, and so not a label for an old reading."""
     if clock != node.last_seen:
