@@ -1,8 +1,9 @@
 # Each target sets up what it needs in .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 BIN = .venv/bin
+SLOW = cluster dashboard fuzz
 
-.PHONY: demo install test lint bench constraints
+.PHONY: demo install test test-bounds test-oldest lint bench constraints
 
 demo: install
 	$(BIN)/sensorfit demo $(ARGS)
@@ -14,6 +15,18 @@ install: .venv/has-plot
 test: .venv/has-test
 	$(BIN)/sensorfit compile
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+# With every index checked, which kernels otherwise leave out.
+test-bounds: .venv/has-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/sensorfit compile
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/kernels tests/service/engine $(ARGS)
+
+# The quick tests, with each dependency at its floor.
+test-oldest: .venv/has-lint
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable '.[test]'
+	.venv/oldest/bin/sensorfit compile
+	.venv/oldest/bin/pytest --numprocesses 3 --dist worksteal $(SLOW:%=--ignore tests/service/%) $(ARGS)
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
