@@ -1,10 +1,48 @@
-"""A poor link between a client and a server on the loopback: slow, late, cut at will, or behind a failing proxy."""
+"""What may lie between a client and a server, on the loopback: a poor link, or nginx."""
 
 import asyncio
+import getpass
+import os
+import shutil
 import threading
 from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.mosquitto import listens, reserved_port
+from tests.servers import Process
+
+NGINX = shutil.which("nginx", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
+
+needs_nginx = pytest.mark.skipif(not NGINX, reason="needs nginx on the PATH")
 
 CHUNK_BYTES = 2048
+
+
+class Nginx(Process):
+    """deploy/nginx.conf in front of a port. `url` has the path prefix. The server needs a token."""
+
+    def __init__(self, folder, port):
+        self._holder = reserved_port()
+        self.port = self._holder.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}/sensorfit"
+        super().__init__(folder / "nginx.log", [NGINX, "-p", folder, "-e", "stderr", "-c", folder / "nginx.conf"])
+        site = (Path(__file__).parent.parent / "deploy" / "nginx.conf").read_text()
+        site = site.replace("listen 8080", f"listen 127.0.0.1:{self.port}").replace(":8000/", f":{port}/")
+        places = [f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")]
+        (folder / "nginx.conf").write_text(
+            f"daemon off; master_process off; user {getpass.getuser()}; pid {folder}/nginx.pid; events {{}}\n"
+            f"http {{ access_log off; {' '.join(places)}\n{site}}}\n"
+        )
+
+    def start(self):
+        super().start().until(lambda: listens(self.port), "nginx")
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self._holder.close()
 
 
 class Link:

@@ -1,30 +1,93 @@
-"""Arrays cut into binary frames."""
+"""Messages that have no number yet: arrays cut into binary frames, and JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sensorfit.protocol.errors import BadMessage, BadRequest
-from sensorfit.protocol.frames import encode_frame
+from sensorfit.protocol.frames import MAGIC, encode_frame, parse_frame, renumber_frame
 from sensorfit.protocol.limits import MAX_FEATURES, MAX_MESSAGE_BYTES, MAX_MESSAGE_SAMPLES, MAX_MESSAGE_VALUES
 from sensorfit.protocol.samples import NO_TICK, Samples
+from sensorfit.protocol.specs.base import Layout
 
 FRAME_BYTES = 2**20
 """Large enough that a frame's own costs vanish, and small enough to stay in the processor's cache."""
+JSON_BYTES = 2**14
+"""JSON is not split again, so it is cut for a slow link from the start."""
 
-Frames = Iterator[tuple[bytes, int]]
-"""Each with its count of samples."""
+
+class Message(NamedTuple):
+    body: bytes
+    """A frame or a JSON object."""
+    size: int
+    """Its count of samples or references."""
 
 
-def frames_of_samples(samples: Samples) -> Frames:
+def encoder(layout: Layout | None = None) -> Callable[[Any], bytes]:
+    """To JSON, also from NumPy's and pandas's types. A pandas row with any of the layout's names goes by name."""
+    known = set().union(layout.x, layout.d, *layout.node_x.values()) if layout else set()
+
+    def plain(value: Any) -> Any:
+        if hasattr(value, "keys") and (not hasattr(value, "tolist") or not known.isdisjoint(value.keys())):
+            return dict(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if isinstance(value, Sequence):
+            return list(value)
+        raise BadMessage(f"{type(value).__name__!r} cannot be sent; give numbers, lists, dicts or arrays")
+
+    return msgspec.json.Encoder(enc_hook=plain, decimal_format="number").encode
+
+
+encode = encoder()
+
+
+def numbered(body: bytes, producer: str, seq: int) -> bytes:
+    if body.startswith(MAGIC):
+        return renumber_frame(body, producer, seq)
+    return b'{"producer":%b,"seq":%d,%b' % (encode(producer), seq, body[1:])
+
+
+def json_messages(field: str, texts: Sequence[bytes]) -> Iterator[Message]:
+    """Samples or references, each in JSON already."""
+    first = size = 0
+    for stop, text in enumerate(texts, 1):
+        size += len(text)
+        if size >= JSON_BYTES or stop == len(texts):
+            yield Message(b'{"%b":[%b]}' % (field.encode(), b",".join(texts[first:stop])), stop - first)
+            first, size = stop, 0
+
+
+def split_frame(message: Message, head_bytes: int) -> list[Message]:
+    """A frame of about that size and one with the rest, parted between rounds if it can be. Or the message itself."""
+    if not message.body.startswith(MAGIC) or message.size < 2:
+        return [message]
+    frame, count = parse_frame(message.body), message.size
+    value = f"<f{frame.shape.value_bytes}"
+    node = np.frombuffer(frame.node, "<u4").astype(np.int64)
+    x, d = (
+        np.frombuffer(column, value).reshape(count, len(column) // count // frame.shape.value_bytes)
+        for column in (frame.x, frame.d)
+    )
+    tick = np.frombuffer(frame.tick, "<i8") if frame.shape.ticked else np.full(count, NO_TICK)
+    rows = max(1, count * head_bytes // len(message.body))
+    ends = np.flatnonzero(np.diff(tick[: 2 * rows]) if frame.shape.ticked else np.diff(node[: 2 * rows]) <= 0) + 1
+    cut = int(ends[np.abs(ends - rows).argmin()]) if len(ends) else rows
+    samples = Samples(frame.names.split("\0")[:-1], node, x, d, tick)
+    return [Message(encode_frame(part), len(part)) for part in (samples[:cut], samples[cut:])]
+
+
+def frames_of_samples(samples: Samples) -> Iterator[Message]:
     """One frame, or as few as the limits of a message allow."""
     count = len(samples)
     values = count * (samples.x.shape[1] + samples.d.shape[1])
     if count <= MAX_MESSAGE_SAMPLES and values <= MAX_MESSAGE_VALUES:
         frame = encode_frame(samples)
         if len(frame) <= MAX_MESSAGE_BYTES - 2048 or count == 1:  # the producer's name is still to come
-            yield frame, count
+            yield Message(frame, count)
             return
     yield from frames_of_samples(samples[: count // 2])
     yield from frames_of_samples(samples[count // 2 :])
@@ -58,7 +121,7 @@ class DenseRounds:
         self._rounds = 0
         self._gaps = False  # from the first missing sample on, only ticks can say which samples belong together
 
-    def frames(self, d: ArrayLike | None, x: ArrayLike, ticks: ArrayLike | None, nodes: list[str]) -> Frames:
+    def frames(self, d: ArrayLike | None, x: ArrayLike, ticks: ArrayLike | None, nodes: list[str]) -> Iterator[Message]:
         x = _floats("x", x)
         if x.ndim != 3 or x.shape[1] != len(nodes):
             raise BadMessage(f"x has shape {x.shape}, expected (rounds, {len(nodes)} nodes, values)")

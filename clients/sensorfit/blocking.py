@@ -3,14 +3,14 @@
 import asyncio
 import ssl
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
-from sensorfit.batches import Frames, frames_of_samples
+from sensorfit.batches import Message, frames_of_samples
 from sensorfit.client import RETRY_SECONDS, AsyncClient, AsyncNetwork, Json
 from sensorfit.protocol.errors import SensorfitError
 from sensorfit.protocol.samples import SampleId, Samples
@@ -84,7 +84,7 @@ class Client:
     def network(self, name: str) -> "Network":
         return Network(self._loop.run(self._client.network(name)), self._loop)
 
-    def restore(self, name: str, export: bytes) -> "Network":
+    def restore(self, name: str, export: bytes | IO[bytes]) -> "Network":
         return Network(self._loop.run(self._client.restore(name, export)), self._loop)
 
     def networks(self) -> list[Json]:
@@ -109,14 +109,20 @@ class Network:
         return self._network.spec
 
     last_seq = _blocking(AsyncNetwork.last_seq)
+    producer = _blocking(AsyncNetwork.producer)
     estimates = _blocking(AsyncNetwork.estimates)
     flush = _blocking(AsyncNetwork.flush)
     history = _blocking(AsyncNetwork.history)
+    read_outputs = _blocking(AsyncNetwork.read_outputs)
+    labels = _blocking(AsyncNetwork.labels)
+    retract = _blocking(AsyncNetwork.retract)
     predict = _blocking(AsyncNetwork.predict)
     set_truth = _blocking(AsyncNetwork.set_truth)
     theory = _blocking(AsyncNetwork.theory)
     update = _blocking(AsyncNetwork.update)
+    refresh = _blocking(AsyncNetwork.refresh)
     export = _blocking(AsyncNetwork.export)
+    export_to = _blocking(AsyncNetwork.export_to)
     delete = _blocking(AsyncNetwork.delete)
 
     def stream(self, producer: str | None = None, first_seq: int = 1) -> "Stream":
@@ -127,8 +133,8 @@ class Network:
     ) -> AbstractContextManager[Iterator[Json]]:
         return self._subscribe(self._network.watch(nodes, fields, interval))
 
-    def outputs(self) -> AbstractContextManager[Iterator[Json]]:
-        return self._subscribe(self._network.outputs())
+    def outputs(self, after: int | None = None) -> AbstractContextManager[Iterator[Json]]:
+        return self._subscribe(self._network.outputs(after))
 
     @contextmanager
     def _subscribe(self, subscription: AbstractAsyncContextManager[AsyncIterator[Json]]) -> Iterator[Iterator[Json]]:
@@ -162,23 +168,32 @@ class Stream(StreamCounts):
     def send(
         self, node: str, d: Any = None, x: Any = None, *, tick: int | None = None, id: SampleId | None = None
     ) -> None:
-        self._outbox.add_sample(node, x, d, tick, id)
-        if self._sender.notify():
-            self._loop.run(self._sender.room())
+        if self._add_sample(node, d, x, tick, id):
+            self._outbox.add()
+        elif not self._sender.listening:
+            return
+        self._notify()
+
+    def send_reference(self, start: int, stop: int, d: float | None, nodes: Sequence[str] | None = None) -> None:
+        self._sender.reference(start, stop, d, nodes)
+        self._notify()
 
     def send_rounds(
         self, d: ArrayLike | None, x: ArrayLike, *, ticks: ArrayLike | None = None, nodes: Sequence[str] | None = None
     ) -> None:
-        self._send(self._sender.rounds(d, x, ticks, nodes))
+        self.send_messages(self._sender.rounds(d, x, ticks, nodes))
 
     def send_samples(self, samples: Samples) -> None:
-        self._send(frames_of_samples(samples))
+        self.send_messages(frames_of_samples(samples))
 
     def wait(self) -> None:
         self._loop.run(self._sender.acked())
 
-    def _send(self, frames: Frames) -> None:
-        for frame in frames:
-            self._outbox.add_frame(*frame)
-            if self._sender.notify():
-                self._loop.run(self._sender.room())
+    def send_messages(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self._outbox.add(message)
+            self._notify()
+
+    def _notify(self) -> None:
+        if self._sender.notify():
+            self._loop.run(self._sender.room())

@@ -1,17 +1,19 @@
 """The asynchronous client. The blocking one in `blocking` runs this on a thread of its own."""
 
+import io
 import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
-from typing import Any, Self
+from datetime import datetime
+from typing import IO, Any, Self
 from urllib.parse import quote
 
 import msgspec
 
-from sensorfit.batches import name_list
-from sensorfit.outbox import Outbox, encoder
-from sensorfit.protocol.errors import BadRequest, SensorfitError
+from sensorfit.batches import encoder, name_list
+from sensorfit.outbox import Outbox
+from sensorfit.protocol.errors import BadRequest, Conflict, SensorfitError
 from sensorfit.protocol.limits import NETWORK_NAME, NETWORK_NAME_RULE
 from sensorfit.protocol.specs import BaseSpec, parse_spec
 from sensorfit.stream import AsyncStream, Sender
@@ -34,6 +36,10 @@ def _selection(nodes: Sequence[str] | None, fields: Sequence[str] | None) -> Jso
     return {key: name_list(names) or "" for key, names in given.items() if names is not None}
 
 
+def _given(**parameters: Any) -> Json:
+    return {key.rstrip("_"): value for key, value in parameters.items() if value is not None}
+
+
 class AsyncClient:
     """A connection to a server, or to any of several that form a cluster."""
 
@@ -45,7 +51,7 @@ class AsyncClient:
         retry_for: float = RETRY_SECONDS,
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        self.transport = Transport(url, token, tls)
+        self.transport = Transport(url, token, tls, retry_for)
         self._retry_for = retry_for
 
     async def __aenter__(self) -> Self:
@@ -65,9 +71,11 @@ class AsyncClient:
     async def network(self, name: str) -> "AsyncNetwork":
         return await self._open(name, "GET", None)
 
-    async def restore(self, name: str, export: bytes) -> "AsyncNetwork":
-        """Create a network from an export."""
-        await self.transport.exchange("PUT", f"{network_path(name)}/import", export, None)
+    async def restore(self, name: str, export: bytes | IO[bytes]) -> "AsyncNetwork":
+        """Create a network from an export, or from a file that holds one."""
+        await self.transport.upload(
+            f"{network_path(name)}/import", export if hasattr(export, "read") else io.BytesIO(export)
+        )
         return await self.network(name)
 
     async def networks(self) -> list[Json]:
@@ -83,7 +91,7 @@ class AsyncNetwork:
     def __init__(self, transport: Transport, name: str, spec: BaseSpec, retry_for: float) -> None:
         self.name = name
         self.spec = spec
-        """As it stood when the network was opened or last updated through this object."""
+        """As it stood when the network was opened or last updated or refreshed through this object."""
         self._transport, self._path, self._retry_for = transport, network_path(name), retry_for
         self._open: set[Sender] = set()
 
@@ -92,34 +100,66 @@ class AsyncNetwork:
         return AsyncStream(self.sender(producer, first_seq))
 
     def sender(self, producer: str | None, first_seq: int) -> Sender:
-        outbox = Outbox(producer, first_seq, self._column_names())
+        outbox = Outbox(self.spec.layout(), producer, first_seq)
         return Sender(self._transport, f"{self._path}/samples", lambda: self.spec, outbox, self._retry_for, self._open)
 
-    def _column_names(self) -> list[str]:
-        layout = self.spec.layout()
-        return [name for names in (layout.x, layout.d, *layout.node_x.values()) for name in names]
+    async def producer(self, name: str) -> Json:
+        """Its last `seq` on disk, and the nodes' `resets`, which undo what it taught them."""
+        return await self._ask("GET", f"/producers/{quote(name, safe='')}")
 
     async def last_seq(self, producer: str) -> int:
         """The last message of this producer that is on disk, or 0."""
-        return int((await self._ask("GET", f"/producers/{quote(producer, safe='')}"))["seq"])
+        return int((await self.producer(producer))["seq"])
 
-    async def estimates(self, nodes: Sequence[str] | None = None, fields: Sequence[str] | None = None) -> Json:
-        return await self._ask("GET", "/estimates", query=_selection(nodes, fields))
+    async def estimates(
+        self,
+        nodes: Sequence[str] | None = None,
+        fields: Sequence[str] | None = None,
+        *,
+        at: datetime | str | int | None = None,
+    ) -> Json:
+        """With `at`, the calibration that was in force then. A datetime without a zone is local time."""
+        time = round(at.timestamp() * 1000) if isinstance(at, datetime) else at
+        return await self._ask("GET", "/estimates", query=_selection(nodes, fields) | _given(at=time))
 
     async def flush(self, nodes: Sequence[str] | None = None, fields: Sequence[str] | None = None) -> Json:
         """Close the rounds that wait, and return the estimates with all that was acked or sent through this object."""
-        for sender in list(self._open):
-            await sender.acked()
+        await self._streams_acked()
         return await self._ask("POST", "/flush", query=_selection(nodes, fields))
 
     async def history(self) -> Json:
         return await self._ask("GET", "/history")
 
+    async def read_outputs(
+        self,
+        after: int | None = None,
+        nodes: Sequence[str] | None = None,
+        *,
+        limit: int | None = None,
+        last: int | None = None,
+    ) -> Json:
+        """A page of the kept answers, as columns: those after a cursor, or the `last` few. Go on from its `next`."""
+        return await self._ask(
+            "GET", "/outputs", query=_selection(nodes, None) | _given(after=after, limit=limit, last=last)
+        )
+
+    async def labels(
+        self, start: int | None = None, stop: int | None = None, nodes: Sequence[str] | None = None
+    ) -> Json:
+        """The newest kept labels with start ≤ tick < stop, as columns."""
+        return await self._ask("GET", "/labels", query=_selection(nodes, None) | _given(from_=start, to=stop))
+
+    async def retract(self, start: int, stop: int, nodes: Sequence[str] | None = None) -> int:
+        """Learn again without the labels with start ≤ tick < stop, and say how many they were. `flush` waits for it."""
+        await self._streams_acked()
+        span = _given(from_=start, to=stop, nodes=None if nodes is None else name_list(nodes))
+        return int((await self._ask("POST", "/retract", span))["retracted"])
+
     async def predict(self, samples: Sequence[Mapping[str, Any]]) -> list[Json]:
-        """A `value` and `std` for each `{"node": ..., "x": ...}`."""
+        """A `value`, `std` and `quality` for each `{"node": ..., "x": ...}`."""
         if isinstance(samples, Mapping):
             raise BadRequest("predict takes a list of samples; put this one in a list")
-        body = encoder(self._column_names())({"samples": list(samples)})
+        body = encoder(self.spec.layout())({"samples": list(samples)})
         return list((await self._ask("POST", "/predict", body))["predictions"])
 
     async def set_truth(self, nodes: Mapping[str, Mapping[str, Any]]) -> None:
@@ -134,9 +174,17 @@ class AsyncNetwork:
         """Change fields of the spec, or give `add_nodes`, `remove_nodes` or `reset`."""
         self.spec = parse_spec(await self._ask("PATCH", "", changes))
 
-    async def export(self) -> bytes:
-        """The whole network, for `restore` on any server."""
-        return await self._transport.exchange("GET", f"{self._path}/export", None, None)
+    async def refresh(self) -> None:
+        """Read `spec` again."""
+        self.spec = parse_spec(await self._ask("GET", ""))
+
+    async def export(self, *, record: bool = False) -> bytes:
+        """The whole network, for `restore` on any server. With `record`, its kept samples and answers too."""
+        await self.export_to(file := io.BytesIO(), record=record)
+        return file.getvalue()
+
+    async def export_to(self, file: IO[bytes], *, record: bool = False) -> None:
+        await self._transport.download(f"{self._path}/export", {"record": True} if record else None, file)
 
     async def delete(self) -> None:
         await self._ask("DELETE", "")
@@ -145,35 +193,63 @@ class AsyncNetwork:
         self, nodes: Sequence[str] | None = None, fields: Sequence[str] | None = None, interval: float = 0
     ) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
         """Subscribe to the estimates, which come at once and then on every change."""
-        return self._subscribe("/estimates", _selection(nodes, fields) | {"interval": interval}, None)
+        return _opened(self._estimates(_selection(nodes, fields) | {"interval": interval}))
 
-    def outputs(self) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
-        """Subscribe to the outputs, as columns. `{"gap": n}` stands for n missed, or None after a reconnect."""
-        return self._subscribe("/outputs", {}, {"gap": None})
+    def outputs(self, after: int | None = None) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
+        """Subscribe to the outputs, as columns, from a cursor or from now. Answers to readings are never missed.
+
+        `{"gap": n}` stands for n that the server no longer keeps, and `{"gap": None}` for an unknown number.
+        """
+        return _opened(self._outputs(after))
 
     async def _ask(self, method: str, route: str, body: Any = None, query: Json | None = None) -> Json:
         reply: Json = await self._transport.request(method, self._path + route, body, query)
         return reply
 
-    @asynccontextmanager
-    async def _subscribe(
-        self, route: str, query: Json, on_reconnect: Json | None
-    ) -> AsyncIterator[AsyncIterator[Json]]:
-        async def messages() -> AsyncGenerator[Json]:
-            backoff = Backoff(self._retry_for)
-            greeting: Json | None = {}
-            while True:
-                try:
-                    async with self._transport.socket(self._path + route, query) as socket:
-                        if greeting is not None:
-                            yield greeting
-                        backoff.reset()
-                        greeting = on_reconnect
-                        while True:
-                            yield msgspec.json.decode(await socket.recv(decode=False))
-                except SensorfitError as error:
-                    await backoff.after(error)
+    async def _streams_acked(self) -> None:
+        for sender in list(self._open):
+            await sender.acked()
 
-        async with aclosing(messages()) as subscription:
-            await anext(subscription)  # the first greeting only says that the socket is open
-            yield subscription
+    async def _estimates(self, query: Json) -> AsyncGenerator[Json]:
+        backoff, opened = Backoff(self._retry_for), False
+        while True:
+            try:
+                async with self._transport.socket(f"{self._path}/estimates", query) as socket:
+                    if not opened:
+                        yield {}
+                    opened = True
+                    backoff.reset()
+                    while True:
+                        yield msgspec.json.decode(await socket.recv(decode=False))
+            except SensorfitError as error:
+                await backoff.after(error)
+
+    async def _outputs(self, after: int | None) -> AsyncGenerator[Json]:
+        backoff, cursor = Backoff(self._retry_for), after
+        greeting: Json | None = {}
+        while True:
+            try:
+                async with self._transport.socket(f"{self._path}/outputs", _given(after=cursor)) as socket:
+                    if cursor is None:
+                        cursor = socket.first_cursor
+                    if greeting is not None:
+                        yield greeting
+                    greeting = None if self.spec.layout().labelled and cursor is not None else {"gap": None}
+                    backoff.reset()
+                    while True:
+                        columns = msgspec.json.decode(await socket.recv(decode=False))
+                        cursor = next(filter(None, reversed(columns.get("cursor", ()))), cursor)
+                        yield columns
+            except Conflict:  # the network was made again, or restored, and its cursors are others
+                if after is not None or cursor is None:
+                    raise
+                cursor, greeting = None, {"gap": None}
+            except SensorfitError as error:
+                await backoff.after(error)
+
+
+@asynccontextmanager
+async def _opened(messages: AsyncGenerator[Json]) -> AsyncIterator[AsyncIterator[Json]]:
+    async with aclosing(messages):
+        await anext(messages)  # the first only says that the socket is open
+        yield messages

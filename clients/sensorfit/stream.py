@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed
 
-from sensorfit.batches import DenseRounds, Frames, frames_of_samples, name_list
+from sensorfit.batches import DenseRounds, Message, frames_of_samples, name_list
 from sensorfit.outbox import Outbox
 from sensorfit.protocol.errors import BadMessage, SensorfitError
 from sensorfit.protocol.frames import MAGIC
@@ -38,25 +41,41 @@ class Sender:
         self._backoff = Backoff(retry_for)
         self._dense = DenseRounds(spec().layout().labelled)
         self._work, self._progress = asyncio.Event(), asyncio.Event()
-        self._woken = False
         self._task: asyncio.Task[None] | None = None
+        self.listening = True
+        """False while the sender is sure to look at the outbox again, so that `notify` can be spared."""
 
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._task = asyncio.create_task(self._run())
-        self._task.add_done_callback(lambda _: self._progress.set())
+        self._task.add_done_callback(self._ended)
         self._running.add(self)
+
+    def _ended(self, _: object) -> None:
+        self.listening = True
+        self._progress.set()
 
     def notify(self) -> bool:
         """Say, from any thread, that the outbox has more. True if the caller should now await `room`."""
         if self._task is None:
             raise SensorfitError("the stream is not open; send inside its `with` block")
-        if not self._woken:
-            self._woken = True
+        if self.listening:
+            self.listening = False
             self._loop.call_soon_threadsafe(self._work.set)
+        if self._task.done():
+            self.listening = True
         return self.outbox.full or self._task.done()
 
-    def rounds(self, d: ArrayLike | None, x: ArrayLike, ticks: ArrayLike | None, nodes: Sequence[str] | None) -> Frames:
+    def reference(self, start: int, stop: int, d: float | None, nodes: Sequence[str] | None) -> None:
+        if d is not None and math.isinf(d):
+            raise BadMessage(f"a reference's d is {d}; give a number, or None to withdraw it")
+        named = {} if nodes is None else {"nodes": name_list(nodes)}
+        if self.outbox.singles.add_reference({"from": start, "to": stop, "d": d, **named}):
+            self.outbox.add()
+
+    def rounds(
+        self, d: ArrayLike | None, x: ArrayLike, ticks: ArrayLike | None, nodes: Sequence[str] | None
+    ) -> Iterator[Message]:
         nodes = self._spec().nodes if nodes is None else name_list(nodes)
         if nodes is None:
             raise BadMessage("the network declares no nodes, so name the arrays' columns with nodes=")
@@ -79,7 +98,7 @@ class Sender:
             self._running.discard(self)
             self._task.cancel()
             await asyncio.gather(self._task, return_exceptions=True)
-            self._task = None
+            self._task, self.listening = None, True
         if self.outbox.rejected:
             count, first = self.outbox.rejected_count, self.outbox.rejected[0]
             logger.warning("%d samples were rejected; the first was number %d: %s", count, first.index, first.reason)
@@ -106,24 +125,29 @@ class Sender:
                 await self._backoff.after(error)
 
     async def _converse(self, socket: ClientConnection) -> None:
-        writer = asyncio.create_task(self._write(socket))
+        halves = [asyncio.create_task(half(socket)) for half in (self._read, self._write)]
         try:
-            while True:  # whatever ends the writer closes the socket, which ends this too
-                self.outbox.take_reply(await socket.recv(decode=False))
-                self._backoff.reset()
-                self._work.set()
-                self._progress.set()
+            await asyncio.gather(*halves)
         finally:
-            writer.cancel()
-            await asyncio.gather(writer, return_exceptions=True)
+            for half in halves:
+                half.cancel()
+            await asyncio.gather(*halves, return_exceptions=True)
+
+    async def _read(self, socket: ClientConnection) -> None:
+        while True:
+            self.outbox.take_reply(await socket.recv(decode=False))
+            self._backoff.reset()
+            self._work.set()
+            self._progress.set()
 
     async def _write(self, socket: ClientConnection) -> None:
-        while True:
-            self._work.clear()
-            self._woken = False
-            while (message := self.outbox.next_message()) is not None:
-                await socket.send(message, text=not message.startswith(MAGIC))
-            await self._work.wait()
+        with suppress(ConnectionClosed):  # the reader meets that too, after the acks that came before it
+            while True:
+                self._work.clear()
+                self.listening = True
+                while (message := self.outbox.next_message()) is not None:
+                    await socket.send(message, text=not message.startswith(MAGIC))
+                await self._work.wait()
 
 
 class StreamCounts:
@@ -131,6 +155,7 @@ class StreamCounts:
 
     def __init__(self, sender: Sender) -> None:
         self._sender, self._outbox = sender, sender.outbox
+        self._add_sample = sender.outbox.singles.add_sample
 
     @property
     def accepted(self) -> int:
@@ -165,8 +190,20 @@ class AsyncStream(StreamCounts):
     async def send(
         self, node: str, d: Any = None, x: Any = None, *, tick: int | None = None, id: SampleId | None = None
     ) -> None:
-        """Send one sample. Without `d` it is only predicted; with `d` and an `id` but no `x` it is a late label."""
-        self._outbox.add_sample(node, x, d, tick, id)
+        """Send one sample. Without `d` it is a reading, in which None or NaN is a missing feature.
+
+        With `d` and an `id` but no `x` it is a late label.
+        """
+        if self._add_sample(node, d, x, tick, id):
+            self._outbox.add()
+        elif not self._sender.listening:
+            return
+        if self._sender.notify():
+            await self._sender.room()
+
+    async def send_reference(self, start: int, stop: int, d: float | None, nodes: Sequence[str] | None = None) -> None:
+        """Label the mean of each node's readings with start ≤ tick < stop. The same span again replaces it."""
+        self._sender.reference(start, stop, d, nodes)
         if self._sender.notify():
             await self._sender.room()
 
@@ -178,19 +215,20 @@ class AsyncStream(StreamCounts):
         For regression `d` is (rounds, nodes), with NaN where a node has no sample. For `iva` it is (rounds,
         references), (rounds, nodes, references) or None.
         """
-        await self._send(self._sender.rounds(d, x, ticks, nodes))
+        await self.send_messages(self._sender.rounds(d, x, ticks, nodes))
 
     async def send_samples(self, samples: Samples) -> None:
-        """Send columns of samples, as one message if they fit in one."""
-        await self._send(frames_of_samples(samples))
+        """Send columns of samples. A named producer sends them as one message if they fit in one."""
+        await self.send_messages(frames_of_samples(samples))
 
     async def wait(self) -> None:
         """Wait until everything sent so far is acked."""
         await self._sender.acked()
 
-    async def _send(self, frames: Frames) -> None:
-        for frame in frames:
-            self._outbox.add_frame(*frame)
+    async def send_messages(self, messages: Iterable[Message]) -> None:
+        """Send what is encoded already."""
+        for message in messages:
+            self._outbox.add(message)
             self._sender.notify()
             await asyncio.sleep(0)  # lets the frame go out while the next is packed
             await self._sender.room()

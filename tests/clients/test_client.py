@@ -3,6 +3,7 @@ import json
 import socket
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from sensorfit import AsyncClient, Client, PooledSpec
 from sensorfit.outbox import Outbox
 from sensorfit.protocol.errors import BadMessage, BadRequest, Conflict, NotFound, OutOfOrder, Unavailable
 from sensorfit_kernels import Diffusion
+from sensorfit_service.cli import archives
 from tests.servers import SENSORFIT
 
 OPTIONS = {"features": 2, "step_size": 0.05, "combination": "uniform"}
@@ -26,7 +28,7 @@ def rounds(count):
 
 def test_the_package_is_light_and_its_names_are_pinned():
     assert sensorfit.__all__ == ["AsyncClient", "Client", "DiffusionSpec", "IvaSpec", "PooledSpec", "SensorfitError"]
-    code = "import sys; from sensorfit import *; print([name for name in ('numba', 'fastapi') if name in sys.modules])"
+    code = "import sys; from sensorfit import *; print([*{'numba', 'scipy', 'pyarrow', 'fastapi'} & {*sys.modules}])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
@@ -56,6 +58,19 @@ def test_rejections_are_counted_by_their_place_in_the_stream(client, name, caplo
     assert "2 samples were rejected" in caplog.text
 
 
+def test_single_samples_keep_their_order_whichever_way_they_are_packed(client, name):
+    d, x = rounds(400)
+    model, network = Diffusion(nodes=3, shared=[0], **OPTIONS), client.create(name, SPEC)
+    model.update(d, x)
+    with network.stream() as stream:
+        for row in range(400):
+            for column, node in enumerate("abc"):
+                values = x[row, column]
+                by_name = dict(zip(["x0", "x1"], values, strict=True))
+                stream.send(node, d[row, column], by_name if row % 50 in (20, 22) else values, tick=row)
+    assert [node["w"] for node in network.flush()["nodes"].values()] == model.weights.tolist()
+
+
 def test_the_async_client(server, name):
     async def use():
         async with AsyncClient(server.url) as client:
@@ -68,7 +83,7 @@ def test_the_async_client(server, name):
                         return await network.predict([{"node": "b", "x": [2, 0]}])
 
     (prediction,) = asyncio.run(use())
-    assert prediction == {"value": pytest.approx(2, abs=0.05), "std": pytest.approx(0.1, abs=0.03)}
+    assert (prediction["value"], prediction["std"]) == pytest.approx((2, 0.1), abs=0.04)
 
 
 def test_a_stream_raises_when_its_network_is_deleted(client, name):
@@ -95,9 +110,9 @@ def test_the_next_address_is_tried_and_a_dead_one_is_named(server):
 
 @pytest.mark.parametrize("in_doubt", [False, True])
 def test_a_forgotten_producer_starts_again_only_if_nothing_could_be_applied_twice(in_doubt):
-    outbox = Outbox()
+    outbox = Outbox(PooledSpec(kind="pooled", features=1).layout())
     for reply in ('{"accepted":1}', None):
-        outbox.add_sample("a", [1], 1, None, None)
+        outbox.singles.add_sample("a", 1, [1], None, None)
         sent = json.loads(outbox.next_message())
         if reply:
             outbox.take_reply(reply)
@@ -131,3 +146,18 @@ def test_backup_restore_export_and_import(own_server, tmp_path):
         assert "since they exist: two" in restored.stderr
         assert command("import", "three", "one.bin").returncode == 0
         assert client.network("one").estimates() == client.network("three").estimates() | {"network": "one"} == before
+
+
+def test_a_backup_has_the_others_when_a_network_is_deleted_meanwhile(own_server, tmp_path, monkeypatch):
+    listing = Client.networks
+
+    def list_and_delete(client):
+        listed = listing(client)
+        client.network("one").delete()
+        return listed
+
+    for name in ("one", "two"):
+        own_server.http.put(f"/v1/networks/{name}", json=SPEC).raise_for_status()
+    monkeypatch.setattr(Client, "networks", list_and_delete)
+    archives.backup(tmp_path / "all.zip", own_server.url)
+    assert zipfile.ZipFile(tmp_path / "all.zip").namelist() == ["two.sensorfit"]

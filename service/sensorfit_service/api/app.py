@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from sensorfit_service.api import archives, csv, estimates, health, metrics, networks, samples, theory
+from sensorfit_service.api import archives, csv, docs, estimates, health, metrics, networks, samples, theory
 from sensorfit_service.api.errors import handle_errors
 from sensorfit_service.api.schemas import document
 from sensorfit_service.dashboard import routes as dashboard
@@ -21,6 +21,7 @@ ROUTERS = [
     theory.router,
     health.router,
     metrics.router,
+    docs.router,
     dashboard.router,
 ]
 
@@ -31,7 +32,7 @@ def create_app(running: Networks, ready: threading.Event) -> FastAPI:
         version=version("sensorfit"),
         description="Streaming estimation for sensor networks.",
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
+        docs_url=None,
     )
     app.state.networks, app.state.ready = running, ready
     app.state.analyst = theory.Analyst()

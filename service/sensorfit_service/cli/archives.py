@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sensorfit.protocol.errors import Conflict, NetworkFailed, SensorfitError
+from sensorfit.protocol.errors import Conflict, NetworkFailed, NotFound, SensorfitError
 from sensorfit_service.cli.connection import DEFAULT_URL, Token, Url
+
+if TYPE_CHECKING:
+    from sensorfit.blocking import Network as OpenNetwork
 
 Network = Annotated[str, typer.Argument(help="The network's name.")]
 Source = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
@@ -30,12 +33,18 @@ def _replacing(target: Path) -> Iterator[Path]:
         raise SensorfitError(f"cannot write {target}: {error.strerror}") from None
 
 
-def export(network: Network, file: Target, url: Url = DEFAULT_URL, token: Token = None) -> None:
+def export(
+    network: Network,
+    file: Target,
+    record: Annotated[bool, typer.Option("--record", help="Include its kept samples and answers.")] = False,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+) -> None:
     """Write one network to a file."""
     from sensorfit import Client
 
-    with Client(url, token) as client, _replacing(file) as draft:
-        draft.write_bytes(client.network(network).export())
+    with Client(url, token) as client, _replacing(file) as draft, draft.open("wb") as stored:
+        client.network(network).export_to(stored, record=record)
     typer.echo(f"exported {network} to {file}")
 
 
@@ -43,26 +52,35 @@ def import_(network: Network, file: Source, url: Url = DEFAULT_URL, token: Token
     """Create a network from an exported file."""
     from sensorfit import Client
 
-    with Client(url, token) as client:
-        client.restore(network, file.read_bytes())
+    with Client(url, token) as client, file.open("rb") as stored:
+        client.restore(network, stored)
     typer.echo(f"imported {network}")
 
 
 def backup(file: Target, url: Url = DEFAULT_URL, token: Token = None) -> None:
-    """Write every network to a zip file."""
+    """Write every network, with its kept samples and answers, to a zip file."""
     from sensorfit import Client
 
     left_out = []
     with Client(url, token) as client, _replacing(file) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name in (line["network"] for line in client.networks()):
             try:
-                archive.writestr(name + SUFFIX, client.network(name).export())
+                _add(archive, client.network(name), draft.with_name(f"{draft.name}.part"))
+            except NotFound:
+                typer.echo(f"left out {name}, which was deleted meanwhile", err=True)
             except NetworkFailed as error:
                 left_out.append(str(error))
         count = len(archive.namelist())
     typer.echo(f"backed up {count} networks to {file}")
     if left_out:
         raise SensorfitError(f"the backup is not complete: {'; '.join(left_out)}")
+
+
+def _add(archive: zipfile.ZipFile, network: "OpenNetwork", part: Path) -> None:
+    """By way of a file, since a member that breaks off cannot be taken out of the archive."""
+    with part.open("wb") as stored:
+        network.export_to(stored, record=True)
+    archive.write(part, network.name + SUFFIX)
 
 
 def restore(file: Source, url: Url = DEFAULT_URL, token: Token = None) -> None:
@@ -75,7 +93,8 @@ def restore(file: Source, url: Url = DEFAULT_URL, token: Token = None) -> None:
             for member in archive.namelist():
                 name = member.removesuffix(SUFFIX)
                 try:
-                    client.restore(name, archive.read(member))
+                    with archive.open(member) as stored:
+                        client.restore(name, stored)
                     typer.echo(f"restored {name}")
                 except Conflict:
                     existing.append(name)
