@@ -256,6 +256,16 @@ def test_what_is_learnt_from_does_not_depend_on_readings():
     assert_same(alone.health, mixed.health)
 
 
+def test_a_second_pass_marks_the_same_stretch(town):
+    x = later(200)
+    x[100:, 1, PM], x[80:, 2, PM] = 14, x[80:, 2, PM] * 3
+    first, town.hour = town.read(x), 500
+    town.health.rewind()
+    second = town.read(x)
+    assert (second[:80] == "ok").all()
+    np.testing.assert_array_equal(second[150:], first[150:])
+
+
 def test_nodes_and_features_keep_their_past_when_others_come_and_go(town):
     town.read(faulty_air()[:190])
     town.health.add_nodes(2)

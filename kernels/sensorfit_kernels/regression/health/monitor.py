@@ -7,10 +7,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.estimator import INVALID, SUSPECT, Arrays, Floats, Indices, Links, Rounds
+from sensorfit_kernels.estimator import INVALID, NO_TICK, SUSPECT, Arrays, Floats, Indices, Links, Rounds
 from sensorfit_kernels.regression.health import fences
 from sensorfit_kernels.regression.health.answers import Coefficients, Evaluate, qualified
-from sensorfit_kernels.regression.health.drift import EPOCH
+from sensorfit_kernels.regression.health.drift import EPOCH, LATELY, USUAL
 from sensorfit_kernels.regression.health.imputation import Moments, moments_of
 from sensorfit_kernels.regression.health.inspection import MOST_REFUSALS, REFUSAL_FADING, inspect
 from sensorfit_kernels.regression.health.silence import deadlines
@@ -152,6 +152,12 @@ class Health:
 
     def troubled(self) -> NDArray[np.bool_]:
         return conditions(self._fleet, self._labelled) < SOUND
+
+    def rewind(self) -> None:
+        """Before readings from another time: end every episode, and keep what is known to be usual."""
+        nodes, offset = self._fleet.nodes, self._fleet.offset
+        nodes[["tick", "stuck", "drifting", "refusals", "in_epoch"]] = NO_TICK, NO_COLUMN, NO_COLUMN, 0, 0
+        offset[:, LATELY], self._fleet.sums[:], self._readings.runs[:] = offset[:, USUAL], 0, 0
 
     def inherit(self, live: Self) -> None:
         """Take over all but the checks of labelled samples."""
