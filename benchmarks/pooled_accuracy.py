@@ -14,7 +14,7 @@ from sensorfit.simulators.paper import CASE_2_SPREAD, paper_fleet
 from sensorfit.simulators.stream import Conditions, FleetStream
 from sensorfit_kernels import Diffusion, Pooled
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.regression.model import Regression
+from sensorfit_kernels.regression.base import Regression
 from tests.fleets import FLEETS, NodeRls, block_score, least_squares_newcomer_score, load_fleet, newcomer_score
 
 SEEDS = range(4)

@@ -70,6 +70,7 @@ def assert_state(model, expected):
 
 def read_everything(model, kind, nodes=NODES):
     outputs = model.predict(np.array([0, -1, nodes - 1]), np.full((3, kind.width), 1e9))
+    outputs.pop("quality", None)
     return outputs, model.estimates(np.arange(nodes)), model.measures(None)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.jit.compiling import kernel
-from sensorfit_kernels.jit.vectors import LANES, load, splat, store, total
+from sensorfit_kernels.jit.vectors import LANES, load, padded, splat, store, total
 
 INNER = {"_nrt": False, "no_cpython_wrapper": True}
 """Options for a kernel that only other kernels call and that allocates nothing. Counting references to array views
@@ -125,3 +125,26 @@ def eliminate(a: Floats, gram: Floats, first: int) -> int:
                 for j in range(i - i % LANES, a.shape[1], LANES):
                     store(a, (i, j), load(a, (i, j)) - factor * load(a, (pivot, j)))
     return rank
+
+
+@kernel(**INNER)
+def mirror_into(out: Floats, a: Floats, factor: float) -> None:
+    """out = factor · a, for a symmetric matrix of which only the lower triangle is read."""
+    for i in range(len(a)):
+        for j in range(i + 1):
+            out[i, j] = out[j, i] = factor * a[i, j]
+
+
+@kernel(_nrt=False)
+def _sweep_all(stack: Floats) -> None:
+    for a in stack:
+        for i in range(len(a)):
+            sweep(a, i)
+
+
+def inverted(stack: Floats) -> Floats:
+    """The inverses of many positive definite matrices. For small ones, LAPACK takes ten times as long."""
+    room = np.zeros((*stack.shape[:2], padded(stack.shape[2])))
+    room[:, :, : stack.shape[2]] = stack
+    _sweep_all(room)
+    return -room[:, :, : stack.shape[2]]

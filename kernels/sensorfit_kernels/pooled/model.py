@@ -1,41 +1,40 @@
 """The `Pooled` estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Rounds
-from sensorfit_kernels.jit.vectors import aligned_zeros
-from sensorfit_kernels.pooled import reading
-from sensorfit_kernels.pooled.learn import learn
-from sensorfit_kernels.pooled.opening import OPENING_SAMPLES, as_rows, rebuild
-from sensorfit_kernels.pooled.prior import shared_directions
-from sensorfit_kernels.pooled.refit import WORK_MATRICES, refit
-from sensorfit_kernels.pooled.refresh import refresh
-from sensorfit_kernels.pooled.status import describe
-from sensorfit_kernels.pooled.tables import (
+from sensorfit_kernels.jit.vectors import aligned_zeros, padded
+from sensorfit_kernels.pooled import rls
+from sensorfit_kernels.pooled.prior import fit_prior, shared_directions
+from sensorfit_kernels.pooled.state import (
     CENTRE,
-    ESTIMATE,
-    INVERSE_SCALE,
-    LIVE,
-    ORIGIN,
-    RESOLUTION,
-    Fleet,
-    Nodes,
-    matrices,
+    FLEET,
+    INVERSE,
+    LABEL,
+    MEAN,
+    NEWCOMER,
+    PRECISION,
+    SCALE,
+    Tables,
+    node_arrays,
 )
-from sensorfit_kernels.regression.figures import Figure
-from sensorfit_kernels.regression.model import Regression
-from sensorfit_kernels.regression.probe import Response
+from sensorfit_kernels.regression.arrays import as_matrix, checked
+from sensorfit_kernels.regression.base import Codes, Regression
+from sensorfit_kernels.regression.dense import dense_parts
+from sensorfit_kernels.regression.kept import Rows
+from sensorfit_kernels.regression.options import Ranges
+from sensorfit_kernels.regression.sizes import pooled_bytes
 
 DEFAULT_MEMORY = 1000
 LEAST_MEMORY = 10
 
-_TILE_ROUNDS = 16
-_CACHED_BYTES = 2**18
-_FIRST = np.zeros(1, np.int64)
-_NO_VALUES = np.zeros(0)
+_PINNED = 1e20  # the prior precision of the slope of a feature that has never varied
+_CHUNK_VALUES = 2**18
+_DURABLE = ("weight", "squares", "pending", "seeded")
 
 
 def _checked(memory: float) -> float:
@@ -45,13 +44,14 @@ def _checked(memory: float) -> float:
 
 
 class Pooled(Regression):
-    """A linear regression per node, in which nodes borrow from each other as far as they prove to be alike.
+    """A calibration for each node, in which nodes borrow from each other as far as they prove to be alike.
 
     Each node's weights and intercept are taken to be drawn from one normal distribution, which is learnt from the
     fleet (empirical Bayes; Laird and Ware, "Random-effects models for longitudinal data", 1982). It needs no graph,
     basis or step size, and the units and offsets of the features do not matter.
 
-    `memory` is about how many samples each node remembers, and a `frozen` model learns nothing.
+    `memory` is about how many samples each node remembers, and a `frozen` model learns nothing. `curve="none"` keeps
+    to straight lines. `ranges` gives the least and greatest valid value of "d" or of one of the `feature_names`.
 
     >>> x = np.random.default_rng(0).normal(size=(50, 3, 2))
     >>> model = Pooled(nodes=3, features=2)
@@ -61,171 +61,296 @@ class Pooled(Regression):
     """
 
     kind = "pooled"
+    state_bytes = staticmethod(pooled_bytes)
 
     def __init__(
-        self, nodes: int, features: int, *, intercept: bool = True, memory: float = DEFAULT_MEMORY, frozen: bool = False
+        self,
+        nodes: int,
+        features: int,
+        *,
+        intercept: bool = True,
+        memory: float = DEFAULT_MEMORY,
+        frozen: bool = False,
+        feature_names: Sequence[str] | None = None,
+        ranges: Ranges | None = None,
+        curve: str = "auto",
     ) -> None:
-        super().__init__(nodes, features, intercept=intercept, frozen=frozen)
-        self._room = self._nodes = Nodes.empty(nodes, features)
-        self._fleet = Fleet.empty(features, intercept, _checked(memory))
-        self._newcomer = Nodes.empty(1, features)
-        self._opening = np.zeros((0, features + 2))
-        self._scores = np.zeros((_TILE_ROUNDS, 2))
-        self._work = matrices(WORK_MATRICES + 1, features + 2, features)
+        common: dict[str, Any] = {"feature_names": feature_names, "ranges": ranges, "curve": curve}
+        super().__init__(nodes, features, intercept=intercept, memory=_checked(memory), frozen=frozen, **common)
+        self._allocate(nodes, features)
+
+    def _allocate(self, nodes: int, features: int) -> None:
+        size, self._arrays = features + 1, node_arrays(nodes, features)
+        matrices = aligned_zeros(4 * (size + 1), size + 1).reshape(4, size + 1, padded(size + 1))
+        self._shared = np.zeros(1, FLEET), aligned_zeros(5, size + 1), matrices
+        self._gather()
+        self._record: Any = self._tables.fleet[0]
+        self._record["memory"], self._record["noise"], self._record["inflation"] = self.memory, 1, 1
+        self._record["due"] = 2.0**62
+        self._estimate = np.zeros((2, size, size))  # Σ and the resolution
+        self._set_frame(np.zeros(size), np.ones(size))
+        self._set_precision(np.eye(size))
+
+    def _gather(self) -> None:
+        names = ("records", "grams", "inverses", "w", "seeds")
+        self._tables = Tables(*(self._arrays[name] for name in names), *self._shared)
 
     @classmethod
     def warm_up(cls) -> None:
-        model, x = cls(nodes=2, features=1), np.random.default_rng(0).normal(size=(OPENING_SAMPLES, 2, 1))
-        model.update(x[:, :, 0], x)
-        model.predict(_FIRST, x[0, :1])
-        model.estimates(_FIRST)
+        model, x = cls(nodes=2, features=1), np.random.default_rng(0).normal(size=(40, 2, 1))
+        model.update(x[:, :, 0] ** 2, x)
+        model.advance(next(dense_parts(x[:, :, 0], x)))
+        model.read([0], x[0, :1])
+        model.estimates(np.arange(1))
 
-    def _learn(self, rounds: Rounds, outputs: bool) -> Arrays:
-        labels, first = rounds.d.reshape(-1), 0
-        values = np.full(len(labels), np.nan) if outputs else _NO_VALUES
-        scores = self._scores if self._nodes.grams.nbytes > _CACHED_BYTES else self._scores[:1]
-        while first < len(rounds.tick):
-            opening = self._fleet.records["opening"][0]
-            stop = learn(
-                self._nodes,
-                self._fleet,
-                self._work,
-                scores,
-                rounds.starts,
-                rounds.node,
-                rounds.x,
-                labels,
-                first,
-                values,
+    def _learn(self, rounds: Rounds, verdict: Codes, first: int, out: Floats) -> int:
+        stop = rls.learn(self._tables, self._screening, *rounds[:4], verdict, first, out)
+        record = self._fleet.record
+        if self._record["due"] <= record["seen"] < record["refit_due"]:
+            self._fit_prior()
+        return stop
+
+    def _evaluate(self, node: Indices, x: Floats) -> tuple[Floats, Floats]:
+        line, leverage = np.empty(len(node)), np.empty(len(node))
+        rls.evaluate(self._tables, node, x, line, leverage)
+        return line, leverage
+
+    def _own(self, node: Indices) -> Indices:
+        """The places of the nodes that have a posterior of their own."""
+        joined = np.flatnonzero(node >= 0)
+        return joined[self._tables.nodes["due"][node[joined]] > 0]
+
+    def _lines(self, node: Indices) -> Floats:
+        frame, size, own = self._tables.frame, self.features + 1, self._own(node)
+        lines = np.tile(frame[MEAN, :size], (len(node), 1))
+        lines[own] = self._tables.w[node[own], :size]
+        lines *= frame[INVERSE, :size] * frame[SCALE, size]
+        lines[:, -1] += frame[CENTRE, size] - np.einsum("ki,i->k", lines[:, :-1], frame[CENTRE, : size - 1])
+        return lines
+
+    def _set_frame(self, centre: Floats, scale: Floats) -> None:
+        """Of the features and then the target. The column between them comes out as 1, or as 0 without an intercept."""
+        frame, features = self._tables.frame, len(centre) - 1
+        frame[CENTRE, :features], frame[SCALE, :features] = centre[:-1], scale[:-1]
+        frame[CENTRE, features : features + 2], frame[SCALE, features : features + 2] = (-1, centre[-1]), (1, scale[-1])
+        frame[INVERSE, :features], frame[INVERSE, features] = 1 / scale[:-1], self.intercept
+        frame[LABEL, features + 1] = 1
+
+    def _frame(self) -> Floats:
+        return np.delete(self._tables.frame[[CENTRE, SCALE], : self.features + 2], -2, axis=1)
+
+    def _set_precision(self, precision: Floats) -> None:
+        matrices, size = self._tables.matrices, len(precision)
+        matrices[PRECISION, :size, :size] = precision
+        spread = max(self._record["noise"], 1e-13) * self._record["inflation"]
+        matrices[NEWCOMER, :size, :size] = np.linalg.inv(precision) / spread
+
+    def _live(self) -> Indices:
+        """The columns of w that samples can tell of."""
+        varies = self.scales.spread[:-1] > 0
+        return np.flatnonzero(
+            np.append(varies if self.intercept else varies | (self.scales.centre[:-1] != 0), self.intercept)
+        )
+
+    def _grams(self, node: Indices) -> Floats:
+        lower = np.tril(self._tables.grams[node, :, : self.features + 2])
+        return np.asarray(lower + np.tril(lower, -1).transpose(0, 2, 1))
+
+    def _reframe(self) -> None:
+        """Move all that is known to the frame of the present scales."""
+        (centre, spread), (old_centre, old_scale), t, size = self.scales, self._frame(), self._tables, self.features + 1
+        if self.intercept:
+            scale = np.where(spread > 0, spread, np.abs(centre) + 1)
+        else:
+            centre, scale = 0 * centre, np.hypot(centre, spread)
+            scale[scale < 1e-100] = 1
+        stretch, shift = old_scale / scale, (old_centre - centre) / scale
+        if (np.abs(np.log(stretch)) < 0.5).all() and (np.abs(shift) < 0.5).all():
+            return
+        move = np.diag(np.insert(stretch, -1, 1))  # z ← move z
+        move[np.delete(np.arange(size + 1), -2), -2] = shift
+        active, step = np.flatnonzero(t.nodes["weight"] + t.nodes["pending"]), max(_CHUNK_VALUES // size**2, 1)
+        for first in range(0, len(active), step):
+            node = active[first : first + step]
+            grams = move @ self._grams(node) @ move.T
+            t.grams[node, :, : size + 1] = np.where(np.abs(grams).max(axis=(1, 2), keepdims=True) < 1e120, grams, 0)
+        t.nodes["residual"] = np.fmin(t.nodes["residual"] * stretch[-1] ** 2, 1e120)
+        self._set_frame(centre, scale)
+        self._record["noise"], self._estimate[:], t.frame[MEAN] = 1, 0, 0
+        self._set_precision(np.eye(size))
+
+    def _start(self, node: Indices, rows: Rows) -> None:
+        t = self._tables
+        used = node[(t.nodes["due"][node] > 0) | (t.nodes["weight"][node] > 0)]
+        t.nodes[used], t.grams[used] = 0, 0
+        self._reframe()
+        rls.accumulate(t, *rows)
+        rls.solve(t, node[t.nodes["pending"][node] > 0])
+
+    def _refresh(self, rows: Rows) -> None:
+        self._reframe()
+        self._fit_prior()
+
+    def _fit_prior(self) -> None:
+        """Fit the prior to the nodes, or to a sample of many, and then every node to the prior."""
+        t, record, size, live = self._tables, self._record, self.features + 1, self._live()
+        record["inflation"] = self._fleet.record["inflation"]
+        active = np.flatnonzero(t.nodes["weight"] + t.nodes["pending"] > 1e-3)
+        members = active[self.sound()[active] & (t.nodes["apart"][active] == 0)]
+        members = members if 2 * len(members) > len(active) else active  # or it is the prior that is wrong
+        enough = min(max(128, 200_000 // size**3), 512, max(2**21 // size**2, 8))
+        if len(members) > enough:
+            members = np.sort(np.random.default_rng(self.samples).choice(members, enough, replace=False))
+        if len(members) and len(live):
+            rls.solve(t, members)
+            with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):  # then the last prior stays
+                self._adopt_prior(members, live)
+        rls.solve(t, np.flatnonzero(t.nodes["due"] + t.nodes["weight"] + t.nodes["pending"]))
+        record["due"] = self.samples * 1.5 if len(active) >= 10 and size <= 32 else 2.0**62
+
+    def _adopt_prior(self, members: Indices, live: Indices) -> None:
+        t, record, size, block = self._tables, self._record, self.features + 1, np.ix_(live, live)
+        nodes, columns = t.nodes[members], np.append(live, size)
+        grams = self._grams(members)[:, columns[:, None], columns]
+        telling = nodes[nodes["freedom"] >= 1]
+        freedom, left = telling["freedom"].sum(), 0.0
+        if len(telling):
+            most = (4 + 20 * len(telling) / freedom) * np.median(telling["residual"] / telling["freedom"])
+            left = np.minimum(telling["residual"], most * telling["freedom"]).sum()
+        start = self._estimate[0][block] if self._estimate[0].diagonal()[live].all() else None
+        informed = (nodes["weight"] / (nodes["weight"] + size / 2)).sum()
+        # While nodes have too few samples to show their noise, it comes from how well the prior explains them.
+        noise = record["noise"]
+        for _ in range(1 if freedom >= 10 else 2):
+            noise = max(left / freedom if freedom >= 10 else (left + noise) / (freedom + 1), 1e-13)
+            borrowed = rls.NOISE_PRIOR * record["inflation"]
+            spread = (nodes["residual"] + borrowed * noise) / (nodes["freedom"] + borrowed) * nodes["inflation"]
+            prior = fit_prior(grams, spread, nodes["weight"], informed, start, 4 if start is None else 2)
+            start = prior.estimate
+            if freedom < 10:
+                noise = min(prior.noise, noise)
+        precision = np.diag(np.full(size, _PINNED))
+        precision[block] = np.linalg.inv(prior.covariance)
+        if all(np.abs(part).max() < 1e90 for part in (precision, *prior[:-1], np.float64(noise))):
+            record["noise"], record["informed"] = noise, informed
+            self._set_precision((precision + precision.T) / 2)
+            t.frame[MEAN], self._estimate[:] = 0, 0
+            t.frame[MEAN, live], self._estimate[0][block], self._estimate[1][block] = (
+                prior.mean,
+                start,
+                prior.resolution,
             )
-            if opening:
-                part = rounds.part(first, stop if stop > 0 else len(rounds.tick))
-                self._opening = np.concatenate((self._opening, as_rows(part)))
-            if stop < 0:
-                break
-            self._refresh()
-            first = stop
-        return {"value": values} if outputs else {}
 
-    def _refresh(self) -> None:
-        record = self._fleet.records[0]
-        opening = bool(record["opening"])
-        if opening:
-            rebuild(self._opening, self._nodes, bool(self.intercept))
-        refresh(self._nodes, self._fleet, self._work, afresh=opening)
-        if len(self._opening) >= OPENING_SAMPLES:
-            record["opening"], self._opening = False, self._opening[:0].copy()
-        self._newcomer.vectors[0, ORIGIN] = self._fleet.vectors[CENTRE]
-        refit(_FIRST, self._newcomer, self._fleet, self._work)
+    def _seed(self, node: Indices, lines: Floats) -> None:
+        t = self._tables
+        t.nodes[node], t.grams[node], t.seeds[node] = 0, 0, lines
+        t.nodes["seeded"][node] = True
+        rls.solve(t, node)
 
-    def coefficients(self, node: Indices) -> Floats:
-        result = np.empty((len(node), self.features + 1))
-        reading.coefficients(self._rows(node), self._nodes, self._newcomer, result)
-        return result
-
-    def predict(self, node: Indices, x: Floats) -> Arrays:
-        node, x = self._checked_samples(node, x)
-        result = np.empty((2, len(node)))
-        reading.predict(node, x, self._nodes, self._newcomer, aligned_zeros(2, self.features + 2), result)
-        if not self._fleet.records["active"][0]:
-            result[1] = np.nan
-        return {"value": result[0], "std": result[1]}
-
-    def _expected_msd(self, node: Indices) -> Floats:
-        result = np.full(len(node), np.nan)
-        if np.count_nonzero(self._fleet.vectors[LIVE, 1 : self.features + 1]):  # until x varies, nothing tells of w
-            reading.posterior_msd(self._rows(node), self._nodes, self._newcomer, result)
-        return result
-
-    def response(self, node: Indices) -> Response:
-        """As if all were borrowed, so that the probe errs low: it is only here to notice what the posterior misses."""
-        expected = self._expected_msd(node)
-        # The probe, too, discounts nodes that are far noisier than most.
-        usual = np.minimum(expected, 10 * np.sort(expected)[(len(node) - 1) // 2])
-        msd, memory = float(np.fmax(usual.mean(), 0.0)), float(self._fleet.records["memory"][0])
-        return Response(None, np.ones(len(node)), np.zeros(len(node)), msd, memory)
-
-    def _unexpected_msd(self, probed: Figure) -> float:
-        """What the probe finds beyond the posterior's MSD at the time, as when the truth has moved."""
-        excess = probed.value - probed.floor if probed.value > 2 * probed.error else 0.0
-        return max(excess, 0.0) + self._probe.lag
-
-    def estimated_msd(self, node: Indices) -> Floats:
-        probed, share = self._probe.node_msd(self)
-        return self._expected_msd(node) + self._unexpected_msd(probed) * share[node]
-
-    def _estimated_network_msd(self) -> float:
-        if not self.nodes:
-            return np.nan
-        expected = float(self._expected_msd(np.arange(self.nodes)).mean())
-        return expected + self._unexpected_msd(self._probe.network_msd(self))
-
-    @property
-    def mse(self) -> float:
-        record = self._fleet.records[0]
-        return float(record["mse"]) if record["scored"] else np.nan
+    def expected_msd(self, node: Indices) -> Floats:
+        """The trace of the slopes' posterior covariance."""
+        t, own, slopes = self._tables, self._own(node), self._live()
+        slopes = slopes[slopes < self.features]
+        if not len(slopes) or not self._fleet.record["noise"]:
+            return np.full(len(node), np.nan)
+        records, variances = t.nodes[node[own]], np.empty((len(node), len(slopes)))
+        variances[:] = t.matrices[NEWCOMER, slopes, slopes] * self._record["noise"] * self._record["inflation"]
+        variances[own] = (
+            t.inverses[node[own, None], slopes, slopes] * (records["noise"] * records["inflation"])[:, None]
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            units = (t.frame[INVERSE, slopes] * t.frame[SCALE, self.features + 1]) ** 2
+            return np.asarray(np.fmin(np.einsum("ki,i->k", np.abs(variances), units), 1e300))
 
     @property
     def shared_basis(self) -> Floats | None:
         """Orthonormal columns that span the part of w which the nodes share; None until there are nodes to compare."""
-        if self._fleet.records["informed"][0] < 1.5:
+        live = np.flatnonzero(self._estimate[1].diagonal()[:-1])
+        if self._record["informed"] < 1.5 or not len(live):
             return None
-        live = np.flatnonzero(self._fleet.vectors[LIVE, 1 : self.features + 1])
-        if not len(live):
-            return None
-        block = np.ix_(live + 1, live + 1)
-        directions = shared_directions(self._fleet.matrices[ESTIMATE][block], self._fleet.matrices[RESOLUTION][block])
+        directions = shared_directions(*self._estimate[:, live[:, None], live])
         basis = np.zeros((self.features, directions.shape[1]))
-        basis[live] = np.linalg.qr(directions / self._fleet.vectors[INVERSE_SCALE, live + 1, None])[0]
+        basis[live] = np.linalg.qr(directions * self._tables.frame[SCALE, live, None])[0]
         return basis
 
-    def estimates(self, node: Indices) -> Estimates:
-        records, coefficients, basis = self._nodes.records[node], self.coefficients(node), self.shared_basis
-        status, detail = describe(records)
-        return Estimates(
-            network={"shared": None if basis is None else {"basis": basis} if basis.size else []},
-            nodes={
-                "w": coefficients[:, :-1],
-                "intercept": coefficients[:, -1],
-                "samples": records["samples"],
-                "skipped": records["ignored"],
-                "status": status,
-                "detail": detail,
-                "mse": np.where(records["scored"], records["mse"], np.nan),
-                "msd": self.estimated_msd(node),
-            },
-        )
+    def _describe(self, node: Indices) -> Estimates:
+        basis, alone = self.shared_basis, "it is unlike the fleet, and is fitted alone"
+        detail = [alone if apart else None for apart in self._tables.nodes["apart"][node].tolist()]
+        shared = None if basis is None else {"basis": basis} if basis.size else []
+        return Estimates({"shared": shared}, {"status": ["ok"] * len(node), "detail": detail})
 
     def _add_nodes(self, count: int) -> None:
-        wanted = self.nodes + count
-        if wanted > len(self._room.records):
-            self._room = Nodes.empty(max(wanted, self.nodes * 3 // 2), self.features)
-            for new, old in zip(self._room, self._nodes, strict=True):
-                new[: self.nodes] = old
-        self._nodes = Nodes(*(table[:wanted] for table in self._room))
+        self._arrays.add(count)
+        self._gather()
 
-    def _reconfigure(self, rows: Indices, options: Mapping[str, Any]) -> None:
-        record = self._fleet.records[0]
-        record["memory"] = _checked(options.get("memory", DEFAULT_MEMORY))
-        kept, moved = np.flatnonzero(rows >= 0), Nodes.empty(len(rows), self.features)
-        for new, old in zip(moved, self._nodes, strict=True):
-            new[kept] = old[rows[kept]]
-        self._room = self._nodes = moved
-        new_row = np.full(self.nodes, -1)
-        new_row[rows[kept]] = kept
-        self._opening[:, 0] = new_row[self._opening[:, 0].astype(np.int64)]
-        self._opening = self._opening[self._opening[:, 0] >= 0]
+    def _reconfigure(self, rows: Indices, columns: Indices, options: Mapping[str, Any]) -> None:
+        self.memory = self._record["memory"] = _checked(options.get("memory", DEFAULT_MEMORY))
+        self._arrays.move(rows)
+        self._gather()
+        if not np.array_equal(columns, np.arange(self.features)):
+            self._change_features(columns)
 
-    def _state(self) -> Arrays:
-        state = {"opening": self._opening}
-        for group, tables in (("nodes", self._nodes), ("fleet", self._fleet), ("newcomer", self._newcomer)):
-            for name, table in zip(tables._fields, tables, strict=True):
-                state[f"{group}.{name}"] = table.view(np.int64) if table.dtype.names else table
-        return state
+    def _change_features(self, columns: Indices) -> None:
+        """Dropping a column of the Gram matrices is exact. With a new feature, each node goes on from its line."""
+        old, everyone, size = self._tables, np.arange(len(self._tables.nodes)), len(columns) + 1
+        source = np.append(columns, self.features)
+        known, (centre, scale) = source >= 0, self._frame()
+        lines, grams, mean = self._lines(everyone), self._grams(everyone), old.frame[MEAN, source] * known
+        lines[:, -1] += np.delete(lines[:, :-1] * centre[:-1], columns[columns >= 0], axis=1).sum(axis=1)
+        self._allocate(len(everyone), len(columns))
+        t, kept = self._tables, np.append(source, self.features + 1)
+        self._set_frame(centre[source] * known, np.where(known, scale[source], 1))
+        t.frame[MEAN, :size], self._record["noise"] = mean, old.fleet["noise"][0]
+        self._set_precision(np.diag(np.where(known, 1, _PINNED)))
+        used = np.flatnonzero(old.nodes["due"])
+        if known.all():
+            t.grams[:, :, : size + 1], t.nodes[:] = grams[:, kept[:, None], kept], old.nodes
+            t.seeds[:], t.nodes["pending"][used] = lines[:, source], old.nodes["pending"][used] + 1e-12
+            rls.solve(t, used)
+        else:
+            self._seed(used, (lines[:, source] * known)[used])
 
-    def _load(self, state: Arrays) -> None:
-        self._opening = state["opening"]
-        # Copied into place, since the tables are aligned for speed and the given arrays may not be.
-        for name, table in self._state().items():
-            if name != "opening":
-                table[:] = state[name]
+    def _kind_model(self) -> Arrays:
+        t, size = self._tables, self.features + 1
+        return {
+            **{f"pooled.{name}": t.nodes[name] for name in _DURABLE},
+            "pooled.frame": self._frame(),
+            "pooled.grams": t.grams[:, :, : size + 1],
+            "pooled.w": t.w[:, :size],
+            "pooled.seeds": t.seeds,
+            "pooled.noise": t.fleet["noise"],
+            "pooled.informed": t.fleet["informed"],
+            "pooled.mean": t.frame[MEAN, :size],
+            "pooled.precision": t.matrices[PRECISION, :size, :size],
+            "pooled.estimate": self._estimate,
+        }
+
+    def _kind_working(self) -> Arrays:
+        t = self._tables
+        return {
+            "pooled.records": as_matrix(t.nodes),
+            "pooled.inverses": t.inverses,
+            "pooled.record": as_matrix(t.fleet),
+        }
+
+    def _kind_restore(self, model: Arrays, working: Arrays | None) -> None:
+        self._allocate(self.nodes, self.features)
+        own = self._kind_model()
+        for name, array in own.items():
+            array[:] = checked(model, name, *array.shape)
+        if not (own["pooled.frame"][1] > 0).all():
+            raise ValueError("pooled.frame must have positive scales")
+        self._set_frame(*own["pooled.frame"])
+        if working is not None:
+            self._arrays.take("records", checked(working, "pooled.records", self.nodes, None))
+            self._arrays.take("inverses", checked(working, "pooled.inverses", self.nodes, None, None))
+            as_matrix(self._tables.fleet)[:] = checked(working, "pooled.record", 1, len(FLEET))
+            self._record["memory"] = self.memory
+            self._gather()
+        self._set_precision(own["pooled.precision"])
+        if working is None:
+            t, w = self._tables, self._tables.w.copy()
+            used = np.flatnonzero(t.nodes["weight"] + t.nodes["pending"] + t.nodes["seeded"])
+            t.nodes["pending"][used] += 1e-12
+            rls.solve(t, used)
+            t.w[:] = w

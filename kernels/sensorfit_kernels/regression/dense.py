@@ -1,8 +1,8 @@
 """Dense arrays of samples: checking them, and viewing them as rounds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ from sensorfit_kernels.jit.compiling import kernel
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
-_PART_SAMPLES = 2**17
+_PART_VALUES = 2**17  # so that a part is still in the cache for its second pass
 
 
 class UnusableValue(ValueError):
@@ -21,8 +21,26 @@ class UnusableValue(ValueError):
 
 def for_kernels(values: ArrayLike, dtype: type[Scalar]) -> NDArray[Scalar]:
     """In the one layout that kernels are compiled for, copied only if need be."""
-    array = np.asarray(values, dtype)
-    return array if array.flags.carray else array.copy()
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError("values are complex, but must be real; give the real and imaginary parts as separate features")
+    return array if array.dtype == dtype and array.flags.carray else array.astype(dtype, order="C")
+
+
+def names_of(x: Any) -> tuple[str, ...] | None:
+    """A DataFrame's columns, if they have names."""
+    names = tuple(getattr(x, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def by_name(x: Any, names: Sequence[str] | None) -> Any:
+    """A DataFrame with its columns in this order. Anything else is left as it is."""
+    given = names_of(x)
+    if given is None or names is None:
+        return x
+    if sorted(given) != sorted(names):
+        raise ValueError(f"x has the columns {', '.join(given)}, but the features are {', '.join(names)}")
+    return x[list(names)]
 
 
 def as_dense(d: ArrayLike, x: ArrayLike, nodes: int, features: int) -> tuple[Floats, Floats]:
@@ -54,6 +72,10 @@ def _first_unusable(d: Floats, x: Floats) -> int:
     return -1
 
 
+def is_unusable(d: Floats, x: Floats) -> bool:
+    return _first_unusable(d.reshape(-1), x.reshape(-1, x.shape[-1])) >= 0
+
+
 def check_values(d: Floats, x: Floats) -> None:
     """Raise UnusableValue if a sample whose d is not NaN has one. Takes dense arrays or the columns of `Rounds`."""
     labels, inputs = d.reshape(-1), x.reshape(-1, x.shape[-1])
@@ -70,16 +92,16 @@ def check_values(d: Floats, x: Floats) -> None:
 
 
 @lru_cache(maxsize=4)
-def _full_rounds(nodes: int) -> tuple[Indices, Indices, Indices]:
+def _full_rounds(nodes: int, features: int) -> tuple[Indices, Indices, Indices]:
     """The starts, nodes and ticks of one part in which every node is in every round."""
-    count = max(1, _PART_SAMPLES // nodes)
+    count = max(1, _PART_VALUES // (nodes * (features + 3)))
     return np.arange(count + 1) * nodes, np.tile(np.arange(nodes), count), np.full(count, NO_TICK)
 
 
 def dense_parts(d: Floats, x: Floats) -> Iterator[Rounds]:
     """Views of dense arrays as rounds, in parts that all use the same index columns."""
     if d.size:
-        starts, node, tick = _full_rounds(d.shape[1])
+        starts, node, tick = _full_rounds(*x.shape[1:])
         for first in range(0, len(d), len(tick)):
             labels, inputs = d[first : first + len(tick)], x[first : first + len(tick)]
             count = len(labels)

@@ -8,6 +8,7 @@ from pydantic import Field, Strict, model_validator
 import sensorfit_kernels
 from sensorfit.protocol.specs.regression import RegressionSpec
 from sensorfit_kernels.estimator import Estimator
+from sensorfit_kernels.regression.sizes import pooled_bytes
 
 MAX_POOLED_FEATURES = 256
 
@@ -35,10 +36,7 @@ class PooledSpec(RegressionSpec):
         return sensorfit_kernels.Pooled
 
     def options(self, nodes: Sequence[str]) -> dict[str, Any]:
-        features = len(self.feature_names)
-        return {"features": features, "intercept": self.intercept, "memory": self.memory, "frozen": self.frozen}
+        return self.common_options() | {"memory": self.memory}
 
     def state_bytes(self, nodes: int) -> int:
-        features = len(self.feature_names)
-        row_bytes = 64 * ((features + 9) // 8)
-        return (nodes + 16) * ((2 * features + 7) * row_bytes + 272)
+        return pooled_bytes(nodes, len(self.feature_names))

@@ -1,9 +1,9 @@
 """The fields that the regression kinds share."""
 
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, Strict, model_validator
+from pydantic import ConfigDict, Field, Strict, model_validator
 
 from sensorfit.protocol.bodies import Body
 from sensorfit.protocol.specs.base import BaseSpec, ColumnCount, ColumnNames, Layout, Name, Number, column_names
@@ -18,14 +18,19 @@ class TrueWeights(Body):
 
 
 class RegressionSpec(BaseSpec):
-    changeable: ClassVar[frozenset[str]] = BaseSpec.changeable | {"ranges"}
+    changeable: ClassVar[frozenset[str]] = BaseSpec.changeable | {"features", "ranges", "curve", "unit"}
 
     features: ColumnNames | ColumnCount
     """The names of the values in `x`, or how many there are (they are then called x0, x1 and so on)."""
     intercept: Annotated[bool, Strict()] = True
     """Fit an offset for each node."""
     ranges: dict[Name, tuple[Number | None, Number | None]] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """The least and greatest valid value of a feature, or of `d`. A sample outside is rejected."""
+    """The least and greatest valid value of a feature, or of `d`. A labelled sample outside is rejected, and the
+    range of `d` also bounds the calibrated values."""
+    curve: Literal["auto", "none"] = "auto"
+    """Whether the fleet learns a curve and seasons on top of each node's line."""
+    unit: Annotated[str, Field(min_length=1, max_length=32)] | None = None
+    """The unit of `d`, for display."""
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -41,6 +46,11 @@ class RegressionSpec(BaseSpec):
             if low is not None and high is not None and low > high:
                 raise ValueError(f"ranges: {name!r} runs from {low} down to {high}; give the least value first")
         return self
+
+    def common_options(self) -> dict[str, Any]:
+        """The options that both kinds' estimators take."""
+        fields = {name: getattr(self, name) for name in ("intercept", "frozen", "ranges", "curve")}
+        return {"features": len(self.feature_names), "feature_names": self.feature_names, **fields}
 
     def layout(self) -> Layout:
         layout = Layout.of(self.feature_names, ("d",), labelled=True, node_x={})

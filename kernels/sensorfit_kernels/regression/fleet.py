@@ -1,0 +1,311 @@
+"""The cold path of both regression kinds: reviews, the seasons, and refits on a schedule that sample counts fix."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+
+from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.jit.vectors import aligned_zeros
+from sensorfit_kernels.regression import changes, fitting
+from sensorfit_kernels.regression.arrays import NodeArrays
+from sensorfit_kernels.regression.changes import Finding
+from sensorfit_kernels.regression.curve import AGED, INVERSE, PRESENT, new_curves, terms_of, unstraightened
+from sensorfit_kernels.regression.kept import Rows, Scales, samples_of, scales_of, thinned
+from sensorfit_kernels.regression.screening import FIRST_RATE, PLAIN_TOLERANCE, TOLERANCE
+from sensorfit_kernels.regression.seasons import Filter
+from sensorfit_kernels.regression.sizes import capacity
+from sensorfit_kernels.regression.state import (
+    FLEET,
+    HIGH,
+    INVERSE_SPREAD,
+    LOW,
+    NODE,
+    ROW_BEND,
+    ROW_LINE,
+    ROW_NODE,
+    ROW_SERIAL,
+    ROW_SWEEP,
+    ROW_WEIGHT,
+    ROW_X,
+    Screening,
+)
+
+GROWTH, CURVED_GROWTH = 2.0, 0.3
+"""The samples between refits, as a share of those so far."""
+SURPRISES = 32
+"""Among the kept rows, this many bring on a refit at once."""
+TRACKED_PER_SWEEP = 32
+USUAL, ABSURD = 6.0, 1e3
+"""Distances from the centre, in spreads."""
+MARGIN = 0.25
+NOISY = 100.0
+_MOST_GATHERED_VALUES = 2**20
+
+
+class Kind(Protocol):
+    """What the cold path asks of an estimator. `Regression` describes each."""
+
+    memory: float
+    intercept: bool
+
+    def _evaluate(self, node: Indices, x: Floats) -> tuple[Floats, Floats]: ...
+    def _lines(self, node: Indices) -> Floats: ...
+    def _start(self, node: Indices, rows: Rows) -> None: ...
+    def _refresh(self, rows: Rows) -> None: ...
+
+
+class Fleet:
+    """All that a network knows beside its nodes' lines."""
+
+    def __init__(self, nodes: int, features: int) -> None:
+        self.features, self.may_curve = features, False
+        self.arrays = NodeArrays(
+            nodes, records=NODE, aged=(features + 1,), answered=(3,), seeded=(), tick=np.dtype(np.int64)
+        )
+        self.scales = Scales(np.zeros(features + 1), np.zeros(features + 1))
+        self.filter: Filter | None = None
+        kept, covered = np.empty((0, ROW_X + features + 1)), aligned_zeros(3, features + 1)
+        self.screening = Screening(
+            self.arrays["records"], np.zeros(1, FLEET), self.arrays["aged"], kept, covered, new_curves()
+        )
+        self.record: Any = self.screening.fleet[0]
+        self.record["whole"] = self.record["stride"] = self.record["inflation"] = 1
+        self.record["due"] = self.record["refit_due"] = self.record["most_kept"] = 1
+        self.make_room()
+
+    @property
+    def kept(self) -> Floats:
+        return self.screening.kept[: int(self.record["kept"])]
+
+    def keep(self, rows: Floats) -> None:
+        """Make these the kept rows."""
+        self.record["kept"] = self.record["tracked"] = 0
+        most = capacity(len(self.arrays["records"]), self.features)
+        self.record["most_kept"] = max(len(rows), most) + most // 4
+        self.make_room()
+        self.screening.kept[: len(rows)] = rows
+        self.record["kept"] = self.record["tracked"] = len(rows)
+
+    def make_room(self) -> None:
+        """For the kept rows and a round more. Call it whenever the nodes' arrays have moved."""
+        kept, wanted = self.screening.kept, int(self.record["most_kept"]) + len(self.arrays["records"])
+        if not wanted <= len(kept) <= 2 * wanted:
+            kept = np.empty((wanted + wanted // 8, kept.shape[1]))
+            kept[: len(self.kept)] = self.kept
+        self.screening = self.screening._replace(nodes=self.arrays["records"], aged=self.arrays["aged"], kept=kept)
+
+    def configure(self, *, plain: bool, may_curve: bool) -> None:
+        self.record["plain"], self.record["tolerance"] = plain, PLAIN_TOLERANCE if plain else TOLERANCE
+        self.may_curve = may_curve and not plain
+        if not self.may_curve:
+            self.straighten()
+
+    def straighten(self) -> None:
+        self.filter, self.record["curved"], self.record["growth"] = None, False, 0
+        self.screening.curves[PRESENT] = 0
+
+    def seed(self, node: Indices, lines: Floats) -> Floats:
+        """Forget these nodes' samples. Returns the lines that, with the curve's straight part, are those given."""
+        if self.record["curved"]:
+            lines = unstraightened(self.screening.curves[PRESENT], lines)
+        self.keep(self.kept[~np.isin(self.kept[:, ROW_NODE], node)])
+        for name in ("evidence", "doubted", "gathered", "refused", "broken"):
+            self.screening.nodes[name][node] = 0
+        self.record["gathering"] = np.count_nonzero(self.screening.nodes["gathered"])
+        self.arrays["seeded"][node], self.arrays["aged"][node] = True, lines
+        return lines
+
+    def attend(self, kind: Kind) -> None:
+        """Do whatever made the kernel return."""
+        record = self.record
+        with np.errstate(all="ignore"):
+            if record["due"] == 0 and record["gathering"]:
+                self._review(kind)
+            if record["seen"] >= record["refit_due"] or (record["whole"] and record["kept"] >= record["most_kept"]):
+                self._refit(kind)
+            elif self.filter is not None and record["kept"] > record["tracked"]:
+                self._track(self.filter)
+            if record["kept"] >= record["most_kept"]:
+                most = capacity(len(self.screening.nodes), self.features)
+                self.keep(thinned(self.kept, most, self.scales, self._gathered()))
+                record["whole"] = False
+        pace = max(32, record["stride"] * TRACKED_PER_SWEEP) if self.filter is not None else math.inf
+        record["due"] = min(record["refit_due"], record["seen"] + pace)
+
+    def _track(self, seasons: Filter) -> None:
+        rows, curve = self.kept[int(self.record["tracked"]) :], self.screening.curves[PRESENT]
+        self.record["tracked"] = self.record["kept"]
+        rows = rows[rows[:, ROW_WEIGHT] > 0]
+        (node, x), line = samples_of(rows), rows[:, ROW_LINE].copy()
+        noise = np.maximum(self.screening.nodes["noise"][node], self.record["least_noise"]) * self._noise_scale(line)
+        inverse, sweep = curve[INVERSE, 1], rows[:, ROW_SWEEP].copy()
+        residual = ((rows[:, -1] - line) * inverse).clip(-1e9, 1e9)
+        seasons.follow(terms_of(curve, line, x), residual, noise * inverse**2, sweep, self.record["inflation"])
+        seasons.publish(curve)
+
+    def _noise_scale(self, line: Floats) -> Floats:
+        return np.asarray(1 + np.fmin(self.record["growth"] * np.maximum(line - self.record["centre"], 0) ** 2, 1e30))
+
+    def _gathered(self) -> np.ndarray:
+        """Which of the kept rows wait for their node's review."""
+        nodes, kept = self.screening.nodes, self.kept
+        first = np.where(nodes["gathered"] > 0, nodes["samples"] - nodes["gathered"], np.inf)
+        return np.asarray(kept[:, ROW_SERIAL] > first[kept[:, ROW_NODE].astype(np.int64)])
+
+    def mostly_doubted(self) -> bool:
+        """Whether half of the nodes that have labels now are doubted."""
+        nodes = self.screening.nodes
+        doubted = nodes["doubted"][nodes["sweep"] > max(self.record["sweep"] - 24, 0)]
+        return bool(2 * np.count_nonzero(doubted) >= len(doubted))
+
+    def _review(self, kind: Kind) -> None:
+        record, nodes, kept = self.record, self.screening.nodes, self.kept
+        if not (nodes["gathered"] >= record["window"]).any():
+            return
+        ripe = np.flatnonzero(nodes["gathered"] >= 0.75 * record["window"])
+        places = np.flatnonzero(self._gathered() & np.isin(kept[:, ROW_NODE], ripe))
+        places = places[kept[places, ROW_NODE].argsort(kind="stable")]
+        (node, x), mostly = samples_of(kept[places]), self.mostly_doubted()
+        line, target = kind._evaluate(node, x)[0], kept[places, -1] - kept[places, ROW_BEND]
+        unusual = mostly and self.may_curve and np.median(self.scales.distance(kept[places])) > USUAL / 2
+        changed, stays = [], np.ones(len(kept), np.bool_)
+        for k, first, stop in zip(ripe, node.searchsorted(ripe), node.searchsorted(ripe, "right"), strict=True):
+            own, each = slice(first, stop), nodes[k]
+            finding, noise = Finding.BROKEN, 0.0
+            if stop - first > self.features + 2:
+                usual = each["noise"] * self._noise_scale(line[own]).mean()
+                finding, noise = changes.review(x[own], target[own], line[own], usual, kind.intercept)
+                noise *= each["noise"] / usual
+            each["gathered"] = each["broken"] = 0
+            if unusual and each["doubted"] < changes.WEATHER_REVIEWS * record["window"]:
+                kept[places[own], ROW_WEIGHT] = np.maximum(kept[places[own], ROW_WEIGHT], 1e-9)
+            elif finding is Finding.BROKEN or not noise < 1e250:
+                stays[places[own]], each["broken"] = False, True
+            else:
+                each["noise"] = each["mse"] = max(noise, record["least_noise"])
+                each["doubted"] = each["evidence"] = each["refused"] = 0
+                each["rate"] = FIRST_RATE / 4
+                if finding is Finding.CHANGED:
+                    changed.append(k)
+                    kept[places[own], ROW_WEIGHT] = 1 / self._noise_scale(target[own])
+        record["gathering"] = np.count_nonzero(nodes["gathered"])
+        restarted, outdated = np.array(changed, np.int64), np.isin(kept[:, ROW_NODE], changed)
+        outdated[places] = False
+        if self.filter is not None:
+            self._track(self.filter)
+        self.keep(kept[stays & ~outdated])
+        nodes["changed"][restarted] = nodes["samples"][restarted]
+        if changed and not record["plain"]:
+            kind._start(restarted, Rows.of(self.kept[np.isin(self.kept[:, ROW_NODE], changed)]))
+            self.arrays["aged"][restarted], self.arrays["seeded"][restarted] = kind._lines(restarted), False
+        if mostly and (changed or unusual):
+            record["refit_due"] = 0
+
+    def _refit(self, kind: Kind) -> None:
+        record, nodes, curves = self.record, self.screening.nodes, self.screening.curves
+        everyone, usable = np.arange(len(nodes)), self.kept[:, ROW_WEIGHT] > 0
+        record["aged"] = record["noise"] > 0
+        self.arrays["aged"][:], curves[AGED] = kind._lines(everyone), curves[PRESENT]
+        self._summarise()
+        if usable.any():
+            rows, before = self.kept[usable], self.scales
+            self.adopt(scales_of(rows, before))
+            distance = self.scales.distance(rows)
+            misled = (distance > ABSURD).any() and ((distance > ABSURD) & (before.distance(rows) < USUAL)).any()
+            afresh = (record["whole"] or misled) and not record["plain"]
+            if afresh:
+                rows[:, ROW_WEIGHT] = np.minimum(rows[:, ROW_WEIGHT], (USUAL / np.maximum(distance, USUAL)) ** 6)
+            self._fit(kind, rows, np.flatnonzero(self.arrays["seeded"] == 0) if afresh else None)
+            self.kept[usable] = rows
+            self._cover_rows(rows, widen=not afresh)
+        self._reschedule(kind.memory)
+
+    def _fit(self, kind: Kind, rows: Floats, restarted: Indices | None) -> None:
+        """Fit the curve to what the lines leave. With nodes to restart, take turns with their lines."""
+        record, nodes, (node, x) = self.record, self.screening.nodes, samples_of(rows)
+        unit = self.scales.spread[-1]
+        for _ in range(fitting.TURNS):
+            fitted = Rows.of(rows)
+            if restarted is not None:
+                kind._start(restarted, Rows(*(column[self.arrays["seeded"][fitted.node] == 0] for column in fitted)))
+            kind._refresh(fitted)
+            if not unit or len(rows) < fitting.LEAST_ROWS:
+                return
+            line, leverage = kind._evaluate(node, x)
+            line = np.fmax(np.fmin(line, 1e150), -1e150)
+            residual = rows[:, -1] - line
+            if restarted is not None or not record["noise"]:
+                error = (residual - rows[:, ROW_BEND]) / np.sqrt(self._noise_scale(line))
+                usual, each = fitting.noises(node, error / unit, leverage, len(nodes))
+                record["noise"], known = max(usual * unit**2, record["least_noise"]), nodes["samples"] > 0
+                nodes["noise"][known] = np.maximum(each[known] * unit**2, record["least_noise"])
+                nodes["rate"][known] = np.maximum(1 / (nodes["samples"][known] + 1 / FIRST_RATE), 0.005)
+                nodes["mse"] = np.where(nodes["mse"] > 0, nodes["mse"], nodes["noise"])
+            noise, bent = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node], 0.0 * line
+            self.straighten()
+            if self.may_curve:
+                sample = fitting.Sample(node, x, line, residual, noise, rows[:, ROW_SWEEP].copy())
+                found = fitting.fit_curve(self.screening.curves[PRESENT], sample, self.scales, record["inflation"])
+                if found is not None:
+                    self.filter, record["growth"], bent = found
+                    record["curved"] = True
+            if record["plain"]:
+                return
+            weight = 1 / np.maximum(self._noise_scale(line), (residual - bent) ** 2 / (TOLERANCE * noise))
+            weight = np.fmax(weight, 1e-300)
+            moved = np.mean((bent - rows[:, ROW_BEND]) ** 2 * weight / noise)
+            settled = moved < fitting.SETTLED and np.abs(np.log(weight / rows[:, ROW_WEIGHT])).max() < 2
+            rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = bent, weight
+            if restarted is None or settled:
+                return
+
+    def _summarise(self) -> None:
+        """What is usual among the nodes that have been scored."""
+        record, nodes = self.record, self.screening.nodes
+        known = nodes["noise"] > 0
+        if not known.any():
+            return
+        noise, counts = nodes["noise"][known], 1 / nodes["rate"][known]
+        record["noise"] = np.partition(noise, (len(noise) - 1) // 2)[(len(noise) - 1) // 2]
+        nodes["noisy"] = nodes["noise"] > NOISY * record["noise"]
+        agreement = nodes["persistence"][known] @ counts / counts.sum() - 2 / math.sqrt(counts.sum())
+        correlation = math.sin(math.pi / 2 * max(agreement, 0))  # Sheppard's formula
+        record["inflation"] = min((1 + correlation) / (1 - correlation), fitting.MOST_INFLATION)
+
+    def adopt(self, scales: Scales) -> None:
+        self.scales, self.record["centre"] = scales, scales.centre[-1]
+        self.record["least_noise"] = max((1e-7 * scales.spread[-1]) ** 2, 1e-200)
+
+    def cover(self, low: Floats, high: Floats) -> None:
+        covered, (centre, spread) = self.screening.covered, self.scales
+        covered[LOW, : len(low)], covered[HIGH, : len(low)] = low, high
+        covered[INVERSE_SPREAD, : self.features] = 1 / np.where(spread > 0, spread, np.abs(centre) + 1)[:-1]
+
+    def _cover_rows(self, rows: Floats, *, widen: bool) -> None:
+        trusted = rows[:, ROW_WEIGHT] * self._noise_scale(rows[:, -1]) > 0.05
+        values = (rows[trusted] if trusted.any() else rows)[:, ROW_X:].T.copy()
+        margin = MARGIN * self.scales.spread * (1 + 16 / math.sqrt(values.shape[1]))
+        low, high = self.screening.covered[: HIGH + 1, : len(values)] if widen else (np.inf, -np.inf)
+        self.cover(np.minimum(values.min(axis=1) - margin, low), np.maximum(values.max(axis=1) + margin, high))
+
+    def _reschedule(self, memory: float) -> None:
+        record, nodes = self.record, self.screening.nodes
+        labelled = max(np.count_nonzero(nodes["sweep"] > max(record["sweep"] - 24, 0)), 1)
+        most, curved = capacity(len(nodes), self.features), record["curved"]
+        longest = max(memory * labelled, 8 * most) * (0.5 if curved else 8)
+        wait = max(min((CURVED_GROWTH if curved else GROWTH) * record["seen"], longest), 1)
+        record["whole"] *= record["seen"] < most
+        self.schedule(
+            wait, 1 if record["whole"] else max(labelled / TRACKED_PER_SWEEP if curved else 2 * wait / most, 1)
+        )
+
+    def schedule(self, wait: float, stride: float) -> None:
+        """The next refit comes after `wait` samples, of which one in `stride` is kept."""
+        record = self.record
+        record["due"] = record["refit_due"] = record["seen"] + wait
+        record["hurry"], record["stride"], record["next_kept"] = wait / SURPRISES, stride, 0
+        record["next_audit"], record["audit_stride"] = record["sweep"], min(stride // 2 * 2 + 1, 17)
+        record["window"] = changes.window(self.features, record["inflation"])
+        record["most_gathering"] = max(_MOST_GATHERED_VALUES // (record["window"] * self.kept.shape[1]), 1)
+        self.keep(self.kept)

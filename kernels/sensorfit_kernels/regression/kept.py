@@ -1,0 +1,71 @@
+"""The bounded sample of rows that refits work on, and the robust scales that it gives."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.regression.state import ROW_BEND, ROW_NODE, ROW_SERIAL, ROW_SWEEP, ROW_WEIGHT, ROW_X
+
+RECENT_SWEEPS = 100.0
+
+
+class Rows(NamedTuple):
+    """Samples for a kind to fit its lines to: the target is d less the curve, and the weight lies in (0, 1]."""
+
+    node: Indices
+    x: Floats
+    target: Floats
+    weight: Floats
+
+    @classmethod
+    def of(cls, kept: Floats) -> "Rows":
+        kept = kept[kept[:, ROW_WEIGHT] > 0]
+        return cls(*samples_of(kept), kept[:, -1] - kept[:, ROW_BEND], kept[:, ROW_WEIGHT].copy())
+
+
+class Scales(NamedTuple):
+    """Of each feature, and then of d. The spread is 0 for a column that has never varied."""
+
+    centre: Floats
+    spread: Floats
+
+    @property
+    def inverse(self) -> Floats:
+        return (self.spread > 0) / np.maximum(self.spread, 1e-300)
+
+    def distance(self, kept: Floats) -> Floats:
+        """How far each row's furthest value lies from the centre, in spreads."""
+        apart = np.abs(kept[:, ROW_X:].T - self.centre[:, None], order="C") * self.inverse[:, None]
+        return np.asarray(np.minimum(apart.max(axis=0), 1e30))
+
+
+def samples_of(kept: Floats) -> tuple[Indices, Floats]:
+    return kept[:, ROW_NODE].astype(np.int64), kept[:, ROW_X:-1].copy()
+
+
+def scales_of(kept: Floats, before: Scales) -> Scales:
+    """From the quartiles of each column's distinct values, so that a repeated error code counts once."""
+    ordered = kept[:, ROW_X:].T.copy()
+    ordered.sort()
+    distinct = np.ones(ordered.shape, np.bool_)
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=distinct[:, 1:])
+    values, counts = ordered[distinct], distinct.sum(axis=1)
+    first, quarter = counts.cumsum() - counts, counts // 4
+    centre = values[first + (counts - 1) // 2]
+    spread = (values[first + counts - 1 - quarter] - values[first + quarter]) / 1.35
+    varies = spread > np.maximum(1e-13 * np.abs(centre), 1e-100)
+    stands = ~varies & (before.spread > 0)
+    return Scales(np.where(stands, before.centre, centre), np.where(varies, spread, before.spread))
+
+
+def thinned(kept: Floats, count: int, scales: Scales, spared: np.ndarray) -> Floats:
+    """About `count` rows, in order, by priority sampling. Recent rows and rare labels are the likelier to stay."""
+    lot = (0.6180339887498949 * kept[:, ROW_SERIAL] + 0.7548776662466927 * kept[:, ROW_NODE]) % 1
+    level = np.abs(kept[:, -1] - scales.centre[-1]) * scales.inverse[-1]
+    age = kept[-1, ROW_SWEEP] - kept[:, ROW_SWEEP]
+    cost = (lot + 1e-3) * np.sqrt(age + RECENT_SWEEPS) / level.clip(1, 8)
+    stays = spared.copy()
+    others = np.flatnonzero(~spared & (kept[:, ROW_WEIGHT] > 0))
+    stays[others if len(others) <= count else others[cost[others].argpartition(count)[:count]]] = True
+    return np.asarray(kept[stays])

@@ -1,0 +1,200 @@
+"""The one stage between a labelled sample and a kind's update: the target for its line, and one robust weight.
+
+A sample's noise is taken to be just large enough to bring its error within the tolerance, which is how Student's t
+weighs it. Page's CUSUM of the squared errors doubts a node whose errors stay large. Its samples then count only if
+they agree with its line, and are kept for `changes.py` to review. Nothing that was learnt is touched meanwhile.
+"""
+
+import math
+
+from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
+from sensorfit_kernels.jit.rows import entry, inline, inner, natural
+from sensorfit_kernels.jit.vectors import rarely
+from sensorfit_kernels.regression.curve import AGED, AHEAD, NOW, PRESENT, bend
+from sensorfit_kernels.regression.intervals import calibrate, noise_scale, outside
+from sensorfit_kernels.regression.state import (
+    ROW_BEND,
+    ROW_LINE,
+    ROW_NODE,
+    ROW_SERIAL,
+    ROW_SWEEP,
+    ROW_WEIGHT,
+    ROW_X,
+    Screening,
+)
+
+__all__ = ["Screening", "is_due", "note_ticks", "screen"]
+
+TOLERANCE = 6.0
+PLAIN_TOLERANCE = 300.0**2
+"""Squared standardised errors. Algorithm 1 stays exact up to the second, which even Student's t(2) seldom reaches."""
+
+CAP, SLACK, ALARM = 12.0, 2.5, 50.0
+"""The CUSUM adds min(e², CAP) − SLACK. Six gross errors raise the alarm, and about forty of 2σ."""
+
+FIRST_RATE, LEAST_RATE = 1 / 6, 1 / 200
+GROSS = 25.0
+"""A doubted node's sample is set aside beyond this."""
+
+
+@inline
+def screen(
+    s: Screening, out: Floats, row: int, k: int, x: Floats, d: float, verdict: int, line: float, leverage: float
+) -> tuple[float, float]:
+    """The target and the weight of x[row] and d at node k, whose line gives `line` with variance leverage · noise.
+
+    `verdict` is nonzero if the health checks refused the sample. Unless `out` is empty, it gets the sample's outputs.
+    """
+    node, fleet = s.nodes[natural(k)], s.fleet[0]
+    if rarely(out.shape[1] > 0):
+        _output(s, out, row, k, x, line, leverage)
+    if rarely(node.sweep == fleet.sweep):
+        fleet.sweep += 1
+        fleet.auditing = fleet.aged * (fleet.sweep >= fleet.next_audit)
+        fleet.next_audit += fleet.auditing * fleet.audit_stride
+    node.sweep = fleet.sweep
+    node.samples += 1
+    fleet.seen += 1
+    if rarely(verdict != 0):
+        node.skipped += 1
+        return d, 0.0
+
+    bent, scale, weight = 0.0, 1.0, 1.0
+    if fleet.curved:
+        bent, scale = bend(s.curves, PRESENT, NOW, line, x, row), noise_scale(fleet, line)
+        weight = 1 / scale
+    error = d - line - bent
+    square = error * error / (node.noise * (scale + leverage))
+    calm = (square <= fleet.tolerance) & (node.evidence <= 0.5 * ALARM) & (node.doubted == 0)
+    if rarely(not calm or fleet.auditing != 0 or fleet.seen >= fleet.next_kept):
+        return d - bent, _attend(s, row, k, x, d, line, leverage, bent, scale)
+    _note(s, k, error, square)
+    return d - bent, weight
+
+
+@inline
+def is_due(s: Screening) -> bool:
+    """Call after each round: whether the kernel must return, so that the cold path can run."""
+    fleet = s.fleet[0]
+    fleet.rounds += fleet.seen > fleet.counted
+    fleet.counted = fleet.seen
+    return bool(fleet.seen >= fleet.due)
+
+
+@entry
+def note_ticks(last: Indices, starts: Indices, node: Indices, d: Floats, tick: Indices) -> None:
+    """Keep the tick of each node's last label, with its top bit flipped, so that 0 is none."""
+    for r in range(len(tick)):
+        for row in range(starts[r], starts[r + 1] if tick[r] != NO_TICK else 0):
+            if d[row, 0] == d[row, 0]:
+                last[node[row]] = tick[r] ^ NO_TICK
+
+
+@inline
+def _note(s: Screening, k: int, error: float, square: float) -> None:
+    """Bring a trusted node's running figures up to date."""
+    node, fleet = s.nodes[natural(k)], s.fleet[0]
+    rate = node.rate
+    node.mse += min(4 * rate, 1.0) * (error * error - node.mse)
+    if fleet.plain:
+        node.evidence = 0.5 * node.evidence
+    else:
+        square = min(square, CAP)
+        node.evidence = max(node.evidence + square - SLACK, 0.0)
+        node.persistence += rate * (math.copysign(1.0, error * node.error) - node.persistence)
+        node.error = error
+    node.noise = min(max(node.noise * (1 + rate * (square - 1)), fleet.least_noise), 1e250)
+    node.rate = max(rate - rate * rate, LEAST_RATE)
+
+
+@inner
+def _output(s: Screening, out: Floats, row: int, k: int, x: Floats, line: float, leverage: float) -> None:
+    calibrate(s, out, row, k, x, line, leverage)
+
+
+@inner
+def _attend(
+    s: Screening, row: int, k: int, x: Floats, d: float, line: float, leverage: float, bent: float, scale: float
+) -> float:
+    """The weight of a sample that is surprising, or is to be kept or audited."""
+    node, fleet = s.nodes[natural(k)], s.fleet[0]
+    error, weight, square = d - line - bent, 1.0, 0.0
+    error = max(min(error, 1e110), -1e110) if error == error else 1e110
+    if not node.noise:
+        node.noise, node.rate = fleet.noise, FIRST_RATE
+        node.mse = error * error if fleet.plain else fleet.noise
+    if node.noise:
+        square = error * error / (node.noise * (scale + leverage))
+        weight = 1 / max(scale, error * error / (fleet.tolerance * node.noise) - leverage)
+        if fleet.plain:
+            weight = 1.0 * (square <= fleet.tolerance)
+        weight = _watch(s, k, error, square, weight)
+    node.skipped += weight < 0.01 / scale
+    if fleet.auditing and weight * scale >= 0.01 and not node.refused:
+        _audit(s, row, k, x, d)
+
+    gathers = node.doubted and (node.gathered or fleet.gathering < fleet.most_gathering)
+    if gathers:
+        fleet.gathering += not node.gathered
+        node.gathered += 1
+        if node.gathered >= fleet.window:
+            fleet.due = 0.0
+    if fleet.seen >= fleet.next_kept or gathers:
+        _keep(s, row, k, x, d, line, bent, weight if weight else -1.0)
+        if square > GROSS or outside(s.covered, x, row):
+            fleet.refit_due -= fleet.hurry * (not node.doubted)
+            fleet.due = min(fleet.due, fleet.refit_due)
+    return weight
+
+
+@inline
+def _watch(s: Screening, k: int, error: float, square: float, weight: float) -> float:
+    """Run the change detector, and return the weight that it leaves."""
+    node, fleet = s.nodes[natural(k)], s.fleet[0]
+    gross = not weight if fleet.plain else square > GROSS
+    if not (node.doubted or gross):
+        _note(s, k, error, square)
+    else:
+        node.evidence += (CAP * gross if fleet.plain else min(square, CAP)) - SLACK
+        node.evidence = min(max(node.evidence, 0.0), ALARM)
+    if node.evidence >= ALARM or (node.doubted and node.evidence):
+        node.doubted += 1
+        node.refused += (gross - node.refused) / min(node.doubted, 8.0)
+        node.mse += (error * error - node.mse) / 8
+        return 0.0 if gross else weight
+    if node.doubted:
+        fleet.gathering -= node.gathered > 0
+        node.doubted = node.gathered = node.refused = node.broken = 0.0
+        node.mse = node.noise
+    return weight
+
+
+@inline
+def _audit(s: Screening, row: int, k: int, x: Floats, d: float) -> None:
+    """Score the model as it stood at the last refit. Later samples count for more."""
+    node, aged = s.nodes[natural(k)], s.aged[natural(k)]
+    line = aged[x.shape[1]]
+    for i in range(x.shape[1]):
+        line += aged[i] * x[row, i]
+    error = d - line - bend(s.curves, AGED, AHEAD, line, x, row)
+    if abs(error) < 1e110:
+        node.audits += 1
+        node.holdout += max(3 / (node.audits + 2), 1e-3) * (error * error - node.holdout)
+
+
+@inline
+def _keep(s: Screening, row: int, k: int, x: Floats, d: float, line: float, bent: float, weight: float) -> None:
+    fleet = s.fleet[0]
+    if fleet.seen >= fleet.next_kept:  # at uneven steps, so that no node is always passed over
+        jitter = 0.6180339887498949 * fleet.seen
+        fleet.next_kept = fleet.seen + 1 + (fleet.stride - 1) * 2 * (jitter - math.floor(jitter))
+    if 0 <= fleet.kept < len(s.kept):
+        kept = s.kept[int(fleet.kept)]
+        kept[ROW_NODE], kept[ROW_SERIAL], kept[ROW_SWEEP] = k, s.nodes[natural(k)].samples, fleet.sweep
+        kept[ROW_LINE] = max(min(line, 1e150), -1e150) if line == line else 1e150
+        kept[ROW_BEND], kept[ROW_WEIGHT], kept[ROW_X + x.shape[1]] = bent, weight, d
+        for i in range(x.shape[1]):
+            kept[ROW_X + i] = x[row, i]
+        fleet.kept += 1
+    if fleet.kept >= fleet.most_kept:
+        fleet.due = 0.0
