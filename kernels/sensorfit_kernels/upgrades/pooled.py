@@ -18,7 +18,7 @@ def from_version_1(old: Arrays, estimator: Any) -> Arrays:
 
 
 def _converted(old: Arrays, features: int, intercept: bool) -> Arrays:
-    size, counts = features + 1, old["nodes.records"].reshape(-1, 36)
+    size, counts = features + 1, old["nodes.records"].reshape(-1, 37)
     figures, fleet = counts.view(np.float64), old["fleet.records"].view(np.float64)
     samples, ignored, pending = counts[:, :3].T
     squares, noise, mse, scored = figures[:, [18, 21, 26, 27]].T
