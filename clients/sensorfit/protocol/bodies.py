@@ -37,9 +37,10 @@ class Body(BaseModel):
             return fields
         if len(fields) > MAX_FIELDS:
             raise ValueError(f"an object has {len(fields):,} fields, far more than exist; /docs lists them")
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for name in fields if cls.model_config.get("extra") == "forbid" else ():
-            if name not in cls.model_fields:
-                raise ValueError(unknown_field(str(name), cls.model_fields))
+            if name not in known:
+                raise ValueError(unknown_field(str(name), known))
         return fields
 
     @classmethod

@@ -8,8 +8,8 @@ import msgspec
 
 from sensorfit.protocol.errors import BadMessage, SensorfitError, TooLarge
 from sensorfit.protocol.frames import MAGIC, Frame, decode_frames, parse_frame
-from sensorfit.protocol.limits import MAX_MESSAGE_VALUES, MAX_NAME_LENGTH
-from sensorfit.protocol.messages import JsonMessage, decode_json, parse_json
+from sensorfit.protocol.limits import MAX_MESSAGE_REFERENCES, MAX_MESSAGE_VALUES, MAX_NAME_LENGTH
+from sensorfit.protocol.messages import JsonMessage, Reference, decode_json, parse_json
 from sensorfit.protocol.samples import Decoded
 from sensorfit.protocol.specs.base import Layout
 
@@ -20,11 +20,12 @@ OBJECTS_AT_ONCE = 500
 
 
 class Head(msgspec.Struct, gc=False):
-    """Who sent a message, and how many rows are its own."""
+    """Who sent a message, how many rows are its own, and its references or why they cannot be read."""
 
     producer: str | None
     seq: int | None
     size: int
+    references: Sequence[Reference | str] = ()
 
 
 def parse(payload: Payload, layout: Layout) -> Frame | JsonMessage:
@@ -42,12 +43,13 @@ def parse(payload: Payload, layout: Layout) -> Frame | JsonMessage:
 def decode(payloads: Iterable[Payload], layout: Layout) -> tuple[Sequence[Head | SensorfitError], Decoded]:
     """For each payload its head or why it cannot be read, and the samples of all that can.
 
-    Stops early, with fewer messages than payloads, once the columns are as large as one message's may be.
+    Stops early, with fewer messages than payloads, once they are as large as one message may be, and before samples
+    that follow references: those apply after all the samples.
     """
     heads: list[Head | SensorfitError] = []
     parts: list[Decoded] = []
     run: list[Frame | JsonMessage] = []
-    rows = converted = 0
+    rows = converted = references = 0
     most_rows = MAX_MESSAGE_VALUES // (len(layout.x) + len(layout.d))
     for payload in payloads:
         try:
@@ -55,10 +57,14 @@ def decode(payloads: Iterable[Payload], layout: Layout) -> tuple[Sequence[Head |
         except SensorfitError as error:
             heads.append(error.with_traceback(None))
             continue
-        heads.append(Head(message.producer, message.seq, message.size))
+        if references and message.size:
+            break
+        own = message.references if isinstance(message, JsonMessage) else ()
+        heads.append(Head(message.producer, message.seq, message.size, own))
         run.append(message)
         rows += message.size
-        if rows >= most_rows:
+        references += len(own)
+        if rows >= most_rows or references >= MAX_MESSAGE_REFERENCES:
             break
         if rows - converted >= OBJECTS_AT_ONCE and isinstance(message, JsonMessage):
             parts += _columns(run, layout)

@@ -2,7 +2,7 @@
 
 SensorfitError
 ├── BadMessage, BadRequest, BadSpec, TooLarge, OverBudget      mend the input
-├── Unauthorized, Forbidden, NotFound, Conflict, SeqReused
+├── Unauthorized, Forbidden, NotFound, Gone, Conflict, SeqReused
 ├── NetworkFailed                                              an admin has to act
 └── OutOfOrder, Overloaded, Unavailable                        retryable
 """
@@ -61,6 +61,10 @@ class Forbidden(SensorfitError):
 
 class NotFound(SensorfitError):
     code, status = "not_found", 404
+
+
+class Gone(SensorfitError):
+    code, status = "gone", 410
 
 
 class Conflict(SensorfitError):

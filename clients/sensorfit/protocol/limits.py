@@ -6,6 +6,7 @@ MAX_FEATURES = 1024
 MAX_NAME_LENGTH = 256
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_MESSAGE_SAMPLES = 1_000_000
+MAX_MESSAGE_REFERENCES = 100_000
 MAX_MESSAGE_VALUES = MAX_MESSAGE_BYTES // 2
 """Values in a message's columns. Real samples cannot reach it; empty ones, padded to a wide network, could."""
 

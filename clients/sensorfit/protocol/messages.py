@@ -1,6 +1,7 @@
 """JSON messages of samples, and their acks."""
 
 import codecs
+import math
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -13,13 +14,13 @@ import numpy as np
 import pydantic_core
 
 from sensorfit.protocol.errors import BadMessage, SensorfitError, TooLarge
-from sensorfit.protocol.limits import MAX_MESSAGE_SAMPLES, MAX_NAME_LENGTH
+from sensorfit.protocol.limits import MAX_MESSAGE_REFERENCES, MAX_MESSAGE_SAMPLES, MAX_NAME_LENGTH
 from sensorfit.protocol.samples import NO_TICK, Decoded, SampleId, Samples, listed, wrong_length
 from sensorfit.protocol.specs.base import Layout
 from sensorfit_kernels.estimator import Floats
 
 Int64 = Annotated[int, msgspec.Meta(gt=NO_TICK, le=2**63 - 1)]
-Values = tuple[float, ...] | dict[str, float]
+Values = tuple[float | None, ...] | dict[str, float | None]
 
 
 class Sample(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -32,12 +33,24 @@ class Sample(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=
     id: Int64 | Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | None = None
 
 
-class Batch(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    """Samples, and optionally who sends them under which number, which makes resending safe."""
+class Reference(
+    msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False, rename={"start": "from", "stop": "to"}
+):
+    """The label of the mean of each node's readings with from ≤ tick < to. A `d` of null withdraws it."""
 
-    samples: list[Sample]
+    start: Int64
+    stop: Int64
+    d: float | None
+    nodes: list[str] | None = None
+
+
+class Batch(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """Samples and references, and optionally who sends them under which number, which makes resending safe."""
+
+    samples: list[Sample] = []
     producer: str | None = None
     seq: int | None = None
+    references: list[Reference] = []
 
 
 class Rejection(msgspec.Struct, gc=False):
@@ -71,12 +84,14 @@ class _Either(Sample, forbid_unknown_fields=True, gc=False):
 
     node: str = ""
     samples: list[Sample] | None = None
+    references: list[Reference] | None = None
     producer: str | None = None
     seq: int | None = None
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
-    samples: list[Any]
+    samples: list[Any] = []
+    references: list[Any] = []
     producer: str | None = None
     seq: int | None = None
 
@@ -87,6 +102,8 @@ class JsonMessage(msgspec.Struct, gc=False):
     size: int
     samples: Sequence[Sample]
     rejected: dict[int, str] | None = None
+    references: Sequence[Reference | str] = ()
+    """In place of one that cannot be read, the reason."""
 
 
 _decode = msgspec.json.Decoder(_Either).decode
@@ -107,18 +124,21 @@ def parse_json(payload: str | bytes) -> JsonMessage:
         message = _decode(payload)
     except ValueError:
         return _parse_faulty(payload)
-    if message.samples is None and message.node:
+    lone = message.samples is None and message.references is None
+    if lone and message.node:
         return JsonMessage(message.producer, message.seq, 1, (message,))
-    stray = message.node or (message.x, message.d, message.tick, message.id) != (None, None, None, None)
-    if message.samples is None or stray:
+    if lone or message.node or (message.x, message.d, message.tick, message.id) != (None, None, None, None):
         return _parse_faulty(payload)
-    _check_count(len(message.samples), message.seq)
-    return JsonMessage(message.producer, message.seq, len(message.samples), message.samples)
+    samples, references = message.samples or (), message.references or ()
+    _check_counts(len(samples), len(references), message.seq)
+    return JsonMessage(message.producer, message.seq, len(samples), samples, None, references)
 
 
-def _check_count(samples: int, seq: int | None) -> None:
+def _check_counts(samples: int, references: int, seq: int | None) -> None:
     if samples > MAX_MESSAGE_SAMPLES:
         raise TooLarge(f"the message has more than {MAX_MESSAGE_SAMPLES:,} samples; split it", seq=seq)
+    if references > MAX_MESSAGE_REFERENCES:
+        raise TooLarge(f"the message has more than {MAX_MESSAGE_REFERENCES:,} references; split it", seq=seq)
 
 
 def load_json(payload: str | bytes) -> Any:
@@ -137,16 +157,16 @@ def load_json(payload: str | bytes) -> Any:
 def _parse_faulty(payload: str | bytes) -> JsonMessage:
     """Read sample by sample, so that a bad one does not take the others with it."""
     fields = load_json(payload)
-    if not isinstance(fields, dict) or not ("samples" in fields or "node" in fields):
-        raise BadMessage('a message is an object with "samples", or one sample with "node" and "x"')
-    if "samples" not in fields:
+    if not isinstance(fields, dict) or fields.keys().isdisjoint(("samples", "references", "node")):
+        raise BadMessage('a message is an object with "samples" or "references", or one sample with "node" and "x"')
+    if "samples" not in fields and "references" not in fields:
         fields = {key: fields.pop(key) for key in ("producer", "seq") if key in fields} | {"samples": [fields]}
     seq = fields["seq"] if type(fields.get("seq")) is int else None
     try:
         envelope = msgspec.convert(fields, _Envelope)
     except msgspec.ValidationError as error:
         raise BadMessage(_plainly(error), seq=seq) from None
-    _check_count(len(envelope.samples), seq)
+    _check_counts(len(envelope.samples), len(envelope.references), seq)
     samples, rejected = [], {}
     for index, sample in enumerate(envelope.samples):
         try:
@@ -158,11 +178,19 @@ def _parse_faulty(payload: str | bytes) -> JsonMessage:
             if len(rejected) > MAX_UNREADABLE_SAMPLES:
                 cause = f"more than {MAX_UNREADABLE_SAMPLES:,} samples cannot be read, such as {index}"
                 raise BadMessage(f"{cause}: {rejected[index]}", seq=seq) from None
-    return JsonMessage(envelope.producer, envelope.seq, len(samples), samples, rejected)
+    references = list(map(_reference, envelope.references))
+    return JsonMessage(envelope.producer, envelope.seq, len(samples), samples, rejected, references)
+
+
+def _reference(fields: Any) -> Reference | str:
+    try:
+        return msgspec.convert(fields, Reference)
+    except msgspec.ValidationError as error:
+        return _plainly(error)
 
 
 def _plainly(error: msgspec.ValidationError) -> str:
-    problem, _, path = str(error)[:400].replace("`", "").partition(" - at $.")
+    problem, _, path = str(error)[:400].replace("`", "").replace("float | null,", "float,").partition(" - at $.")
     return f"{path}: {problem}" if path else problem
 
 
@@ -187,7 +215,9 @@ def decode_json(messages: Sequence[JsonMessage], layout: Layout) -> Decoded:
 
     if layout.node_x or (x := _pack_alike(xs, layout.x)) is None:
         own_names = [layout.node_x.get(name, layout.x) for name in names]
-        x = _pack([_in_order("x", xs[i], own_names[i], width, i, rejected) for i in range(count)], count, width)
+        gaps = [layout.gaps or (layout.labelled and value is None) for value in ds]
+        ordered = [_in_order("x", xs[i], own_names[i], width, i, rejected, gaps[i]) for i in range(count)]
+        x = _pack(ordered, count, width)
 
     given = [value for value in ds if value is not None]
     labelled: Any = slice(None) if len(given) == count else np.array([value is not None for value in ds])
@@ -225,15 +255,24 @@ def _pack_alike(rows: list[Any], names: tuple[str, ...]) -> Floats | None:
 
 
 def _in_order(
-    column: str, values: float | Values | None, names: tuple[str, ...], width: int, row: int, rejected: dict[int, str]
+    column: str,
+    values: float | Values | None,
+    names: tuple[str, ...],
+    width: int,
+    row: int,
+    rejected: dict[int, str],
+    gaps: bool = False,
 ) -> tuple[float, ...]:
-    """One sample's values in the order of `names`, padded to `width`; zeros, and a rejection, if they do not fit."""
+    """One sample's values in the order of `names`, padded to `width`; zeros, and a rejection, if they do not fit.
+
+    Null becomes NaN, and with `gaps` so does a name that is left out.
+    """
     if isinstance(values, float):
         values = (values,)
-    elif isinstance(values, dict) and len(values) == len(names) and all(name in values for name in names):
-        values = tuple([values[name] for name in names])
+    elif isinstance(values, dict) and (gaps or len(values) == len(names)) and not values.keys() - names:
+        values = tuple(map(values.get, names))
     if isinstance(values, tuple) and len(values) == len(names):
-        return values + (0.0,) * (width - len(names))
+        return (*[math.nan if value is None else value for value in values], *(0.0,) * (width - len(names)))
     if values is None:
         reason = f"{column} is missing"
     elif isinstance(values, tuple):

@@ -4,10 +4,11 @@ import threading
 from functools import partial
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from sensorfit_service.api import archives, csv, docs, estimates, health, metrics, networks, samples, theory
 from sensorfit_service.api.errors import handle_errors
+from sensorfit_service.api.requests import known_parameters
 from sensorfit_service.api.schemas import document
 from sensorfit_service.dashboard import routes as dashboard
 from sensorfit_service.runtime.networks import Networks
@@ -33,6 +34,7 @@ def create_app(running: Networks, ready: threading.Event) -> FastAPI:
         description="Streaming estimation for sensor networks.",
         redoc_url=None,
         docs_url=None,
+        dependencies=[Depends(known_parameters)],
     )
     app.state.networks, app.state.ready = running, ready
     app.state.analyst = theory.Analyst()

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from sensorfit.tables.results import estimate_rows, history_rows
 from sensorfit.tables.spreadsheet import csv_lines
-from sensorfit_service.api.estimates import Nodes, selection
+from sensorfit_service.api.estimates import At, Node, Nodes, estimates_of, history_of
 from sensorfit_service.api.requests import PREFIX, NetworkName, networks_of
 from sensorfit_service.api.schemas import gives
 
@@ -23,19 +23,20 @@ def _download(file_name: str, rows: Iterable[Iterable[object]]) -> Response:
 
 
 @router.get("/{name}/estimates.csv", response_class=Response, responses=_GIVES_CSV)
-async def get_estimates_csv(name: NetworkName, request: Request, nodes: Nodes = None) -> Response:
+async def get_estimates_csv(name: NetworkName, request: Request, nodes: Nodes = None, at: At = None) -> Response:
     """A row for each node."""
-    select = selection(nodes, None)
-    estimates, features = await networks_of(request)[name].read(
-        lambda engine: (select(engine), engine.admission.layout.x)
-    )
+    estimates, features = await estimates_of(networks_of(request)[name], nodes, None, at)
     return await asyncio.to_thread(
         lambda: _download(f"{name}-estimates.csv", estimate_rows(json.loads(estimates), features))
     )
 
 
 @router.get("/{name}/history.csv", response_class=Response, responses=_GIVES_CSV)
-async def get_history_csv(name: NetworkName, request: Request) -> Response:
+async def get_history_csv(name: NetworkName, request: Request, node: Node = None) -> Response:
     """A row for each point of the history."""
-    columns = await networks_of(request)[name].read(lambda engine: engine.curves())
+    runner = networks_of(request)[name]
+    columns = await history_of(runner, node)
+    if node is not None:
+        features = runner.engine.spec.layout().x
+        columns |= {f"w_{feature}": w for feature, w in zip(features, columns.pop("w").T, strict=False)}
     return _download(f"{name}-history.csv", history_rows(columns))

@@ -5,14 +5,15 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
-from sensorfit.protocol.changes import Changes, Truth
+from sensorfit.protocol.changes import Changes, Retraction, Truth
 from sensorfit.protocol.specs import KINDS, parse_spec
 from sensorfit_service.access.guard import may_see
 from sensorfit_service.api.requests import PREFIX, Json, NetworkName, as_model, as_object, networks_of, read_body
-from sensorfit_service.api.schemas import Listing, gives, json_of, takes
-from sensorfit_service.engine.network import Engine
+from sensorfit_service.api.schemas import Listing, Withdrawn, gives, json_of, takes
+from sensorfit_service.engine.entries import Retracted
+from sensorfit_service.engine.network import Engine, wall_clock
 from sensorfit_service.engine.reports import to_json
-from sensorfit_service.engine.requests import plan_change, plan_truth
+from sensorfit_service.engine.requests import plan_change, plan_retraction, plan_truth
 
 MAX_SPEC_BYTES = 64 * 2**20
 """Of a spec, a change or a truth, which unlike samples cannot be split."""
@@ -35,7 +36,9 @@ def _spec_json(engine: Engine) -> str:
 async def list_networks(request: Request) -> Response:
     """Every network that the token covers, with its size and running figures."""
     lines = await networks_of(request).listing()
-    return Json(to_json({"networks": [line for line in lines if may_see(request, line["network"])]}))
+    token, visible = request.state.token, [line for line in lines if may_see(request, line["network"])]
+    access = {"right": token.right, "network": token.network}
+    return Json(to_json({"networks": visible, "now": wall_clock(), "access": access}))
 
 
 @router.put(
@@ -70,6 +73,20 @@ async def change_network(name: NetworkName, request: Request) -> Response:
 async def delete_network(name: NetworkName, request: Request) -> None:
     """Remove a network and all that is stored of it."""
     await networks_of(request).delete(name)
+
+
+@router.post("/{name}/retract", responses=gives(Withdrawn), openapi_extra=takes(json_of(Retraction)))
+async def retract(name: NetworkName, request: Request) -> Response:
+    """Learn again without the labels in a span of ticks, while samples keep coming. `flush` waits for it."""
+    retraction = await asyncio.to_thread(as_model, Retraction, await read_body(request, MAX_SPEC_BYTES))
+    entry = Retracted(0, 0, None)
+
+    def plan(engine: Engine) -> Retracted:
+        nonlocal entry
+        return (entry := plan_retraction(engine, retraction))
+
+    await networks_of(request)[name].write(plan)
+    return Json(to_json({"retracted": entry.withdrawn}))
 
 
 @router.put("/{name}/truth", status_code=204, responses=gives(), openapi_extra=takes(json_of(Truth)))

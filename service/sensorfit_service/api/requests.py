@@ -30,6 +30,15 @@ def networks_of(connection: HTTPConnection) -> Networks:
     return networks
 
 
+async def known_parameters(connection: HTTPConnection) -> None:
+    """Refuse a query parameter that the route does not take, which would otherwise be passed over in silence."""
+    if connection.scope["query_string"] and connection.scope["route"].path.startswith(PREFIX):
+        known = [parameter.alias for parameter in connection.scope["route"].dependant.query_params]
+        if unknown := connection.query_params.keys() - known:
+            takes = f"it takes {', '.join(known)}" if known else "it takes none"
+            raise BadRequest(f"{min(unknown)[:80]!r} is not a query parameter of this route; {takes}")
+
+
 async def read_body(request: Request, limit: int = MAX_MESSAGE_BYTES) -> bytes:
     too_large = TooLarge(f"the body is larger than {limit // 2**20} MiB; split it")
     if int(request.headers.get("content-length", 0)) > limit:

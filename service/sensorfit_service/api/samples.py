@@ -12,6 +12,7 @@ from sensorfit_service.api.requests import PREFIX, Json, NetworkName, networks_o
 from sensorfit_service.api.schemas import BINARY, Producer, gives, json_of, takes
 from sensorfit_service.api.sockets import converse
 from sensorfit_service.engine.admission import Answer
+from sensorfit_service.engine.network import Engine
 from sensorfit_service.runtime.runner import Runner
 
 MAX_UNSENT_ACKS = 4096
@@ -43,8 +44,11 @@ async def post_samples(name: NetworkName, request: Request) -> Response:
 @router.get("/{name}/producers/{producer:path}", responses=gives(Producer))
 async def get_producer(name: NetworkName, producer: str, request: Request) -> Response:
     """How far a producer has got, for a sender that picks up where it left off."""
-    seq = await networks_of(request)[name].read(lambda engine: engine.admission.producers.last_seq(producer))
-    return Json(_encode({"seq": seq}))
+
+    def look(engine: Engine) -> bytes:
+        return _encode({"seq": engine.admission.producers.last_seq(producer), "resets": dict(engine.admission.resets)})
+
+    return Json(await networks_of(request)[name].read(look))
 
 
 @router.websocket("/{name}/samples")

@@ -44,8 +44,15 @@ class Msd(Reply):
 class Summary(Reply):
     network: str
     kind: str
+    id: str | None = None
+    """Differs when a network of this name is made again."""
+    revision: int | None = None
+    """Rises with each change and retraction."""
     round: int
     samples: int
+    readings: int | None = None
+    last_seen: int | None = None
+    """When the last sample came, in milliseconds since 1970 by the server's clock."""
     mse: float | None
     """The running error of predictions made before learning."""
     msd: Msd | None
@@ -53,6 +60,7 @@ class Summary(Reply):
 
 class Listed(Summary):
     nodes: int
+    statuses: dict[str, int] = Field({}, examples=[{"ok": 22, "silent": 2}])
     accepted: int
     """Samples taken since this server started to run the network."""
     rejected: int
@@ -63,6 +71,10 @@ class Listed(Summary):
 
 class Listing(Reply):
     networks: list[Listed]
+    now: int
+    """The server's clock."""
+    access: dict[str, str | None]
+    """The `right` of the token, and its `network` if it has only one."""
 
 
 class NodeEstimate(Reply):
@@ -77,7 +89,7 @@ class NodeEstimate(Reply):
 
 
 class Estimates(Summary):
-    waiting: int
+    waiting: int = 0
     """Samples that wait for their round."""
     nodes: dict[str, NodeEstimate]
 
@@ -92,13 +104,44 @@ class History(Reply):
     exact: list[bool]
     """Whether `msd` was measured against a truth."""
     mse: list[float | None]
+    time: list[int | None]
+
+
+class Calibrations(Reply):
+    """One node's line at even steps through the record."""
+
+    time: list[int | None]
+    tick: list[int | None]
+    samples: list[int]
+    w: list[list[float]]
+    intercept: list[float]
+
+
+class Labels(Reply):
+    node: list[str]
+    tick: list[int | None]
+    to: list[int | None]
+    """The end of a reference's span."""
+    time: list[int]
+    x: list[list[float | None]]
+    d: list[float]
+    value: list[float | None]
+    """What the present calibration makes of `x`."""
+
+
+class Withdrawn(Reply):
+    retracted: int
+    """How many labels the network now does without."""
 
 
 class Prediction(Reply):
-    """Regression gives `value` and `std`; `iva` gives `sources` and `cleaned`."""
+    """Regression gives `value`, `std` and `quality`; `iva` gives `sources` and `cleaned`."""
 
     value: float | None = None
     std: float | None = None
+    quality: str | None = Field(None, examples=["ok"])
+    reason: str | None = None
+    """Why the row could not be read."""
 
 
 class Predictions(Reply):
@@ -108,6 +151,8 @@ class Predictions(Reply):
 class Producer(Reply):
     seq: int
     """The last one on disk, or 0."""
+    resets: dict[str, int]
+    """How often each node was reset or removed, and so forgot what it was sent."""
 
 
 def json_of(*types: type, examples: Sequence[Any] = ()) -> dict[str, Any]:

@@ -1,200 +1,309 @@
 """Admission: which samples go in, and what each message is told. It changes nothing until `record`."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import Protocol
 
+import msgspec
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from sensorfit.protocol.decoding import Head
 from sensorfit.protocol.errors import SensorfitError
-from sensorfit.protocol.limits import MAX_NAME_LENGTH
-from sensorfit.protocol.messages import Ack, Rejection
-from sensorfit.protocol.samples import Decoded, SampleId
+from sensorfit.protocol.messages import Ack, Reference, Rejection
+from sensorfit.protocol.samples import NO_TICK, Decoded
 from sensorfit.protocol.specs import BaseSpec
-from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
-from sensorfit_service.engine.entries import Admitted
-from sensorfit_service.engine.labels import AwaitedLabels, Key
-from sensorfit_service.engine.producers import Producers
+from sensorfit_kernels.estimator import LARGEST_VALUE, Indices
+from sensorfit_service.engine.checks import explain, name_fault, reference_fault, reject_values
+from sensorfit_service.engine.entries import Admitted, Changed, Span
+from sensorfit_service.engine.labels import Held, Identified, Key
+from sensorfit_service.engine.producers import DIGEST_BITS, GIVEN_UP, REASONS_PER_MESSAGE, Producers
 from sensorfit_service.engine.roster import Roster, name_hashes
 from sensorfit_service.engine.screening import screen
 
 Answer = Ack | SensorfitError
 """An error carries the message's `seq` among its details."""
 
+Messages = Sequence[Head | SensorfitError]
+
+
+class Horizon(Protocol):
+    """How far back the record reaches. It may move while messages are admitted."""
+
+    keeps: bool
+    first_tick: int
+    first_arrival: int
+
+
+class _Joining:
+    """Gives rows to new nodes, in order of appearance."""
+
+    def __init__(self, roster: Roster, most_nodes: Callable[[], int]) -> None:
+        self.rows: dict[str, int] = {}
+        self._roster, self._most_nodes, self._most = roster, most_nodes, -1
+
+    def row(self, name: str) -> int | None:
+        if (row := self._roster.row.get(name, self.rows.get(name))) is None:
+            self._most = self._most_nodes() if self._most < 0 else self._most
+            if (count := len(self._roster) + len(self.rows)) < self._most:
+                row = self.rows[name] = count
+        return row
+
+    @property
+    def full(self) -> str:
+        return (
+            f"the network has {len(self._roster) + len(self.rows):,} nodes, all that the limits and the memory budget "
+            "allow; remove some, or PATCH expire_after"
+        )
+
 
 class Admission:
-    def __init__(self, spec: BaseSpec, nodes: Sequence[str]) -> None:
+    def __init__(self, spec: BaseSpec, nodes: Sequence[str], horizon: Horizon) -> None:
+        self.layout, self.roster, self.open = spec.layout(), Roster(nodes), spec.nodes is None
         self.producers = Producers()
-        self.awaited = AwaitedLabels(len(spec.layout().x))
-        self.reconfigure(spec, nodes)
+        self.identified = Identified(len(self.layout.x))
+        self.resets: Counter[str] = Counter()
+        """How often an operator has reset or removed each node."""
+        self._horizon = horizon
 
-    def reconfigure(self, spec: BaseSpec, nodes: Sequence[str]) -> None:
-        self.layout = spec.layout()
-        self.roster = Roster(nodes)
-        self.open = spec.nodes is None
+    def change(self, entry: Changed, spec: BaseSpec) -> None:
+        old, self.layout, self.open = self.layout, spec.layout(), spec.nodes is None
+        removed = self.roster.row.keys() - entry.nodes
+        self.resets.update([*entry.reset, *(() if entry.expiry else sorted(removed))])
+        self.roster = Roster(entry.nodes)
+        if (old.x, old.d, old.node_x) != (self.layout.x, self.layout.d, self.layout.node_x):
+            self.producers.forget_digests()
+        if removed or entry.reset or old.x != self.layout.x:
+            columns = Roster(old.x).rows(self.layout.x).tolist()
+            self.identified = self.identified.of(set(entry.nodes) - set(entry.reset), columns)
 
     def admit(
-        self,
-        messages: Sequence[Head | SensorfitError],
-        decoded: Decoded,
-        most_nodes: Callable[[], int],
-        after: Admitted | None = None,
+        self, messages: Messages, decoded: Decoded, most_nodes: Callable[[], int], after: Admitted | None = None
     ) -> tuple[Admitted | None, list[Answer]]:
         """The log entry for these messages, if they bring anything new, and an answer for each.
 
         They may come `after` an entry that is not yet recorded, if they `can_follow` it.
         """
-        samples, rejected = decoded.samples, decoded.rejected
         sizes = [0 if isinstance(message, SensorfitError) else message.size for message in messages]
         ends = np.fromiter(accumulate(sizes), np.int64, len(sizes))
-        node, digests = self.check(decoded, ends)
-        answers, receipts = self._sequence(messages, digests.tolist(), after.receipts if after else {})
-
+        node, digests, faults = self.check(decoded, ends)
+        samples, rejected = decoded.samples, decoded.rejected
+        entry = Admitted([], {}, [], ends, node, samples.tick, samples.x, samples.d)
+        answers, resent = self._sequence(entry, messages, digests.tolist(), after.receipts if after else {})
         new = [isinstance(answer, Ack) and not answer.duplicate for answer in answers]
-        keep = np.repeat(new, sizes)
-        keep[list(rejected)] = False
-        ids = self._match_labels(decoded, keep)
-        joined = self._join(decoded, node, keep, most_nodes)
+        joining = _Joining(self.roster, most_nodes)
+        rejections: dict[int, list[Rejection]] = {}
 
-        rows = sorted(rejected)
-        for row, index in zip(rows, np.searchsorted(ends, rows, side="right").tolist(), strict=True):
-            if isinstance(ack := answers[index], Ack):
-                if not isinstance(ack.rejected, list):
-                    ack.rejected = []
-                ack.rejected.append(Rejection(row - int(ends[index]) + sizes[index], explain(decoded, row)))
-                ack.accepted -= 1
-
-        columns = node, samples.tick, samples.x, samples.d
-        if not keep.all():
-            kept_before = np.concatenate([[0], np.cumsum(keep)])
-            ids = [(int(kept_before[row]), sample_id) for row, sample_id in ids if keep[row]]
-            ends, columns = kept_before[ends], (node[keep], samples.tick[keep], samples.x[keep], samples.d[keep])
-        return Admitted(joined, receipts, ids, ends, *columns) if receipts or len(columns[0]) else None, answers
+        if rejected or decoded.ids or not all(new) or node.min(initial=0) < 0:
+            fresh = np.repeat(new, sizes)
+            self._select(entry, decoded, fresh, faults, joining)
+            rows = sorted(row for row in rejected if fresh[row])
+            for row, index in zip(rows, ends.searchsorted(rows, side="right").tolist(), strict=True):
+                rejection = Rejection(row - int(ends[index]) + sizes[index], explain(decoded, row))
+                rejections.setdefault(index, []).append(rejection)
+        for index, message in enumerate(messages):
+            if isinstance(message, Head) and message.references and new[index]:
+                for place, reference in enumerate(message.references, message.size):
+                    if isinstance(span := self._span(reference, joining), str):
+                        rejections.setdefault(index, []).append(Rejection(place, f"reference: {span}"))
+                    else:
+                        entry.references.append(span)
+        entry.joined = list(joining.rows)
+        if rejections or resent:
+            self._itemise(entry, messages, answers, rejections, resent)
+        brings_news = entry.receipts or len(entry.node) or entry.references or entry.refused or entry.retaken
+        return entry if brings_news else None, answers
 
     def can_follow(self, entry: Admitted) -> bool:
         """Whether recording this entry changes nothing but its producers' numbers."""
-        return not entry.joined and not entry.ids and self.producers.has_room(len(entry.receipts))
+        more = entry.joined or entry.ids or entry.reasons or entry.retaken
+        return not more and self.producers.has_room(len(entry.receipts))
 
-    def record(self, entry: Admitted) -> None:
+    def record(self, entry: Admitted, arrivals: int) -> None:
+        """`arrivals` is how many labelled samples came before this entry."""
         if entry.joined:
             self.roster.extend(entry.joined)
-        self.producers.record(entry.receipts)
-        for row, sample_id in entry.ids if self.layout.labelled else ():
-            key = self.roster.names[entry.node[row]], sample_id
-            if np.isnan(entry.d[row, 0]):
-                self.awaited.hold(key, entry.x[row])
+        self.producers.record(entry.receipts, entry.reasons, entry.retaken)
+        if not entry.ids or not self.layout.labelled:
+            return
+        labelled = ~np.isnan(entry.d[:, 0])
+        labels_before = np.cumsum(labelled) - labelled
+        entry.replacing = replacing = {}
+        for row, sample_id in entry.ids:
+            key, tick, x = (self.roster.names[entry.node[row]], sample_id), int(entry.tick[row]), entry.x[row].tolist()
+            held = self.identified.find(key)
+            if not labelled[row]:
+                self.identified.hold(key, Held.with_reading(held, tick, x))
+            elif held and held.arrival >= 0 and (held.tick, held.sums) == (tick, x):
+                replacing[row] = held.arrival
             else:
-                self.awaited.release(key)
+                self.identified.hold(key, Held(arrivals + int(labels_before[row]) - len(replacing), tick, 1, x))
 
-    def check(self, decoded: Decoded, message_ends: Indices) -> tuple[Indices, Indices]:
-        """Reject unknown nodes and invalid values. Gives each sample's node (-1 if new) and each message's digest."""
-        samples, rejected, layout = decoded.samples, decoded.rejected, self.layout
+    def check(self, decoded: Decoded, message_ends: Indices) -> tuple[Indices, Indices, dict[int, int]]:
+        """Reject unknown nodes and invalid values.
+
+        Gives each sample's node (-1 if new), each message's digest, and by row the column of an invalid value.
+        """
+        samples, layout = decoded.samples, self.layout
         rows = self.roster.rows(samples.names)
         hashes = self.roster.hashes[rows] if len(self.roster) else np.empty(len(rows), np.uint64)
-        strangers = np.flatnonzero(rows < 0)
-        hashes[strangers] = name_hashes([samples.names[i] for i in strangers.tolist()])
-        node, identity = rows[samples.node], hashes[samples.node]
-        for row in np.flatnonzero(node < 0).tolist():
-            name = samples.names[samples.node[row]]
-            if not 0 < len(name) <= MAX_NAME_LENGTH or "\0" in name:
-                rejected.setdefault(row, f"a node's name has 1 to {MAX_NAME_LENGTH} characters, none of them zero")
-            elif not self.open:
-                rejected.setdefault(row, "it is not one of the network's nodes; PATCH it into `add_nodes`")
+        node = rows[samples.node]
+        if rows.min(initial=0) < 0:
+            strangers = np.flatnonzero(rows < 0)
+            hashes[strangers] = name_hashes([samples.names[i] for i in strangers.tolist()])
+            for row in np.flatnonzero(node < 0).tolist():
+                if fault := name_fault(samples.names[samples.node[row]], self.open):
+                    decoded.rejected.setdefault(row, fault)
+        identity = hashes[samples.node]
         if decoded.ids:
             identity[list(decoded.ids)] += name_hashes(list(map(repr, decoded.ids.values())))
 
         bad_column, digests = np.empty(len(node), np.int64), np.empty(len(message_ends), np.int64)
-        if screen(
-            message_ends, identity, samples.tick, samples.x, samples.d, layout.low, layout.high, bad_column, digests
-        ):
-            for row in np.flatnonzero(bad_column >= 0).tolist():
-                if row not in rejected and (reason := self._invalid(decoded, row, int(bad_column[row]))):
-                    rejected[row] = reason
-        return node, digests
-
-    def _invalid(self, decoded: Decoded, row: int, column: int) -> str | None:
-        samples, layout = decoded.samples, self.layout
-        width = len(layout.x)
-        if row in decoded.late_labels:  # its x is a placeholder, which need not lie in the features' ranges
-            column = width
-        if column < width:
-            names = layout.node_x.get(samples.names[samples.node[row]], layout.x)
-            what, value = f"x {names[column]!r}", samples.x[row, column]
-        else:
-            what, value = "d" if layout.labelled else f"d {layout.d[column - width]!r}", samples.d[row, column - width]
-        if layout.low[column] <= value <= layout.high[column]:
-            return None
-        if abs(value) <= LARGEST_VALUE:
-            return f"{what} is {value:g}, outside its valid range of {layout.low[column]:g} to {layout.high[column]:g}"
-        return f"{what} is {value:g}; a value must be finite and at most {LARGEST_VALUE:g} in size"
+        values = samples.tick, samples.x, samples.d, layout.low, layout.high
+        if screen(message_ends, identity, *values, bad_column, digests):
+            return node, digests, reject_values(decoded, layout, np.flatnonzero(bad_column >= 0))
+        return node, digests, {}
 
     def _sequence(
-        self, messages: Sequence[Head | SensorfitError], digests: list[int], earlier: dict[str, list[int]]
-    ) -> tuple[list[Answer], dict[str, list[int]]]:
+        self, entry: Admitted, messages: Messages, digests: list[int], earlier: dict[str, list[int]]
+    ) -> tuple[list[Answer], dict[int, int]]:
+        """An answer for each message, as if nothing of it were rejected, and by message the receipts of resends."""
         answers: list[Answer] = []
-        receipts: dict[str, list[int]] = {}
-        pending = {producer: list(digests) for producer, digests in earlier.items()}
+        resent: dict[int, int] = {}
+        pending = {producer: list(receipts) for producer, receipts in earlier.items()}
         for message, digest in zip(messages, digests, strict=True):
             if isinstance(message, SensorfitError):
                 answers.append(message)
-            elif message.producer is None or message.seq is None:
-                answers.append(Ack(message.seq, message.size))
-            else:
+                continue
+            producer, seq = message.producer, message.seq
+            answer: Answer = Ack(seq, message.size + len(message.references))
+            if producer is not None and seq is not None:
+                if message.references:
+                    digest ^= xxhash.xxh32_intdigest(msgspec.msgpack.encode(message.references))
                 try:
-                    new = self.producers.is_new(
-                        message.producer, message.seq, digest, pending.get(message.producer, ())
-                    )
+                    receipt = self.producers.receipt(producer, seq, digest, pending.get(producer, ()))
                 except SensorfitError as error:
-                    error.details["seq"] = message.seq
+                    error.details["seq"] = seq
                     answers.append(error.with_traceback(None))
                     continue
-                if new:
-                    receipts.setdefault(message.producer, []).append(digest)
-                    pending.setdefault(message.producer, []).append(digest)
-                answers.append(Ack(message.seq, message.size, (), not new))
-        return answers, receipts
+                if receipt is None:
+                    entry.receipts.setdefault(producer, []).append(digest)
+                    pending.setdefault(producer, []).append(digest)
+                elif receipt >= GIVEN_UP and (producer, seq, digest) not in entry.retaken:
+                    entry.retaken.append((producer, seq, digest))
+                else:
+                    resent[len(answers)] = receipt % GIVEN_UP
+                    answer = Ack(seq, message.size + len(message.references), (), True)
+            answers.append(answer)
+        return answers, resent
 
-    def _match_labels(self, decoded: Decoded, keep: NDArray[np.bool_]) -> list[tuple[int, SampleId]]:
-        """Give each late label the features of the sample with its id, which may be among these very messages."""
-        samples = decoded.samples
-        here: dict[Key, Floats | None] = {}
-        for row, sample_id in decoded.ids.items() if self.layout.labelled else ():
+    def _select(
+        self, entry: Admitted, decoded: Decoded, fresh: NDArray[np.bool_], faults: dict[int, int], joining: _Joining
+    ) -> None:
+        """Leave in the entry only the `fresh` rows that can go in, and note those refused for a value."""
+        samples, node, keep = decoded.samples, entry.node, fresh.copy()
+        keep[list(decoded.rejected)] = False
+        self._match_labels(decoded, keep)
+        wanted = keep & (node < 0)
+        for row, column in faults.items():  # a node that only ever reads outside its ranges has to show
+            value = np.append(samples.x[row], samples.d[row])[column] if node[row] < 0 else np.nan
+            wanted[row] = fresh[row] and abs(value) <= LARGEST_VALUE
+        rows = np.flatnonzero(wanted)
+        for row, index in zip(rows.tolist(), samples.node[rows].tolist(), strict=True):
+            if (place := joining.row(samples.names[index])) is None:
+                keep[row] = False
+                decoded.rejected.setdefault(row, joining.full)
+            else:
+                node[row] = place
+        kept_before = np.concatenate([[0], np.cumsum(keep)])
+        entry.ids = [(int(kept_before[row]), sample_id) for row, sample_id in decoded.ids.items() if keep[row]]
+        for row, column in faults.items():
+            place = joining.rows.get(samples.names[samples.node[row]], int(node[row]))
+            if fresh[row] and place >= 0:
+                entry.refused.append((place, column, int(kept_before[row])))
+        if not keep.all():
+            entry.message_ends = kept_before[entry.message_ends]
+            entry.node, entry.tick, entry.x, entry.d = node[keep], entry.tick[keep], entry.x[keep], entry.d[keep]
+
+    def _match_labels(self, decoded: Decoded, keep: NDArray[np.bool_]) -> None:
+        """Give each late label the mean of the readings with its id, which may be among these very messages."""
+        samples, horizon = decoded.samples, self._horizon
+        here: dict[Key, Held] = {}
+        for row, sample_id in decoded.ids.items() if decoded.late_labels else ():
             if not keep[row]:
                 continue
             key = samples.names[samples.node[row]], sample_id
+            held = here.get(key) or self.identified.find(key)
+            if np.isnan(samples.d[row, 0]):
+                here[key] = Held.with_reading(held, int(samples.tick[row]), samples.x[row].tolist())
+                continue
             if row in decoded.late_labels:
-                if (x := here[key] if key in here else self.awaited.find(key)) is None:
-                    keep[row] = False
-                    decoded.rejected[row] = (
-                        f"no sample with id {sample_id!r} awaits a label: it has one, was never sent, "
-                        f"or is older than the last {self.awaited.capacity:,}"
-                    )
+                if held is None:
+                    fault = f"no sample with id {sample_id!r} is among the last {self.identified.capacity:,}"
+                elif not held.readings:
+                    fault = f"each reading with id {sample_id!r} lacks a feature"
+                elif held.arrival >= 0 and (
+                    not horizon.keeps or (key not in here and held.arrival < horizon.first_arrival)
+                ):
+                    fault = f"the sample with id {sample_id!r} has a label, and is no longer kept to be corrected"
+                else:
+                    fault, samples.x[row] = "", held.mean
+                    if held.arrival >= 0 or samples.tick[row] == NO_TICK:
+                        samples.tick[row] = held.tick
+                if fault:
+                    keep[row], decoded.rejected[row] = False, fault
                     continue
-                samples.x[row] = x
-            here[key] = samples.x[row] if np.isnan(samples.d[row, 0]) else None
-        return [(row, sample_id) for row, sample_id in decoded.ids.items() if keep[row]]
+            here[key] = Held(0, int(samples.tick[row]), 1, samples.x[row].tolist())
 
-    def _join(
-        self, decoded: Decoded, node: Indices, keep: NDArray[np.bool_], most_nodes: Callable[[], int]
-    ) -> list[str]:
-        """Give rows to the new nodes of accepted samples, in order of appearance."""
-        joined: dict[str, int] = {}
-        rows = np.flatnonzero(keep & (node < 0))
-        max_nodes = most_nodes() if len(rows) else 0
-        for row, index in zip(rows.tolist(), decoded.samples.node[rows].tolist(), strict=True):
-            name, next_row = decoded.samples.names[index], len(self.roster) + len(joined)
-            if name in joined or next_row < max_nodes:
-                node[row] = joined.setdefault(name, next_row)
+    def _span(self, reference: Reference | str, joining: _Joining) -> Span | str:
+        """The reference with its nodes as rows, or why it is rejected."""
+        if isinstance(reference, str):
+            return reference
+        if fault := reference_fault(reference, self.layout, self._horizon.keeps, self._horizon.first_tick):
+            return fault
+        for name in reference.nodes or ():
+            if name not in self.roster.row and (fault := name_fault(name, self.open)):
+                return f"node {name[:80]!r}: {fault}"
+        given = [joining.row(name) for name in reference.nodes or ()]
+        rows = [row for row in given if row is not None]
+        return Span(reference.start, reference.stop, reference.d, rows or None) if rows == given else joining.full
+
+    def _itemise(
+        self,
+        entry: Admitted,
+        messages: Messages,
+        answers: list[Answer],
+        rejections: dict[int, list[Rejection]],
+        resent: dict[int, int],
+    ) -> None:
+        """Put the rejections into the acks and receipts, and give each resend those of its first ack."""
+        first_acks: dict[tuple[str, int], Ack] = {}
+        places = {producer: len(receipts) for producer, receipts in entry.receipts.items()}
+        retaken = {(producer, seq): at for at, (producer, seq, _) in enumerate(entry.retaken)}
+        for index in reversed(range(len(messages))):
+            message, ack = messages[index], answers[index]
+            if not isinstance(ack, Ack) or not isinstance(message, Head) or ack.duplicate:
+                continue
+            ack.rejected = rejections.get(index, ())
+            ack.accepted -= len(ack.rejected)
+            if message.producer is None or message.seq is None:
+                continue
+            key, count = (message.producer, message.seq), len(ack.rejected) << DIGEST_BITS
+            first_acks[key] = ack
+            if key in retaken:
+                entry.retaken[retaken[key]] = (*key, entry.retaken[retaken[key]][2] | count)
             else:
-                keep[row] = False
-                decoded.rejected[row] = (
-                    f"the network has {next_row:,} nodes, all that the limits and the memory budget allow"
-                )
-        return list(joined)
-
-
-def explain(decoded: Decoded, row: int) -> str:
-    """Why a row was rejected, and whose it is."""
-    name = decoded.samples.names[decoded.samples.node[row]]
-    return f"node {name[:MAX_NAME_LENGTH]!r}: {decoded.rejected[row]}" if name else decoded.rejected[row]
+                places[key[0]] -= 1
+                entry.receipts[key[0]][places[key[0]]] |= count
+            if count:
+                entry.reasons.append((*key, [(each.index, each.reason) for each in ack.rejected[:REASONS_PER_MESSAGE]]))
+        for index, receipt in resent.items():
+            message, ack = messages[index], answers[index]
+            assert isinstance(ack, Ack) and isinstance(message, Head) and message.producer and message.seq
+            if first := first_acks.get((message.producer, message.seq)):
+                ack.accepted, ack.rejected = first.accepted, first.rejected
+            elif count := receipt >> DIGEST_BITS:
+                ack.accepted -= count
+                ack.rejected = [Rejection(*each) for each in self.producers.reasons(message.producer, message.seq)]

@@ -28,7 +28,7 @@ class History:
         """Cut rounds where points are due, and say of each part whether one follows it."""
         first, count, before = 0, len(rounds.tick), self._seen
         while first < count:
-            stop = min(int(rounds.starts.searchsorted(self._due - before)), count)
+            stop = min(max(int(rounds.starts.searchsorted(self._due - before)), first + 1), count)
             self._seen = before + int(rounds.starts[stop])
             if due := self._seen >= self._due:
                 # A point costs a pass over the nodes, so there is at most one for a round's worth of samples.
@@ -40,18 +40,26 @@ class History:
     def add(self, point: dict[str, float]) -> None:
         if self._points and self._points[-1][0] == point["round"]:  # frozen
             return
-        self._names = list(point)
+        self._name(list(point))
         self._points.append(list(point.values()))
         if len(self._points) > MAX_POINTS:
             del self._points[1::2]
             self._widest_gap *= 2
 
+    def _name(self, names: list[str]) -> None:
+        """Line the points up with these figures, of which they may lack some."""
+        if names != self._names:
+            known = [dict(zip(self._names, point, strict=True)) for point in self._points]
+            self._names, self._points = names, [[point.get(name, np.nan) for name in names] for point in known]
+
     def columns(self, present: dict[str, float]) -> dict[str, Any]:
         """The points, and after them the present one."""
+        self._name(list(present))
         later = present["round"] > (self._points[-1][0] if self._points else 0)
         points = np.array([*self._points, list(present.values())] if later else self._points)
         columns: dict[str, Any] = dict(zip(present, points.reshape(-1, len(present)).T, strict=True))
         return columns | {
+            "time": np.array([int(time) if time > 0 else None for time in columns["time"].tolist()], object),
             "round": columns["round"].astype(np.int64),
             "samples": columns["samples"].astype(np.int64),
             "exact": columns["exact"].astype(bool),
@@ -65,5 +73,5 @@ class History:
         }
 
     def load(self, names: list[Any], arrays: Arrays) -> None:
-        self._names, self._points = names, arrays["points"].tolist()
-        self._seen, self._due, self._widest_gap = arrays["counts"].tolist()
+        self._names, self._points = names, arrays["points"].reshape(-1, len(names) or 1).astype(float).tolist()
+        self._seen, self._due, self._widest_gap = map(int, arrays["counts"])

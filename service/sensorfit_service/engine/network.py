@@ -1,58 +1,76 @@
 """The engine of one network. The live server, recovery and `sensorfit fit` all drive this."""
 
+import math
+import secrets
+import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from time import time_ns
 from typing import Any
 
 import numpy as np
 
 from sensorfit.protocol.decoding import Head, Payload, decode
-from sensorfit.protocol.errors import BadSpec
 from sensorfit.protocol.frames import fit_to_layout
 from sensorfit.protocol.limits import MAX_NODES
-from sensorfit.protocol.messages import Ack, Rejection
+from sensorfit.protocol.messages import Ack, Reference, Rejection
 from sensorfit.protocol.samples import Samples
 from sensorfit.protocol.specs import BaseSpec, parse_spec
-from sensorfit_kernels.estimator import Arrays, Estimator, Floats
-from sensorfit_kernels.theory.operating_point import Analysable
+from sensorfit_kernels.estimator import Arrays, Estimator, Floats, Indices
 from sensorfit_service.engine.admission import Admission, Answer
-from sensorfit_service.engine.entries import Admitted, Changed, Entry, Forced, TruthGiven
-from sensorfit_service.engine.history import History
+from sensorfit_service.engine.entries import Admitted, Changed, Clocked, Entry, Forced
+from sensorfit_service.engine.learner import Learner, nested, within
 from sensorfit_service.engine.outputs import Outputs
-from sensorfit_service.engine.queues import Closed, Queues
+from sensorfit_service.engine.producers import GIVEN_UP
+from sensorfit_service.engine.progress import Progress
 from sensorfit_service.engine.recent import RecentSamples
+from sensorfit_service.engine.record.replay import Relearning
 from sensorfit_service.engine.records import pack, unpack
-from sensorfit_service.engine.reports import render_estimates
+from sensorfit_service.engine.reports import render_estimates, summary
+from sensorfit_service.engine.roster import Nodes
+from sensorfit_service.engine.upgrades import upgraded
 from sensorfit_service.engine.waits import Waits
 
+CLOCK_SECONDS = 1.0
+"""The least time between two looks at what the clock alone would change."""
 
-def build_estimator(spec: BaseSpec, nodes: Sequence[str]) -> Estimator:
-    construct: Any = spec.estimator_class()
-    try:
-        estimator: Estimator = construct(nodes=len(nodes), **spec.options(nodes))
-    except ValueError as error:
-        raise BadSpec(str(error)) from None
-    return estimator
+
+def wall_clock() -> int:
+    return time_ns() // 10**6
 
 
 class Engine:
-    """`admit`, `due` and `flushing` propose log entries and change nothing; only `apply` changes the state."""
+    """`admit`, `due`, `flushing` and `relearning` propose log entries; only `apply` changes the state."""
 
-    def __init__(self, name: str, spec: BaseSpec, nodes: Sequence[str] | None = None) -> None:
-        nodes = spec.named_nodes() if nodes is None else nodes
+    def __init__(self, name: str, spec: BaseSpec, learner: Learner | None = None) -> None:
         self.name = name
-        self.spec = self.first_spec = spec
-        self.estimator = build_estimator(spec, nodes)
-        self.admission = Admission(spec, nodes)
-        layout = self.admission.layout
-        self.queues = Queues(np.full(len(nodes), spec.nodes is not None), len(layout.x), len(layout.d))
-        self.history = History()
-        self.recent = RecentSamples(self.estimator) if isinstance(self.estimator, Analysable) else None
-        self._waits = Waits()
-        self._set_truth(TruthGiven([], np.empty(0)))
+        self.spec = spec
+        self.renew()
+        self.progress = Progress(learner or Learner(spec, Nodes(spec.named_nodes())))
+        self.record, self.queues = self.progress.record, self.progress.queues
+        self.admission = Admission(spec, self.progress.learner.nodes.names, self.record)
+        self.start_waits(0, lambda: 0)
 
     @property
     def nodes(self) -> list[str]:
         return self.admission.roster.names
+
+    @property
+    def first_spec(self) -> BaseSpec:
+        return self.progress.first_spec
+
+    @property
+    def estimator(self) -> Estimator:
+        """It gives way to another after a correction."""
+        return self.progress.learner.estimator
+
+    @property
+    def truth(self) -> Floats | None:
+        return self.progress.learner.truth
+
+    @property
+    def recent(self) -> RecentSamples | None:
+        return self.progress.recent
 
     def admit(
         self,
@@ -60,177 +78,187 @@ class Engine:
         most_nodes: Callable[[], int] = lambda: MAX_NODES,
         after: Admitted | None = None,
     ) -> tuple[Admitted | None, list[Answer]]:
-        """Decode and check messages. Past a bound on their size it answers only the first ones."""
-        return self.admission.admit(*decode(payloads, self.admission.layout), most_nodes, after)
+        """Decode and check messages. It may answer only the first ones, and leave the rest for the next call."""
+        entry, answers = self.admission.admit(*decode(payloads, self.admission.layout), most_nodes, after)
+        if entry:
+            entry.time = self.clock()
+        return entry, answers
 
     def deadline(self) -> float | None:
-        """When the next wait runs out, on the clock that `apply` is given."""
-        return self._waits.deadline(self.spec.max_wait)
+        """When something is next `due`, on the clock that `apply` is given."""
+        wait = self._waits.deadline(self.spec.max_wait)
+        deadline = self._next_look if wait is None else min(wait, self._next_look)
+        return deadline if deadline < math.inf else None
 
-    def due(self, now: float) -> Forced | None:
-        """The forcing that is needed because a wait has run out or the queues are full."""
+    def due(self, now: float) -> Entry | None:
+        """The entry that is needed because a wait has run out, the queues are full, or time has passed."""
         if (arrivals := self._waits.overdue(now, self.spec.max_wait)) is not None:
-            return Forced(arrivals, wait_ran_out=True)
+            return Forced(arrivals, wait_ran_out=True, time=self.clock())
         if (arrivals := self.queues.overflow()) is not None:
             return Forced(arrivals, wait_ran_out=False)
+        return self._by_the_clock(now) if now >= self._next_look else None
+
+    def _by_the_clock(self, now: float) -> Entry | None:
+        time, expiry = self.clock(), math.inf
+        if self.spec.expire_after and self.admission.open:
+            # A node cannot be heard while the server is down.
+            ends = np.maximum(self.progress.activity.silent_since, self._started) + 1000 * self.spec.expire_after
+            ends[self.admission.roster.rows(self.spec.named_nodes())] = math.inf
+            expiry = ends.min(initial=math.inf) + 1000 * self.spec.expire_after / 16  # so that many go at once
+            if expiry <= time:
+                nodes = [name for name, end in zip(self.nodes, ends.tolist(), strict=True) if end > time]
+                return Changed(self.spec.model_dump(mode="json"), nodes, [], expiry=True, time=time)
+        ageing = self.record.next_step if self.record.size else math.inf
+        if (alarm := min(self.estimator.next_silence() or math.inf, ageing, expiry)) <= time:
+            return Clocked(time=time)
+        self._next_look = now + max(CLOCK_SECONDS, min((alarm - time) / 1000, 3600)) if alarm < math.inf else math.inf
         return None
 
     def flushing(self) -> Forced | None:
-        return Forced(self.queues.arrivals, wait_ran_out=False) if self.queues.waiting else None
+        return Forced(self.queues.arrivals, wait_ran_out=False, time=self.clock()) if self.queues.waiting else None
+
+    def relearning(self) -> Relearning | None:
+        """The work of learning the corrections so far, if any are not learnt. It may run beside all else."""
+        return self.progress.relearning() if self.record.stale else None
 
     def apply(
         self, entry: Entry, now: float, outputs: bool = False, recorded: Callable[[], object] | None = None
     ) -> list[Outputs]:
-        """Advance by one entry. `now` only times the waits, and `outputs` only asks for them: neither is state.
+        """`enrol` and `advance`. `now` only times the waits, and `outputs` only asks for them: neither is state."""
+        self.enrol(entry)
+        if recorded:
+            recorded()
+        return self.advance(entry, now, outputs)
 
-        `recorded` is called once admission knows of these samples. From then on, another thread may `admit`.
-        """
-        results: list[Outputs] = []
-        match entry:
-            case Admitted():
-                self.admission.record(entry)
-                if recorded:
-                    recorded()
-                results = self._take(entry, outputs)
-            case Forced():
-                results = self._advance(self.queues.force(entry.arrivals, entry.wait_ran_out), outputs)
-            case Changed():
-                self._change(entry)
-                results = self._advance(self.queues.force(0, False), outputs)  # a silent node may have left
-            case TruthGiven():
-                self._set_truth(entry)
-        self._note_waits(now)
+    def enrol(self, entry: Entry) -> None:
+        """Let admission know of an entry, once the one before has advanced. Then another thread may `admit`."""
+        if isinstance(entry, Admitted):
+            self.admission.record(entry, self.queues.arrivals)
+        elif isinstance(entry, Changed):
+            self.spec = parse_spec(entry.spec)
+            self.admission.change(entry, self.spec)
+
+    def advance(self, entry: Entry, now: float, outputs: bool = False) -> list[Outputs]:
+        results = self.progress.advance(entry, self.spec, outputs)
+        self._waits.note(now, self.queues.oldest, self.queues.arrivals, self.spec.max_wait)
+        if isinstance(entry, Clocked | Changed) or self._next_look > now + CLOCK_SECONDS:
+            self._next_look = now + CLOCK_SECONDS
         return results
 
-    def start_waits(self, now: float) -> None:
-        """Time every waiting sample from now, whatever clock a replay went by."""
-        self._waits = Waits()
-        self._note_waits(now)
+    def may_fetch(self, entry: Entry) -> bool:
+        """Whether advancing by this entry might read a stored page."""
+        lessons = self.record.lessons
+        if not isinstance(entry, Admitted | Forced | Clocked) or lessons.amendments.pages:
+            return True
+        if not isinstance(entry, Admitted):
+            return False
+        return bool(entry.references or entry.ids) or entry.tick.min(initial=lessons.spans_end) < lessons.spans_end
 
-    def _note_waits(self, now: float) -> None:
+    def give_up(self, entry: Entry) -> None:
+        """Pass over an entry that cannot be applied. Its messages keep their numbers, and may be sent again."""
+        if isinstance(entry, Admitted):  # later entries count on its new nodes
+            receipts = {name: [each % 2**32 | GIVEN_UP for each in new] for name, new in entry.receipts.items()}
+            none = (column[:0] for column in (entry.message_ends, entry.node, entry.tick, entry.x, entry.d))
+            self.apply(Admitted(entry.joined, receipts, [], *none, time=entry.time), 0)
+
+    def start_waits(self, now: float, clock: Callable[[], int] = wall_clock) -> None:
+        """Time every waiting sample from now, whatever a replay went by, and stamp new entries by this clock."""
+        self.clock = clock
+        """Milliseconds since 1970, or 0 where time stands still."""
+        self._waits, self._started, self._next_look = Waits(), self.clock(), now + CLOCK_SECONDS
         self._waits.note(now, self.queues.oldest, self.queues.arrivals, self.spec.max_wait)
 
-    def feed(self, samples: Samples, outputs: bool = False) -> tuple[Sequence[Rejection], list[Outputs]]:
+    def feed(
+        self, samples: Samples | None, outputs: bool = False, references: Sequence[Reference] = ()
+    ) -> tuple[Sequence[Rejection], list[Outputs]]:
         """Admit and apply one message, with no log and a clock that stands still."""
-        node, tick = (np.require(column, np.int64, ["C", "W"]) for column in (samples.node, samples.tick))
-        x, d = (np.require(column, np.float64, ["C", "W"]) for column in (samples.x, samples.d))
-        decoded = fit_to_layout(Samples(samples.names, node, x, d, tick), self.admission.layout)
-        entry, (ack,) = self.admission.admit([Head(None, None, len(samples))], decoded, lambda: MAX_NODES)
+        layout = self.admission.layout
+        if samples is None:
+            decoded = decode([], layout)[1]
+        else:
+            node, tick = (np.require(column, np.int64, ["C", "W"]) for column in (samples.node, samples.tick))
+            x, d = (np.require(column, np.float64, ["C", "W"]) for column in (samples.x, samples.d))
+            decoded = fit_to_layout(Samples(samples.names, node, x, d, tick.copy()), layout)
+        head = Head(None, None, len(decoded.samples), references)
+        entry, (ack,) = self.admission.admit([head], decoded, lambda: MAX_NODES)
         assert isinstance(ack, Ack)
         results = self.apply(entry, 0, outputs) if entry else []
-        if forced := self.due(-np.inf):
+        if forced := self.due(-math.inf):
             results += self.apply(forced, 0, outputs)
         return ack.rejected, results
 
     def flush(self, outputs: bool = False) -> list[Outputs]:
-        """Close every waiting round, with no log."""
-        return self.apply(forced, 0, outputs) if (forced := self.flushing()) else []
+        """Close every waiting round and learn every correction, with no log."""
+        results = self.apply(forced, 0, outputs) if (forced := self.flushing()) else []
+        if relearning := self.relearning():
+            self.apply(relearning.run(), 0)
+        return results
 
     def measures(self) -> dict[str, float]:
-        """The running figures. `exact` says whether `msd` is measured against a truth."""
-        counts = {"round": self.estimator.rounds, "samples": self.estimator.samples, "exact": self.truth is not None}
-        return {**counts, **self.estimator.measures(self.truth)}
+        return self.progress.learner.measures()
 
     def curves(self) -> dict[str, Any]:
-        """The running figures by round, up to this one."""
-        return self.history.columns(self.measures())
+        return self.progress.learner.curves()
+
+    def head(self) -> dict[str, Any]:
+        readings = self.record.cursor if self.admission.layout.labelled else 0
+        head = {"network": self.name, "kind": self.spec.kind, "id": self.id, "revision": self.progress.revision}
+        return head | {"readings": readings, "last_seen": self.progress.activity.last_seen}
+
+    def summary(self) -> dict[str, Any]:
+        """The network's line in a list."""
+        statuses = Counter(self.estimator.estimates(np.arange(len(self.nodes))).nodes["status"])
+        line = {"nodes": len(self.nodes), "statuses": statuses, "unit": getattr(self.spec, "unit", None)}
+        return self.head() | line | summary(self.measures())
+
+    def node_columns(self, rows: Indices) -> dict[str, Any]:
+        """Every field of these nodes' estimates."""
+        return self._activity(rows) | self.estimator.estimates(rows).nodes
+
+    def _activity(self, rows: Indices) -> dict[str, Any]:
+        return self.progress.activity.columns(rows, answered=self.admission.layout.labelled)
 
     def estimates(self, nodes: Sequence[str] | None = None, fields: Sequence[str] | None = None) -> bytes:
         """The estimates object, as JSON, with only these nodes and these fields of each if any are named."""
-        head = {"network": self.name, "kind": self.spec.kind, "waiting": self.queues.waiting}
-        return render_estimates(head, self.measures(), self.estimator, self.admission.roster, nodes, fields)
+        head = self.head() | {"waiting": self.queues.waiting}
+        return render_estimates(head, self.progress.learner, self.admission.roster, nodes, fields, self._activity)
 
-    def _take(self, entry: Admitted, outputs: bool) -> list[Outputs]:
-        if entry.node.max(initial=-1) >= len(self.nodes):  # kernels do not check their indices
-            raise ValueError("it has samples of a node that a skipped entry added")
-        if entry.joined:
-            self.estimator.add_nodes(len(entry.joined))
-            self.queues.add_nodes(len(entry.joined))
-            self._set_truth(self._given_truth)
-        ends, node, tick, x, d = entry.message_ends, entry.node, entry.tick, entry.x, entry.d
-        unlabelled = np.flatnonzero(np.isnan(d[:, 0])) if self.admission.layout.labelled else np.empty(0, np.int64)
-        if not len(unlabelled):
-            return self._advance(self.queues.push(ends, node, tick, x, d), outputs)
-        labelled = np.flatnonzero(~np.isnan(d[:, 0]))
-        columns = (column.take(labelled, axis=0) for column in (node, tick, x, d))
-        results = self._advance(self.queues.push(labelled.searchsorted(ends), *columns), outputs)  # type: ignore[arg-type]
-        if outputs:
-            by_row = dict(entry.ids)
-            ids = {i: by_row[row] for i, row in enumerate(unlabelled.tolist()) if row in by_row} if by_row else {}
-            predicted = self.estimator.predict(node[unlabelled], x[unlabelled])
-            results.append(Outputs(node[unlabelled], tick[unlabelled], predicted, ids))
-        return results
+    def renew(self) -> None:
+        """Become another network, as a copy does. `id` tells it from any other that has had its name."""
+        self.id = secrets.token_hex(8)
 
-    def _advance(self, closed: Closed | None, outputs: bool) -> list[Outputs]:
-        if closed is None:
-            return []
-        if self.recent:
-            self.recent.add(closed.rounds, len(self.nodes))
-        parts = []
-        for rounds, point_due in self.history.split(closed.rounds, len(self.nodes)):
-            parts.append(self.estimator.advance(rounds, outputs))
-            if point_due:
-                self.history.add(self.measures())
-        if not outputs:
-            return []
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        if not self.admission.layout.labelled:  # signals are read beside the channels that they came from
-            columns["channels"] = closed.rounds.x
-        return [Outputs(closed.rounds.node, closed.tick, columns, {})]
+    def state(self, record: bool = True) -> tuple[dict[str, Any], Arrays]:
+        """Valid until the next entry. With the `record`, it goes with the pages of `record.keys()`."""
+        fields, arrays = self.progress.state(record)
+        fields |= {"id": self.id, "resets": self.admission.resets}
+        fields["producers"], producers = self.admission.producers.state()
+        fields["identified"], identified = self.admission.identified.state()
+        return fields, arrays | nested(producers=producers, identified=identified)
 
-    def _change(self, entry: Changed) -> None:
-        self.spec = parse_spec(entry.spec)
-        if self.recent and entry.nodes != self.nodes:
-            self.recent.clear()
-        rows = self.admission.roster.rows(entry.nodes)
-        self.admission.reconfigure(self.spec, entry.nodes)
-        self.admission.awaited.keep_only(set(entry.nodes) - set(entry.reset))
-        self.queues.rearrange(rows, declared=self.spec.nodes is not None)
-        rows[self.admission.roster.rows(entry.reset)] = -1
-        self.estimator.reconfigure(rows, self.spec.options(entry.nodes))
-        self._set_truth(self._given_truth)
+    @classmethod
+    def from_state(cls, name: str, fields: dict[str, Any], arrays: Arrays) -> "Engine":
+        """Takes over the arrays. Raises ValueError for a state that does not hold together."""
+        try:
+            fields, arrays = upgraded(fields, arrays)
+            learner = Learner.from_state(fields, arrays)
+            engine = cls(name, learner.spec, learner)
+            engine.id = str(fields["id"])
+            engine.admission.resets.update(fields["resets"])
+            engine.progress.load(fields, arrays)
+            engine.admission.producers.load(fields["producers"], within(arrays, "producers"))
+            engine.admission.identified.load(fields["identified"], within(arrays, "identified"))
+        except (LookupError, TypeError, OverflowError, struct.error) as error:
+            raise ValueError(f"a part of the state is missing or of the wrong form ({error!r})") from None
+        return engine
 
-    def _set_truth(self, given: TruthGiven) -> None:
-        """Keep the truth by name, since its nodes may join later, and line it up with those that are here."""
-        self._given_truth = given
-        self.truth: Floats | None = None
-        rows = self.admission.roster.rows(given.nodes)
-        if (rows >= 0).any():
-            self.truth = np.full((len(self.nodes), *given.rows.shape[1:]), np.nan)
-            self.truth[rows[rows >= 0]] = given.rows[rows >= 0]
-
-    def snapshot(self) -> bytes:
-        fields: dict[str, Any] = {
-            "first_spec": self.first_spec.model_dump(mode="json"),
-            "spec": self.spec.model_dump(mode="json"),
-            "nodes": self.nodes,
-            "truth": self._given_truth.nodes,
-        }
-        groups = {"estimator": self.estimator.state(), "queues": self.queues.state()}
-        groups["truth"] = {"rows": self._given_truth.rows}
-        fields["history"], groups["history"] = self.history.state()
-        fields["producers"], groups["producers"] = self.admission.producers.state()
-        fields["awaited"], groups["awaited"] = self.admission.awaited.state()
-        return pack(fields, {f"{group}/{name}": array for group in groups for name, array in groups[group].items()})
+    def snapshot(self, record: bool = True) -> bytes:
+        return pack(*self.state(record))
 
     @classmethod
     def restore(
         cls, name: str, snapshot: bytes, check_budget: Callable[[BaseSpec, int], None] | None = None
     ) -> "Engine":
         fields, arrays = unpack(snapshot)
-        spec = parse_spec(fields["spec"])
         if check_budget:
-            check_budget(spec, len(fields["nodes"]))
-        groups: dict[str, Arrays] = {}
-        for path, array in arrays.items():
-            group, _, key = path.partition("/")
-            groups.setdefault(group, {})[key] = array
-        engine = cls(name, spec, fields["nodes"])
-        engine.first_spec = parse_spec(fields["first_spec"])
-        engine.estimator.load(groups["estimator"])
-        engine.queues.load(groups["queues"])
-        engine.history.load(fields["history"], groups["history"])
-        engine.admission.producers.load(fields["producers"], groups["producers"])
-        engine.admission.awaited.load(fields["awaited"], groups["awaited"])
-        engine._set_truth(TruthGiven(fields["truth"], groups["truth"]["rows"]))
-        return engine
+            check_budget(parse_spec(fields["spec"]), len(fields["nodes"]))
+        return cls.from_state(name, fields, arrays)

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sensorfit.protocol.samples import NO_TICK, SampleId
-from sensorfit_kernels.estimator import Arrays, Indices
+from sensorfit_kernels.estimator import QUALITIES, Arrays, Indices
 from sensorfit_service.engine.reports import to_json
 
 VALUES_PER_MESSAGE = 20_000
@@ -21,6 +23,8 @@ class Outputs(NamedTuple):
     tick: Indices
     columns: Arrays
     ids: dict[int, SampleId]
+    first: int | None = None
+    """The cursor of the first row, if these are answers that the record counts."""
 
     def messages(self, names: Sequence[str]) -> Iterator["OutputsMessage"]:
         values = 4 + sum(column[0].size for column in self.columns.values())
@@ -35,16 +39,22 @@ class OutputsMessage:
     def __init__(self, outputs: Outputs, names: Sequence[str], rows: range, values_per_row: int) -> None:
         self._outputs, self._names, self._rows = outputs, names, rows
         self.samples = len(rows)
+        self.cursors = None if outputs.first is None else range(outputs.first + rows.start, outputs.first + rows.stop)
         self.size = BYTES_PER_MESSAGE + BYTES_PER_VALUE * values_per_row * len(rows)
         """About how many bytes it takes."""
 
     @cached_property
     def text(self) -> str:
-        (node, tick, columns, ids), rows = self._outputs, slice(self._rows.start, self._rows.stop)
+        (node, tick, columns, ids, _), rows = self._outputs, slice(self._rows.start, self._rows.stop)
         message: dict[str, Any] = {
             "node": [self._names[row] for row in node[rows].tolist()],
             "tick": [None if value == NO_TICK else value for value in tick[rows].tolist()],
         }
+        if self.cursors:
+            message = {"cursor": list(self.cursors), **message}
         if ids:
             message["id"] = [ids.get(row) for row in self._rows]
-        return to_json(message | {name: column[rows] for name, column in columns.items()}).decode()
+        message |= {name: column[rows] for name, column in columns.items()}
+        if "quality" in message:
+            message["quality"] = np.array(QUALITIES)[message["quality"]]
+        return to_json(message).decode()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.estimator import Arrays, Floats, Indices, Rounds
+from sensorfit_kernels.estimator import NO_TICK, Arrays, Floats, Indices, Rounds
 from sensorfit_service.engine.scheduling import (
     ACTIVE,
     ARRIVAL,
@@ -28,10 +28,16 @@ MAX_QUEUED_BYTES = 128 * 2**20
 
 
 class Closed(NamedTuple):
-    """Rounds that have closed, with each sample's own tick."""
+    """Rounds that have closed, with each sample's own tick and its number in order of arrival."""
 
     rounds: Rounds
     tick: Indices
+    arrival: Indices
+    ready: Indices  # after `push`, the arrival that completed each round
+
+    def part(self, first: int, stop: int) -> "Closed":
+        rows = slice(self.rounds.starts[first], self.rounds.starts[stop])
+        return Closed(self.rounds.part(first, stop), self.tick[rows], self.arrival[rows], self.ready[first:stop])
 
 
 class Queues:
@@ -45,7 +51,6 @@ class Queues:
     def __init__(self, active: NDArray[np.bool_], width: int, targets: int) -> None:
         self.arrivals = 0
         """How many samples have ever entered."""
-        self._row_bytes = 8 * (4 + width + targets)
         self._refill(active, np.empty((0, 4), np.int64), np.empty((0, width)), np.empty((0, targets)))
 
     @property
@@ -74,8 +79,7 @@ class Queues:
         self._used += count
         self.arrivals += count
         self.waiting += count
-        work = self._work()
-        enqueue(*work, first, message_ends + first)
+        enqueue(*self._work(), self._ready, first, message_ends + first)
         return self._collect()
 
     def force(self, arrivals: int, wait_ran_out: bool) -> Closed | None:
@@ -87,7 +91,7 @@ class Queues:
             silent[self._slots[self._order[self._starts[rounds - 1] : self._starts[rounds]], NODE]] = False
             self._counts[SILENT] -= self._queues[silent, ACTIVE].sum()
             self._queues[silent, ACTIVE] = 0
-        enqueue(*work, self._used, np.array([self._used]))
+        enqueue(*work, self._ready, self._used, np.array([self._used]))
         return self._collect()
 
     def add_nodes(self, count: int) -> None:
@@ -104,6 +108,27 @@ class Queues:
         stays = old["slots"][:, NODE] != NONE
         self._refill(np.append(old["active"], declared)[rows], old["slots"][stays], old["x"][stays], old["d"][stays])
 
+    def resize(self, width: int, targets: int) -> None:
+        """Take samples of another shape. None may be waiting."""
+        self._refill(self._queues[:, ACTIVE] > 0, self._slots[:0], np.empty((0, width)), np.empty((0, targets)))
+
+    def relabel(self, labels: dict[int, float]) -> set[int]:
+        """Give waiting samples other labels, by arrival. Returns the arrivals that were found."""
+        live = self._live()
+        rows = live[np.isin(self._slots[live, ARRIVAL], list(labels))]
+        found = self._slots[rows, ARRIVAL].tolist()
+        self._d = self._d.copy()  # it may be the one that was pushed
+        self._d[rows, 0] = [labels[arrival] for arrival in found]
+        return set(found)
+
+    def withdraw(self, start: int, stop: int, nodes: list[int] | None) -> int:
+        """Take out these nodes' samples with start ≤ tick < stop, and count them."""
+        old = self.state()
+        node, tick = old["slots"][:, NODE], old["slots"][:, TICK]
+        stays = (tick < start) | (tick >= stop) | (tick == NO_TICK) | (nodes is not None and ~np.isin(node, nodes))
+        self._refill(old["active"], old["slots"][stays], old["x"][stays], old["d"][stays])
+        return len(stays) - self.waiting
+
     def state(self) -> Arrays:
         live = self._live()
         waiting = {"slots": self._slots[live], "x": self._x[live], "d": self._d[live]}
@@ -111,8 +136,17 @@ class Queues:
         return {"arrivals": np.array(self.arrivals), "active": self._queues[:, ACTIVE] > 0, **waiting}
 
     def load(self, state: Arrays) -> None:
-        self.arrivals = int(state["arrivals"])
-        self._refill(state["active"], state["slots"], state["x"], state["d"])
+        """Raises ValueError for a state that the kernels could not index with."""
+        self.arrivals, active = int(state["arrivals"]), state["active"].astype(bool)
+        slots, x, d = np.array(state["slots"], np.int64), *(np.require(state[name], float, "CW") for name in "xd")
+        shapes = [(len(self._queues),), *((len(slots), each.shape[1]) for each in (self._slots, self._x, self._d))]
+        if [active.shape, slots.shape, x.shape, d.shape] != shapes:
+            raise ValueError("the waiting samples have the wrong shape")
+        in_order = (np.diff(slots[:, ARRIVAL], prepend=-1, append=self.arrivals) > 0).all()
+        if not in_order or ((slots[:, NODE] < 0) | (slots[:, NODE] >= len(active))).any():
+            raise ValueError("a waiting sample is out of order, or of no node")
+        slots[:, NEXT] = NONE
+        self._refill(active, slots, x, d)
 
     def _live(self) -> Indices:
         return np.flatnonzero(self._slots[: self._used, NEXT] != TAKEN)
@@ -120,14 +154,15 @@ class Queues:
     def _refill(self, active: NDArray[np.bool_], slots: Indices, x: Floats, d: Floats) -> None:
         """Start from these waiting samples, without closing any round."""
         self._slots, self._x, self._d = slots, x, d
+        self._row_bytes = 8 * (4 + x.shape[1] + d.shape[1])
         self._used = self.waiting = len(slots)
         self._queues = np.full((len(active), 4), NONE)
         self._queues[:, ACTIVE] = active
         self._heap = np.zeros((len(active), 2), np.int64)
-        self._counts = np.zeros(6, np.int64)
+        self._counts = np.zeros(7, np.int64)
         self._counts[OPEN_TAIL] = NONE
         self._counts[SILENT] = active.sum() + 1  # one too many holds the rounds back
-        enqueue(*self._work(), 0, np.array([self._used]))
+        enqueue(*self._work(), self._ready, 0, np.array([self._used]))
         self._counts[SILENT] -= 1
 
     def _compact(self, room: int) -> None:
@@ -149,6 +184,7 @@ class Queues:
 
     def _work(self) -> tuple[Indices, Indices, Indices, Indices, Indices, Indices]:
         self._order, self._starts = np.empty(self.waiting, np.int64), np.empty(self.waiting + 1, np.int64)
+        self._ready = np.empty(self.waiting, np.int64)
         self._counts[ROUNDS] = self._starts[0] = 0
         return self._slots[: self._used], self._queues, self._heap, self._counts, self._order, self._starts
 
@@ -167,4 +203,5 @@ class Queues:
             self._slots, self._x, self._d = slots[:0].copy(), x[:0].copy(), d[:0].copy()
             self._used = self._counts[OLDEST] = 0
         tick = slots[:, TICK]
-        return Closed(Rounds(starts, slots[:, NODE].copy(), x, d, np.maximum.reduceat(tick, starts[:-1])), tick)
+        rounds = Rounds(starts, slots[:, NODE].copy(), x, d, np.maximum.reduceat(tick, starts[:-1]))
+        return Closed(rounds, tick, slots[:, ARRIVAL], self._ready[: len(starts) - 1])

@@ -1,19 +1,21 @@
 """What a network publishes, as JSON. NaN and infinity become null."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from sensorfit.protocol.errors import NotFound
-from sensorfit_kernels.estimator import Estimates, Estimator, Indices
+from sensorfit_kernels.estimator import Estimates, Indices
 from sensorfit_kernels.theory import decibels
+from sensorfit_service.engine.learner import Learner
 from sensorfit_service.engine.roster import Roster
 
 NODES_AT_ONCE = 1000
 """Encoding holds the GIL, so a large network is encoded in pieces, between which the event loop runs."""
+_HEALTH = ("status", "detail", "last_seen", "readings", "rejected")
 
 to_json = msgspec.json.Encoder(enc_hook=lambda value: value.tolist()).encode
 
@@ -33,18 +35,23 @@ def summary(measures: dict[str, float]) -> dict[str, Any]:
 
 def render_estimates(
     head: dict[str, Any],
-    measures: dict[str, float],
-    estimator: Estimator,
+    learner: Learner,
     roster: Roster,
     nodes: Sequence[str] | None,
     fields: Sequence[str] | None,
+    activity: Callable[[Indices], dict[str, Any]] | None,
 ) -> bytes:
+    """Without the nodes' `activity` it is their calibration alone, since readings have a part in their health."""
     names = roster.names if nodes is None else list(dict.fromkeys(nodes))
     rows = np.arange(len(roster)) if nodes is None else roster.rows(names)
     if (rows < 0).any():
         raise NotFound(f"network {head['network']!r} has no node {names[rows.argmin()]!r}")
-    estimates = estimator.estimates(rows)
-    columns = {name: column for name, column in estimates.nodes.items() if fields is None or name in fields}
+    estimates = learner.estimator.estimates(rows)
+    if activity:
+        columns = estimates.nodes | {name: each for name, each in activity(rows).items() if name not in estimates.nodes}
+    else:
+        columns = {name: column for name, column in estimates.nodes.items() if name not in _HEALTH}
+    columns = {name: column for name, column in columns.items() if fields is None or name in fields}
     pieces = []
     for first in range(0, len(names), NODES_AT_ONCE):
         piece = slice(first, first + NODES_AT_ONCE)
@@ -52,7 +59,7 @@ def render_estimates(
         if fields is None or "links" in fields:
             _add_links(entries, estimates, rows[piece], roster.names)
         pieces.append(to_json(dict(zip(names[piece], entries, strict=True)))[1:-1])
-    network = to_json(head | summary(measures) | estimates.network)
+    network = to_json(head | summary(learner.measures()) | estimates.network)
     return b"".join([network[:-1], b',"nodes":{', b",".join(pieces), b"}}"])
 
 

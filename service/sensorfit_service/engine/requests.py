@@ -1,24 +1,31 @@
 """An operator's or a reader's request, checked against a network and turned into a log entry or a reply."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from pydantic import ValidationError
 
 from sensorfit.protocol.bodies import unknown_field
-from sensorfit.protocol.changes import Changes, Truth
+from sensorfit.protocol.changes import Changes, Coefficients, Retraction, Truth
 from sensorfit.protocol.complaints import describe
 from sensorfit.protocol.decoding import Payload, decode
-from sensorfit.protocol.errors import BadRequest, BadSpec, SensorfitError
-from sensorfit.protocol.samples import listed
+from sensorfit.protocol.errors import BadRequest, BadSpec, Gone, SensorfitError
+from sensorfit.protocol.samples import listed, wrong_length
 from sensorfit.protocol.specs import BaseSpec, parse_spec
-from sensorfit_service.engine.admission import explain
-from sensorfit_service.engine.entries import Changed, TruthGiven
-from sensorfit_service.engine.network import Engine, build_estimator
+from sensorfit_service.engine.checks import explain
+from sensorfit_service.engine.entries import Changed, Retracted, TruthGiven
+from sensorfit_service.engine.learner import build_estimator
+from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.reports import as_rows, to_json
 
+TRIAL_BYTES = 16 * 2**20
+"""A change is tried on as many of the nodes as take this much."""
 
-def plan_change(engine: Engine, changes: Changes, check_budget: Callable[[BaseSpec, int], None]) -> Changed:
+
+def plan_change(
+    engine: Engine, changes: Changes, check_budget: Callable[[BaseSpec, int], None] = lambda spec, nodes: None
+) -> Changed:
     old, given, known = engine.spec.model_dump(mode="json"), changes.model_extra or {}, engine.admission.roster.row
     changeable = sorted(engine.spec.changeable)
     for field, value in given.items():
@@ -43,10 +50,37 @@ def plan_change(engine: Engine, changes: Changes, check_budget: Callable[[BaseSp
     removed = known.keys() - nodes
     pruned = engine.spec.without_nodes(removed) if removed else {}
     spec = parse_spec(old | pruned | given | {"nodes": None if declared is None else nodes})
-    nodes = list(dict.fromkeys(nodes + spec.named_nodes()))
+    nodes = list(dict.fromkeys(nodes + spec.named_nodes() + (list(changes.seed) if declared is None else [])))
+    if missing := [repr(name) for name in changes.seed.keys() - nodes]:
+        raise BadSpec(f"seed: the network has no node {listed(missing)}")
+    seeds = {name: _line(spec, name, coefficients) for name, coefficients in changes.seed.items()}
     check_budget(spec, len(nodes))
-    build_estimator(spec, nodes)  # whatever it refuses must not reach the log
-    return Changed(spec.model_dump(mode="json"), nodes, [name for name in changes.reset if name not in removed])
+    _try(spec, nodes)
+    reset = [name for name in changes.reset if name not in removed]
+    return Changed(spec.model_dump(mode="json"), nodes, reset, seeds, time=engine.clock())
+
+
+def _try(spec: BaseSpec, nodes: list[str]) -> None:
+    """Whatever the estimator refuses must not reach the log."""
+    if (most := max(2, len(nodes) * TRIAL_BYTES // spec.state_bytes(len(nodes) or 1))) < len(nodes):
+        fewer = spec.without_nodes(set(nodes[most:])) | {"nodes": spec.nodes and nodes[:most]}
+        spec, nodes = parse_spec(spec.model_dump(mode="json") | fewer), nodes[:most]
+    build_estimator(spec, nodes)
+
+
+def _line(spec: BaseSpec, node: str, given: Coefficients) -> list[float]:
+    layout, w = spec.layout(), given.w
+    if not layout.labelled:
+        raise BadSpec("seed: only a regression network has coefficients")
+    if isinstance(w, dict):
+        if unknown := w.keys() - layout.x:
+            raise BadSpec(f"seed: node {node!r}: {min(unknown)!r} is not a feature ({listed(layout.x)})")
+        w = [w.get(name, 0.0) for name in layout.x]
+    if len(w) != len(layout.x):
+        raise BadSpec(f"seed: node {node!r}: {wrong_length('w', len(w), layout.x)}")
+    if given.intercept and not getattr(spec, "intercept", True):
+        raise BadSpec(f"seed: node {node!r} is given an intercept, and the network has none")
+    return [*w, given.intercept]
 
 
 def plan_truth(engine: Engine, truth: Truth) -> TruthGiven:
@@ -62,13 +96,37 @@ def plan_truth(engine: Engine, truth: Truth) -> TruthGiven:
     return TruthGiven(list(truth.nodes), np.array(rows))
 
 
+def plan_retraction(engine: Engine, retraction: Retraction) -> Retracted:
+    start, stop, record = retraction.start, retraction.stop, engine.record
+    if not engine.admission.layout.labelled:
+        raise BadRequest("only a regression network has labels to retract")
+    if start >= stop:
+        raise BadRequest(f"from is {start} and to is {stop}, so no tick lies between them")
+    if not record.keeps:
+        raise Gone("the network keeps no labels, so it cannot learn again; see keep_days and keep_mib")
+    if start < (first := record.lessons.rounds.first_tick):
+        raise Gone(f"the labels before tick {first} are no longer kept; retract from there on", first_tick=first)
+    rows = None if retraction.nodes is None else engine.admission.roster.rows(retraction.nodes)
+    if retraction.nodes and rows is not None and rows.min() < 0:
+        raise BadRequest(f"the network has no node {retraction.nodes[rows.argmin()]!r}")
+    return Retracted(start, stop, None if rows is None else rows.tolist(), time=engine.clock())
+
+
 def predict(engine: Engine, payload: Payload) -> bytes:
-    (message,), decoded = decode([payload], engine.admission.layout)
+    """A row that cannot be answered is `invalid`, with the reason. A value out of range counts as missing."""
+    layout = engine.admission.layout
+    (message,), decoded = decode([payload], replace(layout, gaps=layout.gaps or layout.labelled))
     if isinstance(message, SensorfitError):
         raise message
-    node, _ = engine.admission.check(decoded, np.array([message.size]))
+    x, low, high = decoded.samples.x, layout.low[: len(layout.x)], layout.high[: len(layout.x)]
+    if layout.labelled:
+        x[(x < low) | (x > high)] = np.nan
+        decoded.samples.d[:] = np.nan
     decoded.rejected.update(dict.fromkeys(decoded.late_labels, "x is missing"))
-    if decoded.rejected:
-        row = min(decoded.rejected)
-        raise BadRequest(f"sample {row}: {explain(decoded, row)}", index=row)
-    return to_json({"predictions": as_rows(engine.estimator.predict(node, decoded.samples.x)) if len(node) else []})
+    node, *_ = engine.admission.check(decoded, np.array([message.size]))
+    good = np.delete(np.arange(len(node)), list(decoded.rejected))
+    columns = engine.estimator.predict(node[good], x[good]) if len(good) else {}
+    answers = dict(zip(good.tolist(), as_rows(columns), strict=True))
+    invalid = dict.fromkeys(("value", "std") if layout.labelled else ("sources", "cleaned")) | {"quality": "invalid"}
+    rows = [answers.get(row) or invalid | {"reason": explain(decoded, row)} for row in range(len(node))]
+    return to_json({"predictions": rows})

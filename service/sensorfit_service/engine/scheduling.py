@@ -11,7 +11,8 @@ from sensorfit_kernels.jit.compiling import kernel
 
 NODE, TICK, ARRIVAL, NEXT = range(4)  # columns of `slots`
 FIRST, LAST, ACTIVE, SIBLING = range(4)  # columns of `queues`, which has a row per node
-HEAP_SIZE, SILENT, OPEN_TAIL, OPEN_TICK, OLDEST, ROUNDS = range(6)  # `counts`; SILENT is active with an empty queue
+HEAP_SIZE, SILENT, OPEN_TAIL, OPEN_TICK, OLDEST, ROUNDS, LATEST = range(7)  # `counts`
+# SILENT counts the active nodes with an empty queue. LATEST is the last arrival to have reached the head of one.
 NONE, TAKEN = -1, -2
 
 
@@ -82,6 +83,7 @@ def _close(
             counts[SILENT] += queues[node, ACTIVE]
         else:
             _offer(queues, heap, counts, node, slots[following, TICK])
+            counts[LATEST] = max(counts[LATEST], slots[following, ARRIVAL])
     while counts[OLDEST] < len(slots) and slots[counts[OLDEST], NEXT] == TAKEN:
         counts[OLDEST] += 1
     counts[ROUNDS] += 1
@@ -96,10 +98,14 @@ def enqueue(
     counts: Indices,
     order: Indices,
     starts: Indices,
+    ready: Indices,
     slot: int,
     message_ends: Indices,
 ) -> None:
-    """Queue the slots from `slot` on. After each message, close rounds for as long as no active node is silent."""
+    """Queue the slots from `slot` on. After each message, close rounds for as long as no active node is silent.
+
+    `ready` gets the arrival that completed each round, which is the same wherever the messages end.
+    """
     for message_end in message_ends:
         while slot < message_end:
             node = slots[slot, NODE]
@@ -108,6 +114,7 @@ def enqueue(
                 counts[SILENT] -= queues[node, ACTIVE]
                 queues[node, ACTIVE] = 1
                 _offer(queues, heap, counts, node, slots[slot, TICK])
+                counts[LATEST] = slots[slot, ARRIVAL]
             else:
                 slots[queues[node, LAST], NEXT] = slot
             queues[node, LAST] = slot
@@ -117,6 +124,7 @@ def enqueue(
             end = _pop(queues, heap, counts, tick, order, starts[counts[ROUNDS]])
             if tick == NO_TICK:
                 end = _pop(queues, heap, counts, heap[0, 0], order, end)
+            ready[counts[ROUNDS]] = counts[LATEST]
             _close(slots, queues, heap, counts, order, starts, end)
 
 

@@ -21,8 +21,8 @@ def test_history_spans_a_long_run_in_bounded_points():
         for part, due in history.split(rounds, nodes=1):
             done += len(part.tick)
             if due:
-                history.add({"round": done, "samples": done, "exact": True, "msd": 1, "mse": 1})
-    recorded = history.columns({"round": 0, "samples": 0, "exact": True, "msd": 1, "mse": 1})["round"]
+                history.add({"round": done, "samples": done, "exact": True, "msd": 1, "mse": 1, "time": 0})
+    recorded = history.columns({"round": 0, "samples": 0, "exact": True, "msd": 1, "mse": 1, "time": 0})["round"]
     assert MAX_POINTS / 2 <= len(recorded) <= MAX_POINTS
     assert recorded[0] == 1
     assert np.diff([*recorded, done]).max() < done / 200
@@ -35,28 +35,28 @@ def test_the_producer_that_was_silent_longest_is_forgotten(monkeypatch):
         table.record({name: [7]})
     assert [table.last_seq(name) for name in "abc"] == [2, 0, 1]
     with pytest.raises(OutOfOrder, match="not known here"):
-        table.is_new("b", 2, 7, [])
+        table.receipt("b", 2, 7, [])
 
 
 def test_a_seq_too_old_to_compare_is_an_error_and_not_a_duplicate(monkeypatch):
-    monkeypatch.setattr(producers, "MAX_DIGESTS", 100)
+    monkeypatch.setattr(producers, "MAX_RECEIPTS", 100)
     table = producers.Producers()
     table.record({"quiet": [1]})
     for seq in range(1, 1001):
         table.record({"busy": [seq]})
-    assert len(table.state()[1]["digests"]) <= 100
-    assert not table.is_new("quiet", 1, 1, [])
-    assert not table.is_new("busy", 960, 960, [])
+    assert len(table.state()[1]["receipts"]) <= 100
+    assert table.receipt("quiet", 1, 1, []) == 1
+    assert table.receipt("busy", 960, 960, []) == 960
     with pytest.raises(SeqReused, match="too long ago"):
-        table.is_new("busy", 1, 1, [])
+        table.receipt("busy", 1, 1, [])
 
 
 def test_the_oldest_sample_stops_awaiting_its_label(monkeypatch):
     monkeypatch.setattr(labels, "MAX_AWAITED", 2)
-    awaited = labels.AwaitedLabels(width=1)
+    awaited = labels.Identified(width=1)
     for sample_id in range(3):
-        awaited.hold(("a", sample_id), np.array([sample_id + 0.5]))
-    assert [awaited.find(("a", sample_id)) for sample_id in range(3)] == [None, 1.5, 2.5]
+        awaited.hold(("a", sample_id), labels.Held.with_reading(None, 0, [sample_id + 0.5]))
+    assert [(held := awaited.find(("a", sample_id))) and held.mean for sample_id in range(3)] == [None, [1.5], [2.5]]
 
 
 def test_nodes_stop_joining_at_the_bound():

@@ -41,18 +41,28 @@ class Layout:
     d: tuple[str, ...]
     """Names of the values in `d`."""
     labelled: bool
-    """Whether `d` is a label: a sample without one is only predicted."""
+    """Whether `d` is a label: a sample without one is a reading, and is only answered."""
     node_x: dict[str, tuple[str, ...]]
     """The nodes whose `x` has other names, or fewer."""
     low: Floats
     """The least valid value of each of `x`, then of each of `d`."""
     high: Floats
+    gaps: bool
+    """Whether any sample may lack values of `x`. A reading always may."""
 
     @classmethod
-    def of(cls, x: tuple[str, ...], d: tuple[str, ...], *, labelled: bool, node_x: dict[str, tuple[str, ...]]) -> Self:
+    def of(
+        cls,
+        x: tuple[str, ...],
+        d: tuple[str, ...],
+        *,
+        labelled: bool,
+        node_x: dict[str, tuple[str, ...]],
+        gaps: bool = False,
+    ) -> Self:
         """A layout in which any value that a kernel can take is valid."""
         high = np.full(len(x) + len(d), LARGEST_VALUE)
-        return cls(x, d, labelled, node_x, -high, high)
+        return cls(x, d, labelled, node_x, -high, high, gaps)
 
 
 class BaseSpec(Body):
@@ -60,7 +70,9 @@ class BaseSpec(Body):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
-    changeable: ClassVar[frozenset[str]] = frozenset({"nodes", "frozen", "max_wait"})
+    changeable: ClassVar[frozenset[str]] = frozenset(
+        {"nodes", "frozen", "max_wait", "keep_days", "keep_mib", "expire_after"}
+    )
     """The fields that may change while the network runs."""
 
     kind: str
@@ -70,6 +82,12 @@ class BaseSpec(Body):
     """Seconds that a round waits for a silent node."""
     frozen: Annotated[bool, Strict()] = False
     """Stop learning. Samples are still stored and answered."""
+    keep_days: Annotated[float, Strict(), Field(ge=0, le=1e6)] | None = None
+    """How long samples and answers are kept; 0 keeps none. By default 366 days for regression, and 0 for signals."""
+    keep_mib: Annotated[float, Strict(), Field(ge=0, le=1e9)] = 4096
+    """How much of them is kept."""
+    expire_after: Annotated[float, Strict(), Field(gt=0, le=1e10)] | None = None
+    """Seconds of silence after which a node that the spec does not name is removed, with what it learnt."""
 
     @classmethod
     @abstractmethod

@@ -1,0 +1,220 @@
+"""What a network keeps for a while: its readings with their answers, and all that it was taught.
+
+The record is a part of the engine's state, made by log entries alone. Its bulk lies in pages outside the snapshot.
+"""
+
+import math
+from bisect import insort
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from sensorfit.protocol.times import DAY_MS
+from sensorfit_kernels.estimator import NO_TICK, Arrays, Floats
+from sensorfit_service.engine.entries import Changed
+from sensorfit_service.engine.learner import Learner, nested, within
+from sensorfit_service.engine.outputs import Outputs
+from sensorfit_service.engine.queues import Closed
+from sensorfit_service.engine.record.lessons import JOINING, SAMPLE, Change, Checkpoint, Lessons, lesson_dtype
+from sensorfit_service.engine.record.pages import Rows, Shelf
+from sensorfit_service.engine.record.readings import Readings
+
+REGRESSION_DAYS = 366
+CHECKPOINT_BYTES = 4 * 2**20
+LESSONS_PER_CHECKPOINT = 16
+"""A checkpoint follows that many bytes of lessons, or this many times its own size."""
+STEPS = 16
+"""The record ages in this many steps of its span."""
+_NEVER = 2**62
+
+
+class Record:
+    def __init__(self, learner: Learner) -> None:
+        self.shelf = Shelf()
+        self.columns = list(learner.layout.x)
+        """Every feature that the network has had. A kept x has its values in this order."""
+        self.readings = Readings(self.shelf, learner.nodes)
+        self.lessons = Lessons(self.shelf, lesson_dtype(len(self.columns), len(learner.layout.d)))
+        self.next_step = 0
+        """The time at which the record ages next."""
+        self.follow(learner)
+        if not self.keeps:
+            self.lessons.clear()
+
+    def follow(self, learner: Learner) -> None:
+        """Record what this learner is taught from now on, as its spec says."""
+        self._learner, self.readings.nodes = learner, learner.nodes
+        spec, layout = learner.spec, learner.layout
+        self._span = DAY_MS * (REGRESSION_DAYS * layout.labelled if spec.keep_days is None else spec.keep_days)
+        self._most_bytes = int(spec.keep_mib * 2**20)
+        self.keeps = bool(self._span and self._most_bytes)
+        self.columns = list(dict.fromkeys([*self.columns, *layout.x]))
+        self.features = self.places(layout.x)
+        self.lessons.dtype = lesson_dtype(len(self.columns), len(layout.d))
+
+    def places(self, features: tuple[str, ...]) -> slice | list[int]:
+        """Where these lie in a kept x."""
+        return (
+            slice(len(features))
+            if features == tuple(self.columns[: len(features)])
+            else [*map(self.columns.index, features)]
+        )
+
+    @property
+    def cursor(self) -> int:
+        return self.readings.count
+
+    @property
+    def size(self) -> int:
+        return self.readings.size + self.lessons.size
+
+    @property
+    def stale(self) -> bool:
+        """Whether there are corrections that the estimator has not learnt."""
+        return self.lessons.amendments.count > self.lessons.learnt
+
+    @property
+    def first_tick(self) -> int:
+        return max(self.readings.first_tick, self.lessons.rounds.first_tick)
+
+    @property
+    def first_arrival(self) -> int:
+        return self.lessons.rounds.first_arrival
+
+    def keys(self) -> set[str]:
+        """The pages that the record is made of now."""
+        return ({page.key for page in self.readings.pages} | self.lessons.keys()) - {""}
+
+    def answers(self) -> Readings:
+        """The answers so far, for another thread to read."""
+        return self.readings.frozen()
+
+    def frozen(self) -> "Record":
+        view = copy(self)
+        view.readings, view.lessons = self.readings.frozen(), self.lessons.frozen()
+        return view
+
+    def as_kept(self, x: Floats) -> Floats:
+        if self.features == slice(len(self.columns)):
+            return x
+        kept = np.full((len(x), len(self.columns)), np.nan)
+        kept[:, self.features] = x
+        return kept
+
+    def add_answers(self, outputs: Outputs, x: Floats | None, time: int) -> None:
+        if self.keeps:
+            self.readings.add(outputs, x if x is None else self.as_kept(x), time)
+        else:
+            self.readings.count += len(outputs.node)
+
+    def new_rounds(self, rounds: int, rows: int) -> tuple[int, Rows] | None:
+        """The number of the first, and rows to fill in, if lessons are kept. Call it before they are taught."""
+        lessons = self.lessons
+        if not lessons.checkpoints:
+            if not self.keeps:
+                return None
+            self._add_checkpoint(self._learner.time)
+        lessons.next_round += rounds
+        return lessons.next_round - rounds, lessons.rounds.extend(rows, lessons.dtype)
+
+    def add_rounds(self, closed: Closed, time: int) -> None:
+        rounds = closed.rounds
+        if room := self.new_rounds(len(rounds.tick), len(rounds.node)):
+            first, rows = room
+            one_each = np.arange(first, first + len(rounds.tick))
+            rows["number"] = first if len(one_each) == 1 else one_each.repeat(np.diff(rounds.starts))
+            rows["node"], rows["count"] = self._learner.nodes.serials[rounds.node], SAMPLE
+            rows["tick"], rows["key"], rows["time"] = closed.tick, closed.arrival, time
+            rows["d"], rows["x"] = rounds.d, self.as_kept(rounds.x)
+
+    def add_nodes(self, count: int, time: int) -> None:
+        if self.lessons.checkpoints and (room := self.new_rounds(1, 1)):
+            room[1][0] = room[0], JOINING, SAMPLE, NO_TICK, count, time, np.nan, np.nan
+
+    def add_change(self, entry: Changed, time: int) -> None:
+        """Call it before the learner changes, and afterwards `follow` and `review`."""
+        self.readings.seal()
+        self.add_nodes(0, time)  # every round has a row, which holds its time
+        if self.lessons.checkpoints:
+            self.lessons.seal()
+            page = self.shelf.put("change", {"before": self._learner.nodes.names, "entry": vars(entry)}, {})
+            self.lessons.changes.append(Change(self.lessons.next_round - 1, *page))
+
+    def keep_checkpoint(self, checkpoint: Checkpoint, state: tuple[dict[str, Any], Arrays]) -> None:
+        key, size = self.shelf.put("checkpoint", *state)
+        insort(self.lessons.checkpoints, checkpoint._replace(key=key, size=size))
+
+    def _add_checkpoint(self, time: int) -> None:
+        lessons = self.lessons
+        lessons.seal()
+        checkpoint = Checkpoint(lessons.next_round, lessons.learnt, lessons.rounds.count, time, "", 0)
+        self.keep_checkpoint(checkpoint, self._learner.state())
+
+    def worth_a_checkpoint(self, rows: int) -> bool:
+        """Whether so many rows of lessons are."""
+        state_bytes = self._learner.spec.state_bytes(len(self._learner.nodes))
+        wanted = min(max(CHECKPOINT_BYTES, LESSONS_PER_CHECKPOINT * state_bytes), self._most_bytes // 4)
+        return rows * self.lessons.dtype.itemsize >= max(wanted, state_bytes)
+
+    def tidy(self, time: int) -> None:
+        """After each entry: make pages of full tails, leave checkpoints, and drop what is past its age or the size."""
+        lessons, steps = self.lessons, time >= self.next_step
+        if not (steps or self.readings.full or lessons.rounds.full or lessons.amendments.full):
+            return
+        ages = steps and self.next_step > 0
+        for series in (self.readings, lessons.rounds, lessons.amendments):
+            if ages or series.full:
+                series.seal()
+        rows = lessons.rounds.count - lessons.checkpoints[-1].rows if lessons.checkpoints else 0
+        if rows and not self.stale and (ages or self.worth_a_checkpoint(rows)):
+            self._add_checkpoint(time)
+        if steps:
+            self.next_step = _NEVER
+        self.review(time)
+
+    def review(self, time: int) -> None:
+        """Hold the record to the spec's age and size."""
+        if self.keeps:
+            self.next_step = min(self.next_step, time + math.ceil(self._span / STEPS))
+        self.trim(self._most_bytes, time)
+
+    def trim(self, most_bytes: int, time: int) -> None:
+        """Drop the oldest. Lessons go a checkpoint at a time, and stay while they are still to be learnt again."""
+        readings, lessons = self.readings, self.lessons
+        size = self.size
+        if not self.keeps or not most_bytes:
+            readings.clear()
+            if not self.stale:
+                lessons.clear()
+        while readings.pages or (lessons.rounds.pages and not self.stale):
+            over, start = self.size > most_bytes, None if self.stale else lessons.next_start()
+            oldest = readings.pages[0].time if readings.pages else math.inf
+            if not over and min(oldest, start.time if start else math.inf) >= time - self._span:
+                break
+            if start and start.time <= oldest:
+                lessons.start_from(start)
+            elif readings.pages:
+                readings.drop(1)
+            else:
+                lessons.clear()
+        for key in self.shelf.unsaved.copy().keys() - self.keys() if self.size < size else ():
+            self.shelf.unsaved.pop(key, None)
+
+    def state(self, kept: bool = True) -> tuple[dict[str, Any], Arrays]:
+        """Without what is `kept`, it holds only the counts that go on."""
+        view = self if kept else self.frozen()
+        if not kept:
+            view.readings.clear()
+            view.lessons.clear()
+        fields: dict[str, Any] = {"columns": self.columns, "counts": [self.shelf.made, self.next_step]}
+        fields["readings"], readings = view.readings.state()
+        fields["lessons"], lessons = view.lessons.state()
+        return fields, nested(readings=readings, lessons=lessons)
+
+    def load(self, fields: dict[str, Any], arrays: Arrays) -> None:
+        self.columns = fields["columns"]
+        self.shelf.made, self.next_step = fields["counts"]
+        self.readings.load(fields["readings"], within(arrays, "readings"))
+        self.lessons.load(fields["lessons"], within(arrays, "lessons"))
+        self.follow(self._learner)

@@ -1,0 +1,191 @@
+"""Rows that only ever grow at the end, held as immutable pages. Whoever runs the engine stores those."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorfit.protocol.errors import Gone
+from sensorfit_kernels.estimator import NO_TICK, Arrays, Indices
+from sensorfit_service.engine.records import pack, unpack
+
+PAGE_BYTES = 2**20
+LAST_TICK = 2**63 - 1
+
+Rows = NDArray[np.void]
+"""Every row has a `number`, a `node` (a serial number), a `tick` and a `time`."""
+
+
+def _absent(key: str) -> bytes:
+    raise KeyError(key)
+
+
+def _as_stored(rows: Rows) -> tuple[dict[str, Any], Arrays]:
+    return {"columns": rows.dtype.descr}, {"rows": rows.view(np.uint8)}
+
+
+def _from_stored(fields: dict[str, Any], arrays: Arrays) -> Rows:
+    rows: Rows = arrays["rows"].view(np.dtype([tuple(column) for column in fields["columns"]]))
+    return rows
+
+
+class Shelf:
+    """The way to the stored pages. With nobody to store them, they stay in `unsaved`."""
+
+    def __init__(self) -> None:
+        self.unsaved: dict[str, bytes] = {}
+        """New pages. Each must be stored before the next snapshot is, and may then be taken out."""
+        self.fetch: Callable[[str], bytes] = _absent
+        """Gives a stored page, or raises KeyError."""
+        self.made = 0
+        self.rows = lru_cache(maxsize=4)(self._rows)
+
+    def put(self, kind: str, fields: dict[str, Any], arrays: Arrays) -> tuple[str, int]:
+        """A new page's key and size."""
+        self.made += 1
+        key, page = f"{kind}-{self.made}", pack(fields, arrays)
+        self.unsaved[key] = page
+        return key, len(page)
+
+    def get(self, key: str) -> tuple[dict[str, Any], Arrays]:
+        try:
+            return unpack(self.unsaved.get(key) or self.fetch(key))
+        except KeyError:
+            raise Gone("that part of the record is no longer kept") from None
+
+    def _rows(self, key: str) -> tuple[dict[str, Any], Rows]:
+        fields, arrays = self.get(key)
+        return fields, _from_stored(fields, arrays)
+
+
+class Page(NamedTuple):
+    """A page's line in the index."""
+
+    key: str
+    size: int
+    offset: int  # how many rows came before it
+    rows: int
+    least: int  # of its numbers
+    greatest: int
+    ticks: tuple[int, int, int, int]  # two ranges that hold them all, so that a wrong clock does not widen the other
+    time: int  # of its last row
+    edge: int  # about the tick that the stream had reached at its end
+    arrivals: int  # the labelled samples that it takes to cover all of its own
+
+    def meets(self, first: int, last: int) -> bool:
+        low, below, above, high = self.ticks
+        return (first <= below and last >= low) or (first <= high and last >= above)
+
+
+class Series:
+    """The last rows wait in memory until they fill a page. Rows of one number in a run stay in one page."""
+
+    def __init__(self, kind: str, shelf: Shelf) -> None:
+        self.kind, self.shelf = kind, shelf
+        self.pages: list[Page] = []
+        self.count = 0
+        """How many rows there have ever been."""
+        self.first_tick, self.first_arrival = int(NO_TICK), 0
+        """About where the rows begin that are still kept."""
+        self.tail: Rows = np.empty(0, [("number", "<i8"), ("node", "<i4"), ("tick", "<i8"), ("time", "<i8")])
+        self._buffer = self.tail
+
+    @property
+    def size(self) -> int:
+        return sum(page.size for page in self.pages) + self.tail.nbytes
+
+    @property
+    def full(self) -> bool:
+        return self.tail.nbytes >= PAGE_BYTES
+
+    def frozen(self) -> Self:
+        """The rows so far, for another thread to read."""
+        view = copy(self)
+        view.pages = list(self.pages)
+        return view
+
+    def extend(self, count: int, dtype: np.dtype[np.void]) -> Rows:
+        """New rows to fill in. `dtype` may change only after `seal`."""
+        used = len(self.tail)
+        if used + count > len(self._buffer):
+            self._buffer = np.empty(2 * used + count, dtype)
+            if used:
+                self._buffer.view(np.uint8)[: self.tail.nbytes] = self.tail.view(np.uint8)
+        self.tail = self._buffer[: used + count]
+        self.count += count
+        return self.tail[used:]
+
+    def seal(self) -> None:
+        """Make pages of the tail."""
+        rows, offset, first = self.tail, self.count - len(self.tail), 0
+        step = max(1, PAGE_BYTES // rows.itemsize)
+        while first < len(rows):
+            stop = len(rows)
+            if stop - first >= 2 * step:
+                rest = rows["number"][first + step - 1 :]
+                stop = first + step - 1 + (_first_change(rest) or len(rest))
+            fields, arrays = _as_stored(part := rows[first:stop])
+            key, size = self.shelf.put(self.kind, fields | self._notes(part), arrays)
+            self.pages.append(self._line(key, size, offset + first, part))
+            first = stop
+        self.tail = self._buffer = np.empty(0, rows.dtype)
+
+    def _notes(self, rows: Rows) -> dict[str, Any]:
+        """What a page needs beside its rows."""
+        return {}
+
+    def _reach(self, rows: Rows) -> Indices:
+        """The last tick that each row concerns."""
+        return rows["tick"]
+
+    def _arrivals(self, rows: Rows) -> int:
+        return 0
+
+    def _line(self, key: str, size: int, offset: int, rows: Rows) -> Page:
+        tick, reach, number = rows["tick"].copy(), self._reach(rows), rows["number"]
+        low, high = int(tick.min()), int(reach.max())
+        early = tick <= (low + high) // 2
+        ticks = low, int(reach.max(where=early, initial=low)), int(tick.min(where=~early, initial=high)), high
+        last = np.sort(tick[tick != NO_TICK][-255:])
+        edge = int(last[len(last) // 2]) if len(last) else self.pages[-1].edge if self.pages else self.first_tick
+        numbers = int(number.min()), int(number.max())
+        return Page(key, size, offset, len(rows), *numbers, ticks, int(rows["time"][-1]), edge, self._arrivals(rows))
+
+    def drop(self, pages: int) -> None:
+        for page in self.pages[:pages]:
+            self.first_tick, self.first_arrival = page.edge, max(self.first_arrival, page.arrivals)
+        del self.pages[:pages]
+
+    def clear(self) -> None:
+        if len(self.tail):
+            self.pages.append(self._line("", 0, 0, self.tail))
+        self.drop(len(self.pages))
+        self.tail = self._buffer = np.empty(0, self.tail.dtype)
+
+    def scan(self, wanted: Callable[[Page], bool], backwards: bool = False) -> Iterator[tuple[int, Rows]]:
+        """The rows of the wanted pages and of the tail, each lot with its offset."""
+        tail = [(self.count - len(self.tail), self.tail)] if len(self.tail) else []
+        yield from tail if backwards else ()
+        for page in filter(wanted, reversed(self.pages) if backwards else self.pages):
+            yield page.offset, self.shelf.rows(page.key)[1]
+        yield from () if backwards else tail
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        fields, arrays = _as_stored(self.tail)
+        return fields | {"pages": self.pages, "counts": [self.count, self.first_tick, self.first_arrival]}, arrays
+
+    def load(self, fields: dict[str, Any], arrays: Arrays) -> None:
+        self.pages = [Page(*page) for page in fields["pages"]]
+        self.count, self.first_tick, self.first_arrival = fields["counts"]
+        self.tail = self._buffer = _from_stored(fields, arrays)
+
+
+def _first_change(numbers: Indices) -> int:
+    """Where the first number's run ends, or 0 if it does not."""
+    size = 64
+    while not (at := int((numbers[:size] != numbers[0]).argmax())) and size < len(numbers):
+        size *= 16
+    return at
