@@ -1,5 +1,6 @@
 """An experiment as a figure, laid out like Figure 1 of the paper."""
 
+from itertools import cycle
 from pathlib import Path
 from string import ascii_lowercase
 
@@ -38,7 +39,7 @@ def draw(scenario: Scenario, results: list[Result], path: Path) -> None:
     """The graph and the variances; each case against the theory; each case with every combination."""
     cases = {case.name: [result for result in results if result.case == case.name] for case in scenario.cases}
     leading = {name: case[: len(scenario.step_sizes)] for name, case in cases.items()}
-    compared = cases if len(scenario.combinations) > 1 else {}
+    compared = cases if len({result.combination for result in results}) > 1 else {}
     # Without a prediction, a panel of the first combination alone would only repeat part of the comparison.
     alone = {
         name: case
@@ -66,8 +67,8 @@ def draw(scenario: Scenario, results: list[Result], path: Path) -> None:
         titles += [_against_theory(axes, case) for axes, case in zip(grid[2:], alone.values(), strict=False)]
         titles += [_comparison(axes, case) for axes, case in zip(grid[len(titles) :], compared.values(), strict=True)]
         limits = np.array([axes.get_ylim() for axes in grid[2:]])
-        # An unstable theory's curve would flatten all the others.
-        ceiling = float(decibels(max(result.simulated.max() for result in results))) + 10
+        # An unstable curve would flatten all the others.
+        ceiling = float(decibels(max(np.nanmax(each.simulated[:3], initial=1e-30) for each in results))) + 20
         for index, (axes, title) in enumerate(zip(grid, titles, strict=True)):
             axes.set_title(f"({ascii_lowercase[index % 26] * (1 + index // 26)}) {title}")
         for axes in grid[2:]:
@@ -104,7 +105,8 @@ def _variances(axes: Axes, fleet: Fleet) -> str:
 def _against_theory(axes: Axes, results: list[Result]) -> str:
     key = {}
     for result, colour in zip(results, _COLOURS, strict=False):
-        key[f"μ = {result.step_size}"] = _curve(axes, result.simulated, color=colour, linewidth=2.4, alpha=0.75)
+        name = f"μ = {result.step_size}" + (", diverged" if result.diverged_in else "")
+        key[name] = _curve(axes, result.simulated, color=colour, linewidth=2.4, alpha=0.75)
     for theory in (result.theory for result in results if isinstance(result.theory, Prediction)):
         key["theory"] = _curve(axes, theory.curve, color=_INK, linewidth=0.8)
         if np.isfinite(theory.steady_state):
@@ -117,8 +119,8 @@ def _against_theory(axes: Axes, results: list[Result]) -> str:
 def _comparison(axes: Axes, results: list[Result]) -> str:
     steps = list(dict.fromkeys(result.step_size for result in results))
     rules = list(dict.fromkeys(result.combination for result in results))
-    colours = dict(zip(steps if len(steps) > 1 else rules, _COLOURS, strict=False))
-    dashes = dict(zip(rules, _DASHES, strict=False))
+    colours = dict(zip(steps if len(steps) > 1 else rules, cycle(_COLOURS)))
+    dashes = dict(zip(rules, cycle(_DASHES)))
     for result in results:
         colour = colours.get(result.step_size) or colours[result.combination]
         _curve(axes, result.simulated, color=colour, linestyle=dashes[result.combination], linewidth=1.3)
@@ -126,6 +128,8 @@ def _comparison(axes: Axes, results: list[Result]) -> str:
     for rule in rules:
         name = "no cooperation" if rule == "none" else rule
         key[name] = Line2D([], [], color=colours.get(rule, _INK), linestyle=dashes[rule], linewidth=1.3)
+    if any(result.diverged_in for result in results):
+        key["a curve that ends has diverged"] = Line2D([], [], linestyle="")
     axes.legend(key.values(), key, loc="upper right", ncols=2 if len(steps) > 1 else 1)
     subject = "with and without cooperation" if "none" in rules else "by combination"
     return f"{results[0].case}: {subject}" if len(steps) > 1 else f"{results[0].case}, μ = {steps[0]}"

@@ -34,7 +34,9 @@ NotNegative = Annotated[Number, Field(ge=0)]
 Matrix = Annotated[list[list[Number]], Field(min_length=1)]
 # A spreadsheet runs a cell that starts with a sign as a formula, and a terminal obeys control characters.
 Label = Annotated[str, Field(pattern=r"^\w[^\x00-\x1f\x7f-\x9f]*$", max_length=100)]
-StepSize = Annotated[Positive | Literal["auto"], expecting('a positive number or "auto"')]
+StepSize = Annotated[Positive | Literal["auto"] | list[Positive], expecting('a positive number or "auto"')]
+Baseline = Literal["no-cooperation", "combine-then-adapt", "centralised"]
+Shared = Annotated[Literal["all"] | list[int] | dict[str, Matrix], expecting('"all", feature numbers or {basis = Θ}')]
 
 
 class _Part(BaseModel):
@@ -114,13 +116,29 @@ class Scenario(_Part):
     seed: Annotated[int, Field(ge=0)] = 0
     step_sizes: Annotated[list[StepSize], Field(min_length=1, max_length=10)] = [0.01]
     combinations: Annotated[list[Combination], Field(min_length=1, max_length=6)] = ["uniform", "none"]
+    baselines: Annotated[list[Baseline], Field(max_length=3)] = []
     form: Form = "exact"
     network: Network = Network()
     cases: Annotated[list[Case], Field(min_length=1, max_length=20)] = [Case(name="Ideal")]
 
+    # The library's other options. Without `shared`, the nodes are told the true basis.
+    shared: Shared | None = None
+    intercept: Annotated[bool, Strict()] = False
+    memory: Annotated[Number, Field(ge=2)] = 1000.0
+    leakage: NotNegative = 0.0
+    data_sharing: GivenMatrix | None = None
+    curve: Literal["auto", "none"] = "auto"
+    ranges: dict[str, tuple[Number, Number]] = {}
+
+    @property
+    def extensions(self) -> list[str]:
+        """The options in use that go beyond Algorithm 1."""
+        return [name for name in ("intercept", "leakage", "data_sharing", "ranges") if getattr(self, name)]
+
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
-        if len(self.cases) * len(self.step_sizes) * len(self.combinations) * self.rounds > _MAX_POINTS:
+        compared = len(self.step_sizes) * (len(self.combinations) + len(self.baselines))
+        if len(self.cases) * compared * self.rounds > _MAX_POINTS:
             raise ValueError(f"the curves would hold over {_MAX_POINTS:,} points; use fewer rounds or settings")
         if len({case.name for case in self.cases}) < len(self.cases):
             raise ValueError("two cases have the same name")
@@ -130,6 +148,25 @@ class Scenario(_Part):
             matrix_weights("combinations", matrix, range(self.network.nodes), self.network.links)
             if any(case.link_loss for case in self.cases):
                 raise ValueError("a fixed matrix cannot follow links that fail; name a rule such as 'uniform'")
+        return self
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        nodes, features = self.network.nodes, len(self.network.basis)
+        if any(isinstance(step, list) and len(step) != nodes for step in self.step_sizes):
+            raise ValueError(f"a list within step_sizes needs a step for each of the {nodes} nodes")
+        if self.shared is not None:
+            shared_basis(self.shared, features)
+        for name, (low, high) in self.ranges.items():
+            if name not in ("d", *(f"x{i}" for i in range(features))) or low > high:
+                raise ValueError(
+                    f"ranges: give d or x0 to x{features - 1}, each with its least value first; not {name!r}"
+                )
+        if self.data_sharing:
+            if "auto" in self.step_sizes or any(case.link_loss for case in self.cases):
+                raise ValueError("data_sharing needs numbers as step_sizes, and links that do not fail")
+            links = self.fleet(self.cases[0]).links
+            matrix_weights("data_sharing", self.data_sharing.matrix, range(nodes), links, rows_sum_to_one=True)
         return self
 
     @property

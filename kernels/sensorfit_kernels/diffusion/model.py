@@ -1,30 +1,34 @@
 """The `Diffusion` estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from sensorfit_kernels.basis import Shared
-from sensorfit_kernels.diffusion.hindsight import meet_first_round
+from sensorfit_kernels.diffusion import accuracy, refits, report, storage
+from sensorfit_kernels.diffusion.bank import Bank
 from sensorfit_kernels.diffusion.learn import learn
-from sensorfit_kernels.diffusion.newcomers import read_models
 from sensorfit_kernels.diffusion.options import MEMORY, Options
-from sensorfit_kernels.diffusion.resize import Room, carry_over, same_options
-from sensorfit_kernels.diffusion.response import response
-from sensorfit_kernels.diffusion.state import ALONE, PENDING, STATIC, State, state_table
-from sensorfit_kernels.diffusion.status import statuses
-from sensorfit_kernels.diffusion.survey import Survey
-from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Links, Rounds
-from sensorfit_kernels.regression.dense import check_values
-from sensorfit_kernels.regression.model import Regression
-from sensorfit_kernels.regression.probe import Response
+from sensorfit_kernels.diffusion.stability import DIVERGING
+from sensorfit_kernels.diffusion.state import STATIC
+from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Rounds
+from sensorfit_kernels.regression.base import Codes, Regression
+from sensorfit_kernels.regression.kept import Rows
+from sensorfit_kernels.regression.options import Ranges
 from sensorfit_kernels.theory.operating_point import OperatingPoint
-from sensorfit_kernels.theory.setting import NotCovered
 
-_NO_VALUES = np.zeros(0)
-_SURVEY = "survey."
+_NO_ROUNDS = (
+    np.zeros(1, np.int64),
+    np.zeros(0, np.int64),
+    np.zeros((0, 1)),
+    np.zeros(0),
+    np.zeros(0, np.uint8),
+    np.zeros((3, 0)),
+)
+_SEEDED = 4.0  # samples for each weight that given coefficients count as
+_FIRST_COMBINES = 8  # with links, so that a warm start reaches beyond a node's neighbours
 
 
 class Diffusion(Regression):
@@ -55,8 +59,8 @@ class Diffusion(Regression):
         Each sample shrinks the node's own part of w by this times the step.
     data_sharing
         The paper's C, whose entry [l, k] is the share of node l's sample that node k learns the shared part from.
-    frozen
-        Learn nothing.
+    frozen, feature_names, ranges, curve
+        As for every `Regression`. A numeric step learns no curve.
 
     Examples
     --------
@@ -68,8 +72,6 @@ class Diffusion(Regression):
     """
 
     kind = "diffusion"
-
-    kernel_checks_values = True
 
     def __init__(
         self,
@@ -85,192 +87,128 @@ class Diffusion(Regression):
         leakage: float = 0.0,
         data_sharing: ArrayLike | None = None,
         frozen: bool = False,
+        feature_names: Sequence[str] | None = None,
+        ranges: Ranges | None = None,
+        curve: str = "auto",
     ) -> None:
-        super().__init__(nodes, features, intercept=intercept, frozen=frozen)
+        common: dict[str, Any] = {"frozen": frozen, "feature_names": feature_names, "ranges": ranges, "curve": curve}
+        super().__init__(
+            nodes, features, intercept=intercept, memory=memory, plain=not isinstance(step_size, str), **common
+        )
         options = Options(features, shared, links, step_size, combination, intercept, memory, leakage, data_sharing)
-        self._take(options, *options.new_state(nodes))
-        self._survey = Survey(self._basis, self._auto)
+        self._bank = Bank(options.plan(nodes), nodes, np.zeros(features), np.zeros((features, features)))
+        self._table: Floats | None = None  # of `accuracy.table` for all nodes, while nothing changes
+        self._set_peers()
 
-    def _take(self, options: Options, state: State, basis: Floats) -> None:
-        self._basis, self._room = basis, Room()
-        self._hold(state)
-        self._auto, self._literal = bool(state.settings[0]["auto"]), bool(state.settings[0]["literal"])
-        self._newcomer_step = options.newcomer_step()
-
-    def _hold(self, state: State) -> None:
-        self._arrays, self._table, self._network = state, state_table(state), state.network[0]
-
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        """A copy's arrays lie elsewhere."""
-        vars(self).update(fields, _room=Room())
-        self._hold(self._arrays)
+    def _set_peers(self) -> None:
+        links = self._bank.plan.links
+        self.health.set_peers(links if len(links.source) else None)
 
     @classmethod
     def warm_up(cls) -> None:
         model = cls(nodes=2, features=1, shared="all", links=[(0, 1)])
-        model.update(np.ones((8, 2)), np.ones((8, 2, 1)))
+        x = np.random.default_rng(0).normal(size=(80, 2, 1))
+        model.update(np.abs(x[..., 0]), x)
+        model.answer([0], [[1.0]], [0])
         model.estimates(np.arange(2))
 
-    def _learn(self, rounds: Rounds, outputs: bool) -> Arrays:
-        starts, node, x, d = rounds.starts, rounds.node, rounds.x, rounds.d.reshape(-1)
-        state, network, survey = self._arrays, self._network, self._survey
-        values = np.full(len(d), np.nan) if outputs else _NO_VALUES
-        if not self.samples and not self._auto and not network["seen"]:
-            self._meet_first_round(rounds)
-        first, count = 0, len(starts) - 1
-        while first < count:
-            stop = learn(self._table, starts, node, x, d, first, values)
-            if network["unusable"]:
-                network["unusable"] = 0
-                check_values(d, x)
-            if survey.is_opening:
-                rows = slice(starts[first], starts[min(stop, count)])
-                survey.keep(node[rows], x[rows], d[rows])
-            if stop <= count:
-                with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                    survey.run(state, self._table)
-            first = stop
-        return {"value": values} if outputs else {}
+    def _learn(self, rounds: Rounds, verdict: Codes, first: int, out: Floats) -> int:
+        return self._run((rounds.starts, rounds.node, rounds.x, rounds.d.reshape(-1), verdict, out), first)
 
-    def _meet_first_round(self, rounds: Rounds) -> None:
-        labelled = rounds.d[:, 0] == rounds.d[:, 0]
-        if labelled.any():
-            after = np.searchsorted(rounds.starts, labelled.argmax(), side="right")
-            rows = slice(rounds.starts[after - 1], rounds.starts[after])
-            check_values(rounds.d[rows], rounds.x[rows])
-            meet_first_round(self._arrays, rounds.x[rows], rounds.d[rows, 0])
-            self._survey.is_opening = not self._network["label_spread"]
+    def _run(self, batch: Any, first: int = 0) -> int:
+        bank, self._table = self._bank, None
+        return learn(bank.filters, bank.graphs, bank.coordinates.transform, self._screening, batch, first)
 
-    def _models(self, node: Indices, borrowing: bool) -> Floats:
-        models = np.empty((len(node), self.features + 1))
-        if not read_models(self._table, self._arrays.w.shape[1], np.array(node, np.int64), borrowing, models):
-            self._rows(node)  # raises
-        return models
+    def _start(self, node: Indices, rows: Rows) -> None:
+        bank, afresh = self._bank, len(node) == self.nodes
+        if not len(rows.node):
+            return
+        found = refits.moments(rows, self.scales, self.intercept)
+        if afresh:
+            bank.whiten(found.mean[:-1], found.covariance[:-1, :-1], found.freedom)
+        refits.start(bank, node, rows, found, afresh=afresh)
+        bank.network["review_due"] = 0
+        for _ in range(_FIRST_COMBINES if afresh and len(bank.plan.links.source) else 1):
+            bank.network["combine_due"] = 0
+            self._run(_NO_ROUNDS)
 
-    def coefficients(self, node: Indices) -> Floats:
-        return self._models(node, borrowing=not self._literal)
+    def _refresh(self, rows: Rows) -> None:
+        bank, self._table = self._bank, None
+        if bank.auto and bank.network["whitened"] != bank.network["seen"]:
+            refits.whiten_again(bank, refits.moments(rows, self.scales, self.intercept))
+        refits.compare_nodes(bank, np.flatnonzero(self.sound() & (bank.nodes["age"] > 0)), rows, self.scales)
+        if len(bank.plan.links.source):
+            accuracy.measure_mixing(bank, self._records["noise"])
 
-    def predict(self, node: Indices, x: Floats) -> Arrays:
-        """`value`, and `std`, the standard deviation of d about it."""
-        state, features, (node, x) = self._arrays, self.features, self._checked_samples(node, x)
-        models = self._models(node, borrowing=True)
-        variance = np.full(len(node), self._network["noise"] or self.mse)
-        known = np.flatnonzero(node >= 0)
-        known = known[state.nodes["count"][node[known]] > 0]
-        with np.errstate(over="ignore", invalid="ignore"):
-            if len(known) < len(node):
-                variance += self._survey.fleet.model_variance(x)
-            variance[known] = state.nodes["noise"][node[known]]
-            if self._auto and len(known):  # the errors so far show the filter's own only for usual inputs
-                inputs = x[known] - state.centre[node[known], :features]
-                leverage = np.einsum("ki,ki->k", inputs @ state.gain[:features, :features], inputs)
-                variance[known] *= 1 + np.maximum(leverage - features, 0) * state.nodes["step"][node[known]] / 2
-            return {"value": np.einsum("ki,ki->k", models[:, :-1], x) + models[:, -1], "std": np.sqrt(variance)}
+    def _seed(self, node: Indices, lines: Floats) -> None:
+        bank, learnt = self._bank, self._bank.learnt()
+        learnt.set_lines(node, lines, bank.coordinates.origin, _SEEDED * (self.features + 1))
+        bank.take(learnt)
+        self._run(_NO_ROUNDS)
+
+    def _lines(self, node: Indices) -> Floats:
+        return self._bank.lines(node, borrowing=False)
+
+    def _evaluate(self, node: Indices, x: Floats) -> tuple[Floats, Floats]:
+        if self._table is None and 4 * len(node) >= self.nodes:
+            self._table = accuracy.table(self._bank, np.append(np.arange(self.nodes), -1), self._fleet.record["noise"])
+        if self._table is None:
+            table = accuracy.table(self._bank, node, self._fleet.record["noise"])
+            return accuracy.evaluate(table, np.arange(len(node)), x, self.scales)
+        return accuracy.evaluate(self._table, node, x, self.scales)
+
+    def expected_msd(self, node: Indices) -> Floats:
+        noise = self._records["noise"][node]
+        return accuracy.expected_msd(self._bank, node, np.where(noise > 0, noise, self._fleet.record["noise"]))
 
     @property
-    def mse(self) -> float:
-        return float(self._network["mse"]) if self._network["scored"] else np.nan
+    def diverging(self) -> NDArray[np.bool_]:
+        """The nodes that take shorter steps than `step_size`, to stay finite."""
+        return np.asarray(self._bank.nodes["blow_ups"] >= DIVERGING)
 
     @property
     def solo_mse(self) -> float:
         """`mse` of filters that never combine. NaN for Algorithm 1, which does not run them."""
-        return float(self._network["solo_mse"]) if self._network["scored"] and not self._literal else np.nan
-
-    def response(self, node: Indices) -> Response:
-        return response(self._arrays, self._basis, node)
+        return self.mse * report.solo_ratio(self._bank, self.sound())
 
     def measures(self, truth: Floats | None) -> dict[str, float]:
-        return {**super().measures(truth), "solo_mse": self.solo_mse}
+        figures = super().measures(truth)
+        return figures | {"solo_mse": figures["mse"] * report.solo_ratio(self._bank, self.sound())}
 
-    def estimates(self, node: Indices) -> Estimates:
-        state, models = self._arrays, self.coefficients(node)
-        nodes = state.nodes[node]
-        status, detail = statuses(state, nodes)
-        fields = {
-            "w": models[:, :-1],
-            "intercept": models[:, -1],
-            "samples": nodes["samples"],
-            "skipped": nodes["skipped"],
-            "status": status,
-            "detail": detail,
-            "mse": np.where((nodes["count"] > 0) & (nodes["samples"] > nodes["skipped"]), nodes["noise"], np.nan),
-            "msd": self.estimated_msd(node),
-        }
-        comparable = self.mse > 0 and self.solo_mse > 0
-        network = {"cooperation_gain_db": 10 * (np.log10(self.solo_mse) - np.log10(self.mse)) if comparable else None}
-        if not state.settings[0]["everyone"]:
-            return Estimates(network, fields, self._links(node))
-        return Estimates(network, fields | self._groups(node))
-
-    def _links(self, node: Indices) -> Links:
-        graph, target = self._arrays.links, np.unique(node)
-        sizes = graph.starts[target + 1] - graph.starts[target]
-        chosen = np.repeat(graph.starts[target] - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
-        return Links(np.repeat(target, sizes), graph.node[chosen].astype(np.int64), graph.weight[chosen])
-
-    def _groups(self, node: Indices) -> dict[str, Any]:
-        """Without links, every node of a group gives a member the same weight."""
-        group = self._arrays.nodes["group"][node]
-        weight = np.where(group == ALONE, 0.0, self._arrays.nodes["voice"][node])
-        return {"group": [None if each == ALONE else each for each in group.tolist()], "weight": weight}
+    def _describe(self, node: Indices) -> Estimates:
+        return report.describe(self._bank, node, self.sound())
 
     @property
     def has_fixed_combination(self) -> bool:
-        return bool(self._arrays.settings[0]["rule"] == STATIC)
+        return bool(self._bank.settings["rule"] == STATIC)
 
     def operating_point(self) -> OperatingPoint:
         """What the theory needs. Raises NotCovered for the options that it has no place for."""
-        state, settings = self._arrays, self._arrays.settings[0]
-        if settings["leakage"] or len(state.loans.node):
-            raise NotCovered("the theory does not cover leakage or data_sharing")
-        steps = np.unique(state.nodes["step"])
-        target = np.repeat(np.arange(len(state.links.starts) - 1), np.diff(state.links.starts))
-        links = Links(target, state.links.node.astype(np.int64), state.rule_weight.copy())
-        return OperatingPoint(
-            basis=self._basis.copy(),
-            step_size=None if self._auto or len(steps) != 1 else float(steps[0]),
-            combination=links if self.has_fixed_combination else None,
-            weights=self.weights,
-            intercepts=self.intercepts if self.intercept else None,
-        )
+        return self._bank.plan.operating_point(self.weights, self.intercepts if self.intercept else None)
 
     def _add_nodes(self, count: int) -> None:
-        self._hold(self._room.add_nodes(self._arrays, count, self._newcomer_step))
+        self._bank.add_nodes(count)
+        self._table = None
 
-    def _reconfigure(self, rows: Indices, options: Mapping[str, Any]) -> None:
-        checked = Options(**options)
-        state, basis = checked.new_state(len(rows))
-        old, was_auto, same_basis = self._survey, self._auto, np.array_equal(basis, self._basis)
-        if same_basis and np.array_equal(rows, np.arange(self.nodes)) and same_options(self._arrays, state):
-            return
-        carry_over(self._arrays, state, rows, same_basis)
-        self._take(checked, state, basis)
-        self._survey = Survey(basis, self._auto)
-        if was_auto == self._auto:
-            self._survey.load(old.state())
-            self._survey.move(rows, self.nodes)
-        elif state.nodes["age"].any():  # some slopes are worth keeping
-            self._survey.is_opening = False
-        # No round, only the review that is now due, so that the weights of links are those of the new options.
-        nothing = np.zeros(0, np.int64)
-        learn(self._table, np.zeros(1, np.int64), nothing, np.zeros((0, self.features)), _NO_VALUES, 0, _NO_VALUES)
+    def _reconfigure(self, rows: Indices, columns: Indices, options: Mapping[str, Any]) -> None:
+        plan = Options.among(options).plan(len(rows))
+        same = np.array_equal(rows, np.arange(self.nodes)) and np.array_equal(columns, np.arange(self.features))
+        if not (same and plan.equals(self._bank.plan)):
+            self._bank = storage.rearranged(self._bank, plan, rows, columns, self.scales)
+            self.plain, self.memory = not self._bank.auto, float(self._bank.settings["memory"])
 
-    def _learnt_arrays(self) -> Arrays:
-        state = self._arrays
-        names = ["w", "centre", "solo", "smooth", "scatter", "thin"]
-        names += ["gain", "inverse_gain", "projector", "metric"] * self._auto
-        return {
-            "network": state.network.view(np.int64),
-            "nodes": state.nodes.view(np.int64),
-            "vectors": state.vectors[:PENDING],
-            "link_weights": state.links.weight,
-            **{name: getattr(state, name) for name in names},
-        }
+    def reconfigure(self, rows: Indices, options: Mapping[str, Any]) -> None:
+        super().reconfigure(rows, options)
+        self._set_peers()
+        self._run(_NO_ROUNDS)  # the review that is now due
 
-    def _state(self) -> Arrays:
-        return self._learnt_arrays() | {_SURVEY + name: array for name, array in self._survey.state().items()}
+    def _kind_model(self) -> Arrays:
+        return storage.model(self._bank)
 
-    def _load(self, state: Arrays) -> None:
-        for name, array in self._learnt_arrays().items():
-            array[...] = state[name]  # copied, since the kernels' own rows are aligned
-        self._survey.load({name: state[_SURVEY + name] for name in self._survey.state()})
+    def _kind_working(self) -> Arrays:
+        return self._bank.state()
+
+    def _kind_restore(self, model: Arrays, working: Arrays | None) -> None:
+        self._bank, self._table = storage.restored(self._bank.plan, self.nodes, model, working, self.samples), None
+        if working is None:
+            self._run(_NO_ROUNDS)

@@ -1,36 +1,48 @@
 """The options of `Diffusion`, checked and turned into the arrays that the kernels take."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.basis import Shared, shared_basis
-from sensorfit_kernels.diffusion.rows import new_matrix
-from sensorfit_kernels.diffusion.state import (
-    ADAPTIVE,
-    BANKS,
-    GROUP_MEANS,
-    GROUPS,
-    NETWORK,
-    RELATIVE_VARIANCE,
-    SETTINGS,
-    STATIC,
-    Graph,
-    State,
-    new_nodes,
-)
-from sensorfit_kernels.diffusion.thin import THIN_ROWS, WIDE
-from sensorfit_kernels.diffusion.whitening import set_gain
-from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Links
+from sensorfit_kernels.diffusion.state import ADAPTIVE, RELATIVE_VARIANCE, SETTINGS, SPAN, STATIC, Graph, Records
+from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices, Links
 from sensorfit_kernels.graph import LEARNT_RULES, STATIC_RULES, matrix_weights, rule_weights
-from sensorfit_kernels.jit.vectors import aligned_zeros
+from sensorfit_kernels.theory.operating_point import OperatingPoint
+from sensorfit_kernels.theory.setting import NotCovered
 
 MEMORY = 1000.0
 
 _NO_LINKS = Links(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
+
+
+class Plan(NamedTuple):
+    """Checked options."""
+
+    settings: Records
+    basis: Floats
+    steps: Floats  # one, or one for each node; 0 for "auto"
+    links: Links  # without those of a node to itself
+    loans: Links  # the entries of C − I, with the lender as target
+
+    def equals(self, other: "Plan") -> bool:
+        mine, theirs = ((*plan[:3], *plan.links, *plan.loans) for plan in (self, other))
+        return all(map(np.array_equal, mine, theirs))
+
+    def operating_point(self, weights: Floats, intercepts: Floats | None) -> OperatingPoint:
+        """What the theory needs. Raises NotCovered for the options that it has no place for."""
+        settings, steps, links, nodes = self.settings[0], np.unique(self.steps), self.links, np.arange(len(weights))
+        if settings["leakage"] or len(self.loans.source):
+            raise NotCovered("the theory does not cover leakage or data_sharing")
+        if not settings["everyone"]:
+            links = with_own_weights(links, nodes)
+        step = None if settings["auto"] or len(steps) != 1 else float(steps[0])
+        return OperatingPoint(
+            self.basis.copy(), step, links if settings["rule"] == STATIC else None, weights, intercepts
+        )
 
 
 @dataclass(frozen=True)
@@ -44,66 +56,39 @@ class Options:
     memory: float = MEMORY
     leakage: float = 0.0
     data_sharing: ArrayLike | None = None
-    frozen: bool = False
 
-    def new_state(self, nodes: int) -> tuple[State, Floats]:
-        """The state before any sample, and Θ. Raises ValueError for options that cannot run."""
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> "Options":
+        return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})
+
+    def plan(self, nodes: int) -> Plan:
+        """Raises ValueError for options that cannot run."""
         if not 2 <= self.memory <= LARGEST_VALUE:
             raise ValueError(f"memory is {self.memory}; give a number of samples, 2 or more")
         if not 0 <= self.leakage <= LARGEST_VALUE:
             raise ValueError(f"leakage is {self.leakage}; give a number, 0 or more")
-        features, basis = self.features, shared_basis(self.shared, self.features)
-        steps, links = self._steps(), self._links(nodes)
-        if steps is not None and steps.shape not in ((), (nodes,)):
-            raise ValueError(f"step_size has the shape {steps.shape}; give a number, or one for each of {nodes} nodes")
+        basis, steps, links = shared_basis(self.shared, self.features), self._steps(nodes), self._links(nodes)
         rules = {"adaptive": ADAPTIVE, "relative-variance": RELATIVE_VARIANCE}
         rule = rules.get(self.combination, STATIC) if isinstance(self.combination, str) else STATIC
-        auto, literal = steps is None, steps is not None and rule == STATIC
-
+        auto, others = isinstance(self.step_size, str), links or _NO_LINKS
+        others = Links(*(column[others.target != others.source] for column in others))
         settings = np.zeros(1, SETTINGS)
-        settings[["features", "shared", "intercept"]] = features, basis.shape[1], bool(self.intercept)
-        settings[["auto", "literal", "rule", "memory", "leakage"]] = auto, literal, rule, self.memory, self.leakage
-        settings["everyone"] = links is None
-        settings["alone"] = not basis.size or (links is not None and len(links.source) == nodes)
-        graph = _graph(links, nodes)
-        state = State(
-            settings=settings,
-            network=np.zeros(1, NETWORK),
-            nodes=new_nodes(nodes),
-            free=np.zeros(nodes, np.int64),
-            w=aligned_zeros(nodes, features),
-            spare=aligned_zeros(nodes, features),
-            centre=aligned_zeros(nodes * auto, features),
-            solo=aligned_zeros(nodes * (not literal), features),
-            smooth=aligned_zeros(nodes * (not literal), features),
-            vectors=aligned_zeros(GROUP_MEANS + GROUPS * BANKS, features),
-            scatter=aligned_zeros(features * auto, features),
-            thin=aligned_zeros(THIN_ROWS * (auto and features > WIDE), features),
-            gain=new_matrix(features),
-            inverse_gain=new_matrix(features),
-            projector=new_matrix(features),
-            metric=new_matrix(features),
-            own=new_matrix(features),
-            links=graph,
-            rule_weight=graph.weight.copy(),
-            loans=_graph(self._loans(nodes, auto), nodes),
-        )
-        state.nodes["step"] = 0.0 if steps is None else steps
-        set_gain(state, basis)
-        return state, basis
+        settings[["features", "shared", "intercept"]] = self.features, basis.shape[1], bool(self.intercept)
+        settings[["auto", "literal", "rule"]] = auto, not auto and rule == STATIC, rule
+        settings[["memory", "leakage", "everyone"]] = self.memory, self.leakage, links is None
+        settings["alone"] = not basis.size or (links is not None and not len(others.source))
+        return Plan(settings, basis, steps, others, self._loans(nodes, auto))
 
-    def newcomer_step(self) -> float:
-        steps = self._steps()
-        return float(steps.min()) if steps is not None and steps.size else 0.0
-
-    def _steps(self) -> Floats | None:
+    def _steps(self, nodes: int) -> Floats:
         if isinstance(self.step_size, str):
             if self.step_size != "auto":
                 raise ValueError(f'step_size is {self.step_size!r}; give a number or "auto"')
-            return None
-        steps = np.asarray(self.step_size, np.float64)
+            return np.zeros(())
+        steps = np.array(self.step_size, np.float64)
         if not ((steps >= 0) & (steps <= LARGEST_VALUE)).all():
             raise ValueError(f'step_size must be "auto" or from 0 to {LARGEST_VALUE:g}, not {self.step_size}')
+        if steps.shape not in ((), (nodes,)):
+            raise ValueError(f"step_size has the shape {steps.shape}; give a number, or one for each of {nodes} nodes")
         return steps
 
     def _links(self, nodes: int) -> Links | None:
@@ -119,9 +104,9 @@ class Options:
         pairs = () if self.links is None else self.links
         return rule_weights("uniform" if rule in LEARNT_RULES else rule, nodes, pairs)
 
-    def _loans(self, nodes: int, auto: bool) -> Links | None:
+    def _loans(self, nodes: int, auto: bool) -> Links:
         if self.data_sharing is None:
-            return None
+            return _NO_LINKS
         if auto:
             raise ValueError('data_sharing needs a number as step_size, not "auto"')
         borrower, lender, weight = matrix_weights(
@@ -131,7 +116,17 @@ class Options:
         return Links(lender[order], borrower[order], (weight - (lender == borrower))[order])
 
 
-def _graph(links: Links | None, nodes: int) -> Graph:
-    target, source, weight = links or _NO_LINKS
-    starts = np.searchsorted(target, np.arange(0 if links is None else nodes + 1))
-    return Graph(starts, source.astype(np.uint32), weight.astype(np.float64))
+def with_own_weights(links: Links, nodes: Indices) -> Links:
+    """The links of these nodes, which ascend, and for each one to itself with the weight that the others leave."""
+    own = np.maximum(1 - np.bincount(nodes.searchsorted(links.target), links.weight, len(nodes)), 0)
+    target, source, weight = map(np.concatenate, zip(links, (nodes, nodes, own), strict=True))
+    order = np.lexsort((source, target))
+    return Links(target[order], source[order], weight[order])
+
+
+def graph_of(links: Links, nodes: int) -> Graph:
+    spans = np.zeros(nodes, SPAN)
+    if len(links.target):
+        starts = links.target.searchsorted(np.arange(nodes + 1))
+        spans["first"], spans["stop"] = starts[:-1], starts[1:]
+    return Graph(spans, links.source.astype(np.uint32), links.weight.astype(np.float64))

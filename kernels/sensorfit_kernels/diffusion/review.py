@@ -1,99 +1,111 @@
 """The review, every so many rounds, of each node's standing in the network."""
 
-from sensorfit_kernels.diffusion.adapt import auto_span
-from sensorfit_kernels.diffusion.compact import routine
-from sensorfit_kernels.diffusion.guard import WILD
-from sensorfit_kernels.diffusion.newcomers import average_fleet, has_learnt
-from sensorfit_kernels.diffusion.rows import assign, dot, multiply, subtract
+from sensorfit_kernels.diffusion.combination import form_groups, judge_solo, tighten, weigh_links
+from sensorfit_kernels.diffusion.normalised import inverse_step
+from sensorfit_kernels.diffusion.stability import forgive
 from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
     ALONE,
-    CHANGE,
-    PRODUCT,
+    FLEET_CENTRE,
+    FLEET_W,
     RELATIVE_VARIANCE,
-    STATIC,
-    State,
+    UNKNOWN,
+    Filters,
+    Graph,
+    Records,
 )
-from sensorfit_kernels.diffusion.trust import count_peers, follow_solo, form_groups, peer, tighten, weigh_links
+from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.jit.rows import add, assign, clear, inline, inner
+from sensorfit_kernels.jit.vectors import keep_loops_rolled
 
-_ROUNDS = 16
+_ROUNDS = 32
 _LITERAL_ROUNDS = 128
-_PROBATION = 32  # samples that an isolated node takes before it may come back
+_PRIOR = 8.0  # samples for which a typical node's noise stands in
 _TINY = 1e-250
 
 
-@routine
-def _may_rejoin(state: State, k: int) -> bool:
-    """A static rule has no test of its own, so most of the peers that went on learning must agree with the node."""
-    settings, nodes, vectors = state.settings[0], state.nodes, state.vectors
-    node = nodes[k]
-    if node.samples < node.isolated + _PROBATION:
-        return False
-    if settings.rule == ADAPTIVE or settings.alone:
-        return True
-    if node.noise > WILD * state.network[0].noise > 0:
-        return False
-    votes = 0
-    for i in range(count_peers(state, k)):
-        other = peer(state, k, i)
-        if not nodes[other].isolated and nodes[other].samples > nodes[other].reviewed:
-            subtract(vectors, CHANGE, state.w, k, state.w, other)
-            multiply(vectors, PRODUCT, vectors, CHANGE, state.metric)
-            scale = 1.0 if settings.auto else nodes[other].power / settings.features
-            votes += 1 if scale * dot(vectors, PRODUCT, vectors, PRODUCT) <= 4 * nodes[other].noise else -1
-    return votes >= 0
-
-
-@routine
-def _voice(state: State, k: int) -> float:
-    settings, network, node = state.settings[0], state.network[0], state.nodes[k]
-    if node.isolated or not (settings.literal or has_learnt(node)):
-        return 0.0
-    # Relative to a typical node and within bounds, so that sums of weights stay finite.
-    noise = (node.solo_noise + _TINY) / (network.noise + _TINY) if network.noise > 0 and node.count else 1.0
+@inline
+def _weigh(filters: Filters, k: int, noisy: bool) -> None:
+    """How much others listen to node k: relative to a typical node, and within bounds, so that sums stay finite."""
+    settings, network, node = filters.settings[0], filters.network[0], filters.nodes[k]
+    node.weight, node.variance, node.tolerance = settings.literal, UNKNOWN, UNKNOWN
+    if settings.auto:
+        node.step = 1 / inverse_step(settings, node)
+    if settings.literal or not node.age:
+        return
+    typical = network.noise if network.noise else node.solo_mse
+    noise = (node.age * node.solo_mse + _PRIOR * typical) / (node.age + _PRIOR)
+    variance = (noise + _TINY) / (typical + _TINY)
     if settings.rule == ADAPTIVE:  # an unusually quiet node is as likely dead as good
-        return float(1 / min(max(noise, 1.0) * (node.step if settings.auto else 1.0), 1e30))
-    if settings.rule == RELATIVE_VARIANCE:
-        power = (node.power + _TINY) / (network.power + _TINY) if network.power > 0 and node.count else 1.0
-        return float(1 / min(max(noise, 1e-4) * max(power, 1e-4), 1e30))
-    return 1.0
+        judge_solo(filters, k, noise)
+        variance = max(variance, 1.0) * (node.step if settings.auto else 1.0)
+    elif settings.rule == RELATIVE_VARIANCE:
+        variance *= (node.power + _TINY) / (network.power + _TINY) if network.power else 1.0
+    else:
+        variance = 1.0
+    node.weight, node.reviewed = 0.0 if noisy else 1 / min(max(variance, 1e-12), 1e30), node.age
 
 
-@routine
-def review(state: State) -> None:
-    settings, network, nodes = state.settings[0], state.network[0], state.nodes
-    network.labelled = network.isolated = 0
+@inner
+def _average_fleet(filters: Filters, screened: Records) -> None:
+    """The mean line of the sound nodes."""
+    keep_loops_rolled()
+    network, nodes, vectors, count = filters.network[0], filters.nodes, filters.vectors, 0
     for k in range(len(nodes)):
-        if nodes[k].isolated and _may_rejoin(state, k):
-            nodes[k].isolated = 0
-    changed = settings.rule != STATIC
+        count += nodes[k].age > 0 and not screened[k].noisy
+    if count:
+        clear(vectors, FLEET_W)
+        clear(vectors, FLEET_CENTRE)
+        network.level, share = 0.0, 1 / count
+        for k in range(len(nodes)):
+            if nodes[k].age > 0 and not screened[k].noisy:
+                network.level += share * nodes[k].level
+                add(vectors, FLEET_W, share, filters.w, k)
+                if filters.settings[0].auto:
+                    add(vectors, FLEET_CENTRE, share, filters.centre, k)
+
+
+@inline
+def _borrow(filters: Filters, k: int, links: Graph, screened: Records) -> None:
+    """Give a node without labels the mean line of its sound neighbours, or else of the fleet."""
+    nodes, solo, centre, count = filters.nodes, filters.solo, filters.centre, 0
+    assign(solo, k, 1.0, filters.vectors, FLEET_W)
+    assign(centre, k, 1.0, filters.vectors, FLEET_CENTRE)
+    nodes[k].solo_level = filters.network[0].level
+    for link in range(links.spans[k].first, links.spans[k].stop):
+        peer = int(links.node[link])
+        if nodes[peer].age > 0 and not screened[peer].noisy:
+            count += 1
+            nodes[k].solo_level += (nodes[peer].level - nodes[k].solo_level) / count
+            assign(solo, k, 1 - 1 / count, solo, k)
+            add(solo, k, 1 / count, filters.w, peer)
+            assign(centre, k, 1 - 1 / count, centre, k)
+            add(centre, k, 1 / count, centre, peer)
+
+
+@inner
+def review(filters: Filters, links: Graph, rule: Floats, screened: Records) -> None:
+    """`screened` says which nodes are noisy. Algorithm 1 keeps its weights, whatever the nodes do."""
+    keep_loops_rolled()
+    settings, network, nodes = filters.settings[0], filters.network[0], filters.nodes
+    for k in range(len(nodes)):
+        _weigh(filters, k, screened[k].noisy != 0)
+        forgive(nodes[k])
+    if settings.rule == ADAPTIVE:
+        tighten(filters, links)
+    if settings.everyone and not network.lazy:
+        form_groups(filters)
+    elif not settings.everyone and not settings.literal:
+        weigh_links(filters, links, rule)
+    _average_fleet(filters, screened)
     for k in range(len(nodes)):
         node = nodes[k]
-        if settings.auto:
-            node.step = 1 / auto_span(node.age, settings.memory, settings.features)
-        if not settings.literal and has_learnt(node):
-            follow_solo(state, k)
-        network.labelled += has_learnt(node)
-        network.isolated += node.isolated > 0
-        voice = _voice(state, k)
-        changed |= voice != node.voice or node.isolated > 0
-        node.voice, node.reviewed = voice, node.samples
-        if settings.everyone:
-            node.group = ALONE if node.isolated or settings.rule == ADAPTIVE else 0
-
-    if settings.rule == ADAPTIVE:
-        tighten(state)
-    if settings.everyone:
-        form_groups(state)
-    elif changed:
-        weigh_links(state)
-    if settings.rule == ADAPTIVE:
-        for k in range(len(nodes)):
-            if nodes[k].group == ALONE and has_learnt(nodes[k]) and not settings.alone:
-                assign(state.w, k, 1.0, state.solo, k)  # what it took from others is no longer trusted
-                nodes[k].level = nodes[k].solo_level
-    average_fleet(state)
-    period = (_LITERAL_ROUNDS if settings.literal else max(_ROUNDS, settings.features // 2)) * len(nodes)
-    network.review_due = network.seen + min(
-        period, 1 + (network.seen if settings.literal and not network.isolated else network.seen // 4)
-    )
+        if not node.age:
+            _borrow(filters, k, links, screened)
+        # What a node took from others that it no longer trusts is given up, but not for a mere change of options.
+        distrusts = settings.rule == ADAPTIVE and node.group == ALONE and network.review_due > 0
+        if not settings.literal and (distrusts or not node.age):
+            assign(filters.w, k, 1.0, filters.solo, k)
+            node.level = node.solo_level
+    rounds = _LITERAL_ROUNDS if settings.literal else _ROUNDS
+    network.review_due = network.seen + min(rounds * len(nodes), 1 + network.seen // 4)

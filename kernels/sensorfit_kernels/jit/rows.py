@@ -2,7 +2,7 @@
 
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.jit.compiling import kernel
-from sensorfit_kernels.jit.vectors import LANES, Vector, load, load_first, splat, store, total
+from sensorfit_kernels.jit.vectors import LANES, Vector, load, load_first, prefetch, splat, store, total
 
 inner = kernel(_nrt=False, no_cpython_wrapper=True)
 inline = kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"contract"})
@@ -22,6 +22,13 @@ def part(a: Floats, i: int, j: int) -> Vector:
 
 
 @inline
+def fetch_ahead(a: Floats, i: int) -> None:
+    """Start to fetch what lies 4 KiB after a[i]. Some CPUs do not do that by themselves for the loads of `part`."""
+    for j in range(0, a.shape[1], LANES):
+        prefetch(a, (i, j + 512))
+
+
+@inline
 def dot(a: Floats, i: int, b: Floats, k: int) -> float:
     """a[i]ᵀ b[k]"""
     summed = splat(0.0)
@@ -35,3 +42,16 @@ def add(a: Floats, i: int, factor: float, b: Floats, k: int) -> None:
     """a[i] += factor b[k]"""
     for j in range(0, a.shape[1], LANES):
         store(a, (i, j), load(a, (i, j)) + factor * part(b, k, j))
+
+
+@inline
+def clear(a: Floats, i: int) -> None:
+    for j in range(0, a.shape[1], LANES):
+        store(a, (i, j), splat(0.0))
+
+
+@inline
+def assign(a: Floats, i: int, factor: float, b: Floats, k: int) -> None:
+    """a[i] = factor b[k]"""
+    for j in range(0, a.shape[1], LANES):
+        store(a, (i, j), factor * part(b, k, j))

@@ -1,3 +1,43 @@
 """From each version of the `diffusion` model to the next."""
 
-UPGRADES = ()
+from typing import Any
+
+import numpy as np
+
+from sensorfit_kernels.estimator import Arrays
+from sensorfit_kernels.regression.arrays import checked
+from sensorfit_kernels.upgrades.regression import common_model
+
+# The places of fields in the records of version 1, which were stored as 64-bit words.
+_NODE_WORDS = 32
+_AGE, _LEVEL, _SAMPLES, _COUNT, _NOISE, _LABEL_MEAN, _LABEL_SPREAD, _SKIPPED = 4, 6, 8, 9, 10, 12, 13, 26
+
+
+def _from_words(old: Arrays, estimator: Any) -> Arrays:
+    """Node k predicted level + (w + common)ᵀ(x − centre). Only "auto" had centres and a covariance."""
+    count, features = estimator.nodes, estimator.features
+    if "nodes" not in old or (old["nodes"].shape, old["nodes"].dtype) != ((count * _NODE_WORDS,), np.int64):
+        raise ValueError(f"nodes must hold {_NODE_WORDS} words for each of {count} nodes")
+    words = np.ascontiguousarray(old["nodes"]).reshape(count, _NODE_WORDS)
+    nodes, width, auto = words.view(np.float64), -(-features // 8) * 8, "inverse_gain" in old
+    learnt_from, w = words[:, _SAMPLES] - words[:, _SKIPPED], checked(old, "w", count, width)[:, :features]
+    common, _, mean = checked(old, "vectors", 3, width)[:, :features]
+    centres = checked(old, "centre", count, width)[:, :features] if auto else np.zeros_like(w)
+    covariance = checked(old, "inverse_gain", None, width)[:features, :features] if auto else np.zeros((features,) * 2)
+    known = (learnt_from > 0) & (nodes[:, _COUNT] > 0)
+    noise, labels = nodes[:, _NOISE] * known, nodes[known][:, [_LABEL_MEAN, _LABEL_SPREAD]]
+    label = [labels[:, 0].mean(), np.sqrt(labels[:, 1].mean() + labels[:, 0].var())] if len(labels) else [0, 0]
+    spread = np.sqrt(np.abs(covariance.diagonal()) + (centres[known].var(axis=0) if known.any() else 0))
+    scales = np.append(mean, label[0]), np.append(spread, label[1])
+    counts = checked(old, "learnt", 2), words[:, _SAMPLES], words[:, _SKIPPED]
+    return common_model(*counts, noise, noise, *scales) | {
+        "lines": np.column_stack([w + common, nodes[:, _LEVEL] - (w * centres).sum(axis=1)]),
+        "centres": centres,
+        "ages": np.maximum(nodes[:, _AGE], 1) * (learnt_from > 0) if auto else learnt_from,
+        "mean": mean,
+        "covariance": covariance,
+        "freedom": np.array([learnt_from.sum()]),
+    }
+
+
+UPGRADES = (_from_words,)

@@ -13,6 +13,7 @@ from sensorfit.protocol.specs.regression import RegressionSpec
 from sensorfit_kernels.basis import shared_basis
 from sensorfit_kernels.estimator import LARGEST_VALUE, Estimator, Indices
 from sensorfit_kernels.graph import matrix_weights
+from sensorfit_kernels.regression.sizes import regression_bytes
 
 MAX_MATRIX_NODES = 2048
 
@@ -138,9 +139,8 @@ class DiffusionSpec(RegressionSpec):
         return changes
 
     def options(self, nodes: Sequence[str]) -> dict[str, Any]:
-        options = self.model_dump(include={"shared", "intercept", "memory", "leakage", "frozen"})
-        options |= {"features": len(self.feature_names), "links": self._pairs(nodes)}
-        options |= {"step_size": self.step_size, "combination": self.combination}
+        options = self.common_options() | self.model_dump(include={"shared", "memory", "leakage"})
+        options |= {"links": self._pairs(nodes), "step_size": self.step_size, "combination": self.combination}
         if isinstance(self.shared, list):
             options["shared"] = [self.feature_names.index(name) for name in self.shared]
         if isinstance(self.step_size, dict):
@@ -153,6 +153,7 @@ class DiffusionSpec(RegressionSpec):
         return options
 
     def state_bytes(self, nodes: int) -> int:
-        row = 8 * (len(self.feature_names) + 7)
-        links = nodes + 2 * len(self.links or ()) + len(self._matrices()) * nodes**2
-        return nodes * (5 * row + 288) + 20 * links + 16 * row * len(self.feature_names) + 2**16
+        links = 2 * len(self.links or ()) + len(self._matrices()) * nodes**2
+        return (
+            regression_bytes(nodes, len(self.feature_names)) + nodes * 48 * (len(self.feature_names) + 11) + 36 * links
+        )

@@ -1,0 +1,213 @@
+"""The filters of a network's nodes, and their way to and from the user's units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sensorfit_kernels.diffusion.learn import Network
+from sensorfit_kernels.diffusion.options import Plan, graph_of
+from sensorfit_kernels.diffusion.preconditioner import Coordinates, paper_coordinates, whitening
+from sensorfit_kernels.diffusion.state import (
+    ADAPTIVE,
+    ALONE,
+    BANKS,
+    EVERY,
+    FLEET_CENTRE,
+    FLEET_W,
+    GROUPS,
+    MEANS,
+    NETWORK,
+    NODE,
+    SCRATCH,
+    SHARED,
+    SPAN,
+    UNKNOWN,
+    Filters,
+    Records,
+)
+from sensorfit_kernels.estimator import Arrays, Floats, Indices
+from sensorfit_kernels.jit.vectors import aligned_zeros, padded
+from sensorfit_kernels.regression.arrays import NodeArrays, as_matrix, checked
+
+_LARGEST = 1e120  # of a weight or a centre in any coordinates, so that their products are finite
+
+
+class Learnt(NamedTuple):
+    """Filters in the user's units: node k predicts nodes[k].level + wₖᵀ(x − centreₖ)."""
+
+    nodes: Records
+    w: Floats
+    solo: Floats
+    smooth: Floats
+    centre: Floats
+
+    def about(self, centre: Floats) -> "Learnt":
+        """The same lines, with other centres."""
+        nodes, shift = self.nodes.copy(), centre - self.centre
+        nodes["level"] += np.einsum("ki,ki->k", self.w, shift)
+        nodes["solo_level"] += np.einsum("ki,ki->k", self.solo, shift)
+        return self._replace(nodes=nodes, centre=self.centre + shift)
+
+    def set_lines(self, node: Indices, lines: Floats, centre: Floats, age: Floats | float) -> None:
+        """Give both filters of these nodes the rows [w, intercept], about a centre, as if learnt from `age` samples."""
+        self.w[node] = self.solo[node] = self.smooth[node] = lines[:, :-1]
+        self.centre[node], self.nodes["age"][node], self.nodes["reviewed"][node] = centre, age, age
+        self.nodes["level"][node] = self.nodes["solo_level"][node] = lines[:, -1] + (lines[:, :-1] * centre).sum(axis=1)
+
+
+class Bank:
+    def __init__(self, plan: Plan, nodes: int, origin: Floats, covariance: Floats, freedom: float = 0.0) -> None:
+        """Only "auto" goes by the mean and covariance of x, which are from `freedom` samples."""
+        self.plan, self.features = plan, len(plan.basis)
+        self.auto, self.literal = bool(self.settings["auto"]), bool(self.settings["literal"])
+        row, none = (padded(self.features),), (0,)
+        smooth = row if self.settings["rule"] == ADAPTIVE else none
+        spare = row if len(plan.links.source) + len(plan.loans.source) else none
+        self._arrays = NodeArrays(
+            nodes, records=NODE, w=row, solo=row, smooth=smooth, centre=row, spare=spare, links=SPAN, loans=SPAN
+        )
+        self._links, self._loans = graph_of(plan.links, nodes), graph_of(plan.loans, nodes)
+        self._arrays["links"][:], self._arrays["loans"][:] = self._links.spans, self._loans.spans
+        self._network, self.vectors = np.zeros(1, NETWORK), aligned_zeros(MEANS + GROUPS * BANKS, self.features)
+        self._own = aligned_zeros(self.features if self.settings["leakage"] else 0, self.features)
+        self._gather()
+        self.whiten(origin, covariance, freedom)
+        self.forget(slice(None))
+
+    @property
+    def settings(self) -> Any:
+        return self.plan.settings[0]
+
+    @property
+    def network(self) -> Any:
+        return self._network[0]
+
+    def _gather(self) -> None:
+        arrays = self._arrays
+        self.nodes = arrays["records"]
+        rows = (arrays[name] for name in ("w", "solo", "smooth", "centre"))
+        self.filters = Filters(self.plan.settings, self._network, self.nodes, *rows, self.vectors)
+        links, loans = self._links._replace(spans=arrays["links"]), self._loans._replace(spans=arrays["loans"])
+        self.graphs = Network(links, self.plan.links.weight, loans, self._own, arrays["spare"])
+
+    def whiten(self, origin: Floats, covariance: Floats, freedom: float) -> None:
+        """Take other coordinates. The rows are left as they are."""
+        basis, self.covariance, self.freedom = self.plan.basis, covariance, freedom
+        self.network["whitened"] = self.network["seen"]
+        self._use(whitening(basis, origin, covariance, freedom) if self.auto else paper_coordinates(basis))
+
+    def _use(self, coordinates: Coordinates) -> None:
+        self.coordinates, basis = coordinates, self.plan.basis
+        self.vectors[SHARED, : self.features], self.vectors[EVERY] = coordinates.shared, 1
+        if len(self._own):
+            own = np.eye(self.features) - basis @ np.linalg.pinv(basis)
+            self._own[:, : self.features] = coordinates.matrix @ own @ coordinates.inverse
+
+    def forget(self, node: Indices | slice) -> None:
+        """Give these nodes the fleet's line, and no past."""
+        filters, nodes, steps = self.filters, self.nodes, self.plan.steps
+        fresh = np.zeros((), NODE)
+        fresh["level"] = fresh["solo_level"] = self.network["level"]
+        fresh["step"] = 1 / self.features if self.auto else steps.min() if steps.size else 0.0
+        fresh["group"], fresh["variance"], fresh["tolerance"], fresh["mixing"] = ALONE, UNKNOWN, UNKNOWN, 1
+        nodes[node] = fresh
+        if steps.shape == nodes.shape:
+            nodes["step"] = steps
+        filters.w[node] = filters.solo[node] = self.vectors[FLEET_W]
+        filters.centre[node] = self.vectors[FLEET_CENTRE]
+
+    def add_nodes(self, count: int) -> None:
+        first = len(self.nodes)
+        self._arrays.add(count)
+        self._gather()
+        self.forget(slice(first, None))
+        if self.literal and self.settings["everyone"] and not self.network["lazy"]:
+            self.network["review_due"] = 0
+
+    def _shared_out(self, w: Floats) -> Floats:
+        return np.where(self.vectors[SHARED], self.vectors[MEANS], w) if self.network["lazy"] else w
+
+    def lines(self, node: Indices, *, borrowing: bool) -> Floats:
+        """w and then the intercept. Node -1, and with `borrowing` one without labels, gets a line from the others."""
+        filters, origin, lines = self.filters, self.coordinates.origin, np.empty((len(node), self.features + 1))
+        w, centre, level = (
+            self._rows(filters.w, node),
+            self._rows(filters.centre, node),
+            self._rows(self.nodes["level"], node),
+        )
+        if borrowing and self.literal:
+            unlabelled = np.flatnonzero((self._rows(self.nodes["age"], node) == 0) & (node >= 0))
+            w[unlabelled], level[unlabelled] = (
+                filters.solo[node[unlabelled]],
+                self.nodes["solo_level"][node[unlabelled]],
+            )
+        if node.min(initial=0) < 0:
+            w[node < 0], centre[node < 0] = self.vectors[FLEET_W], self.vectors[FLEET_CENTRE]
+            level[node < 0] = self.network["level"]
+        lines[:, :-1], lines[:, -1] = self.coordinates.to_user(self._shared_out(w)), level
+        if self.auto:
+            lines[:, -1] -= (w * centre).sum(axis=1) + (lines[:, :-1] * origin).sum(axis=1)
+        return lines
+
+    @staticmethod
+    def _rows(array: Floats, node: Indices) -> Floats:
+        return array[node] if len(array) else np.zeros((len(node), *array.shape[1:]))
+
+    def learnt(self, coordinates: Coordinates | None = None) -> Learnt:
+        """With the fleet's line as one more row, which row -1 so picks."""
+        filters, coordinates, vectors = self.filters, coordinates or self.coordinates, self.vectors
+        nodes = np.zeros(len(self.nodes) + 1, NODE)
+        nodes[:-1], nodes["group"][-1], nodes["mixing"][-1] = self.nodes, ALONE, 1
+        nodes["level"][-1] = nodes["solo_level"][-1] = self.network["level"]
+        rows = filters.w, filters.solo, filters.smooth if filters.smooth.size else filters.solo
+        w, solo, smooth = (
+            self._shared_out(np.vstack([each, vectors[FLEET_W]]))[:, : self.features] @ coordinates.matrix
+            for each in rows
+        )
+        if self.literal:  # it runs no solo filters
+            labelled = nodes["age"] > 0
+            solo[labelled], nodes["solo_level"][labelled], smooth = w[labelled], nodes["level"][labelled], solo
+        return Learnt(nodes, w, solo, smooth, coordinates.points(np.vstack([filters.centre, vectors[FLEET_CENTRE]])))
+
+    def take(self, learnt: Learnt, coordinates: Coordinates | None = None) -> None:
+        """The way back from `learnt`."""
+        filters, coordinates, columns = self.filters, coordinates or self.coordinates, slice(self.features)
+        if not (self.auto and self.settings["intercept"]):
+            learnt = learnt.about(np.zeros(self.features))
+        w, solo, smooth, centre = (
+            np.nan_to_num(rows).clip(-_LARGEST, _LARGEST)
+            for rows in (
+                *(each @ coordinates.inverse for each in learnt[1:4]),
+                (learnt.centre - coordinates.origin) @ coordinates.matrix.T,
+            )
+        )
+        filters.w[:, columns], filters.solo[:, columns], filters.centre[:, columns] = w[:-1], solo[:-1], centre[:-1]
+        if filters.smooth.size:
+            filters.smooth[:, columns] = smooth[:-1]
+        self.vectors[FLEET_W, columns], self.vectors[FLEET_CENTRE, columns] = w[-1], centre[-1]
+        steps = self.nodes["step"].copy()
+        self.nodes[:], self.network["level"], self.network["lazy"] = learnt.nodes[:-1], learnt.nodes["level"][-1], False
+        self.nodes["step"], self.network["review_due"], self.network["combine_due"] = steps, 0, self.network["seen"] + 1
+
+    def _stored(self) -> Arrays:
+        fixed = {
+            "network": as_matrix(self._network),
+            "vectors": self.vectors[:SCRATCH],
+            "link_weights": self._links.weight,
+        }
+        fixed |= {"common": self.vectors[MEANS]} if self.literal else {}
+        return fixed | {name: self._arrays[name] for name in ("w", "solo", "smooth", "centre")}
+
+    def state(self) -> Arrays:
+        matrices = np.array([self.coordinates.matrix, self.coordinates.inverse])
+        return self._stored() | {"nodes": as_matrix(self.nodes), "matrices": matrices}
+
+    def load(self, state: Arrays) -> None:
+        matrix, inverse = checked(state, "matrices", 2, self.features, self.features)
+        self._use(Coordinates(matrix, inverse, self.coordinates.origin, self.coordinates.shared, whitens=self.auto))
+        for name, array in self._stored().items():
+            array[...] = checked(state, name, *array.shape)
+        self._arrays.take("records", checked(state, "nodes", len(self.nodes), len(NODE)))
+        self._gather()
+        if not 0 <= self.network["groups"] <= GROUPS or not (self.nodes["group"] < GROUPS).all():
+            raise ValueError(f"a network has at most {GROUPS} groups")

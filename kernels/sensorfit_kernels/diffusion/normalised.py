@@ -1,0 +1,79 @@
+"""The adapt step of "auto": normalised LMS in whitened coordinates, about each node's own mean.
+
+With c = z − centre, e = d − level − wᵀc and r = 1 / samples, the least-squares rate of a mean,
+
+    w += (1 − r) c e / (1 / μ + (1 − r) cᵀc)        centre += r c        level += r (e + wᵀc)
+
+The step μ falls as 2 / samples. At its floor of 2 / memory, LMS is as good as a fit to `memory` samples.
+"""
+
+from typing import Any
+
+from sensorfit_kernels.diffusion.preconditioner import BLOCK, Transform, transform
+from sensorfit_kernels.diffusion.state import Filters
+from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
+from sensorfit_kernels.jit.rows import entry, inline
+from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, rarely, splat, store, total
+
+_FAR = 50.0  # times its usual power, beyond which an input moves the centre less
+
+
+@inline
+def inverse_step(settings: Any, node: Any) -> float:
+    return float(settings.features + min(node.age, settings.memory) / 2)
+
+
+@inline
+def predict(filters: Filters, k: int, z: Floats, row: int) -> tuple[float, float, float]:
+    """Take the centre off z[row]. Returns wᵀc, the same of the solo filter, and cᵀc."""
+    rise = solo_rise = power = splat(0.0)
+    for j in range(0, z.shape[1], LANES):
+        c = load(z, (row, j)) - load(filters.centre, (k, j))
+        store(z, (row, j), c)
+        rise += c * load(filters.w, (k, j))
+        solo_rise += c * load(filters.solo, (k, j))
+        power += c * c
+    return total(rise), total(solo_rise), total(power)
+
+
+@inline
+def adapt(
+    filters: Filters, k: int, c: Floats, row: int, predicted: tuple[float, float, float], d: float, weight: float
+) -> None:
+    """Both of a node's filters learn from a sample that counts for `weight`, after `predict`."""
+    settings, node, (rise, solo_rise, power) = filters.settings[0], filters.nodes[k], predicted
+    error, solo_error = d - node.level - rise, d - node.solo_level - solo_rise
+    pull = weight * _FAR * settings.features / power if rarely(power > _FAR * settings.features) else weight
+    rate = settings.intercept * pull / (min(node.age, settings.memory / 2) + pull)
+    news = (1 - rate) * weight
+    step = news / (inverse_step(settings, node) + news * power)
+    for j in range(0, c.shape[1], LANES):
+        part = load(c, (row, j))
+        store(filters.w, (k, j), load(filters.w, (k, j)) + step * error * part)
+        store(filters.solo, (k, j), load(filters.solo, (k, j)) + step * solo_error * part)
+        store(filters.centre, (k, j), load(filters.centre, (k, j)) + rate * part)
+    node.level += rate * (error + rise)
+    node.solo_level += rate * (solo_error + solo_rise)
+    score(node, weight, (1 - rate) * error * error, (1 - rate) * solo_error * solo_error)
+
+
+@inline
+def score(node: Any, weight: float, square: float, solo_square: float) -> float:
+    """Count a sample, with the squared errors of both filters. Returns its share of the running means."""
+    node.age += weight
+    share = weight / node.age if rarely(node.age < 100) else weight * 0.01
+    node.mse += share * (square - node.mse)
+    node.solo_mse += share * (solo_square - node.solo_mse)
+    return float(share)
+
+
+@entry
+def replay(filters: Filters, coordinates: Transform, node: Indices, x: Floats, d: Floats, weight: Floats) -> None:
+    """Adapt to samples that were screened before."""
+    keep_loops_rolled()
+    for row in range(len(d)):
+        if row % BLOCK == 0:
+            transform(coordinates, x, row)
+        predicted = predict(filters, node[row], coordinates.block, row % BLOCK)
+        if predicted[2] < LARGEST_VALUE:
+            adapt(filters, node[row], coordinates.block, row % BLOCK, predicted, d[row], weight[row])

@@ -1,0 +1,120 @@
+"""The coordinates z = T (x − origin) in which the filters work, and in which a mask picks the shared part.
+
+LMS on z is LMS on x with the gain TᵀT. For a numeric step T is [Θ⊥ | Θ]ᵀ, which gives the paper's S, or the identity
+where Θ picks features. For "auto", T also whitens x. The own directions are whitened first, so that the shared
+coordinates depend on the shared weights alone. One T serves all nodes, or "shared" would differ between nodes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.jit.rows import fetch_ahead, inline, natural, part
+from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, load, splat, store
+
+BLOCK = 4
+"""The samples that are transformed at a time, so that each entry of T is fetched once for them all."""
+
+_UNVARIED = 1e6  # the scale of a feature that has never varied, over its size: its weight then stays as it is
+
+
+class Transform(NamedTuple):
+    """T for kernels. Its rows are padded."""
+
+    columns: Floats  # row m is T's column for feature `order[m]`; no rows for the identity
+    order: Indices
+    reach: Indices  # for each vector of z, how many rows of `columns` matter
+    block: Floats  # BLOCK rows of z, as many of scratch, and the origin
+
+
+class Coordinates:
+    """A node's weights are `v @ matrix` in the user's units, where v is what its filter holds."""
+
+    def __init__(self, matrix: Floats, inverse: Floats, origin: Floats, shared: Floats, *, whitens: bool) -> None:
+        # In one layout, since BLAS rounds each differently and a restored model must go on bit for bit.
+        self.matrix, self.inverse, self.origin, self.shared = map(
+            np.ascontiguousarray, (matrix, inverse, origin, shared)
+        )
+        features = len(origin)
+        self.is_identity = not whitens and np.array_equal(matrix, np.eye(features))
+        first_use = (matrix != 0).argmax(axis=0)
+        order = np.argsort(first_use, kind="stable")
+        reach = np.searchsorted(first_use[order], np.arange(0, features, LANES) + LANES)
+        columns = aligned_zeros(0 if self.is_identity else features, features)
+        columns[:, :features] = matrix.T[order[: len(columns)]]
+        self.transform = Transform(columns, order, reach, aligned_zeros(2 * BLOCK + 1, features))
+        self.transform.block[-1, :features] = origin
+
+    def points(self, rows: Floats) -> Floats:
+        """x from padded rows of z."""
+        return rows[:, : len(self.origin)] @ self.inverse.T + self.origin
+
+    def to_user(self, rows: Floats) -> Floats:
+        """Weights from padded rows. Each is multiplied by itself, so that it does not depend on the others."""
+        v = rows[:, : len(self.origin)]
+        return v if self.is_identity else (v[:, None] @ self.matrix)[:, 0]
+
+
+def _picked(basis: Floats) -> Floats | None:
+    """The mask of shared features, if Θ is columns of the identity."""
+    mask: Floats = basis.sum(axis=1)
+    return mask if np.count_nonzero(basis) == np.count_nonzero(basis == 1) == basis.shape[1] else None
+
+
+def _completed(basis: Floats) -> tuple[Floats, Floats]:
+    """[Θ⊥ | Θ], and the mask of its shared columns."""
+    features, shared = basis.shape
+    own = np.linalg.qr(basis / np.linalg.norm(basis, axis=0), mode="complete")[0][:, shared:]
+    return np.hstack([own, basis]), 1.0 * (np.arange(features) >= features - shared)
+
+
+def paper_coordinates(basis: Floats) -> Coordinates:
+    identity, origin, mask = np.eye(len(basis)), np.zeros(len(basis)), _picked(basis)
+    if mask is not None:
+        return Coordinates(identity, identity, origin, mask, whitens=False)
+    full, mask = _completed(basis)
+    return Coordinates(full.T, np.linalg.inv(full.T), origin, mask, whitens=False)
+
+
+def ridge(features: int, count: float) -> float:
+    """What is added to the diagonal of a correlation matrix of `count` samples."""
+    return 1e-10 + 0.1 * (features / max(count, features)) ** 4
+
+
+def whitening(basis: Floats, origin: Floats, covariance: Floats, count: float) -> Coordinates:
+    """From a covariance of `count` samples. The fewer they are, the less its correlations count."""
+    (features, shared), picked, scale = basis.shape, _picked(basis), np.sqrt(covariance.diagonal())
+    scale = np.where(scale > 0, scale, _UNVARIED * np.maximum(np.abs(origin), 1))
+    correlation = covariance / scale / scale[:, None]
+    np.fill_diagonal(correlation, 1 + ridge(features, count))
+    order = np.arange(features) if picked is None else np.argsort(picked, kind="stable")
+    lower = np.linalg.cholesky(correlation[order][:, order])
+    back = np.argsort(order)
+    matrix, inverse = np.tril(np.linalg.inv(lower))[:, back] / scale, lower[back] * scale[:, None]
+    if picked is None:
+        turn = np.linalg.qr(inverse.T @ _completed(basis)[0])[0]
+        matrix, inverse = turn.T @ matrix, inverse @ turn
+    return Coordinates(matrix, inverse, origin, 1.0 * (np.arange(features) >= features - shared), whitens=True)
+
+
+@inline
+def transform(t: Transform, x: Floats, first: int) -> None:
+    """Write z for the samples from `first` to the first rows of `t.block`."""
+    block = t.block
+    for i in range(BLOCK):
+        row = min(first + i, len(x) - 1)
+        fetch_ahead(x, row)
+        for j in range(0, block.shape[1], LANES):
+            store(block, (BLOCK + i, j), part(x, row, j) - load(block, (2 * BLOCK, j)))
+    for vector in range(len(t.reach)):
+        j = vector * LANES
+        z0 = z1 = z2 = z3 = splat(0.0)
+        for m in range(t.reach[vector]):
+            column, feature = load(t.columns, (m, j)), natural(t.order[m])
+            z0, z1 = z0 + block[BLOCK, feature] * column, z1 + block[BLOCK + 1, feature] * column
+            z2, z3 = z2 + block[BLOCK + 2, feature] * column, z3 + block[BLOCK + 3, feature] * column
+        store(block, (0, j), z0)
+        store(block, (1, j), z1)
+        store(block, (2, j), z2)
+        store(block, (3, j), z3)

@@ -1,0 +1,65 @@
+"""Carrying what was learnt over to other nodes, features and options, and to another release."""
+
+import numpy as np
+
+from sensorfit_kernels.diffusion.bank import Bank, Learnt
+from sensorfit_kernels.diffusion.options import Plan
+from sensorfit_kernels.diffusion.preconditioner import paper_coordinates
+from sensorfit_kernels.diffusion.stability import DIVERGING
+from sensorfit_kernels.estimator import Arrays, Indices
+from sensorfit_kernels.regression.arrays import checked
+from sensorfit_kernels.regression.kept import Scales
+
+
+def model(bank: Bank) -> Arrays:
+    """Each node's [w, intercept], its mean of x, and the samples behind them; and the network's moments of x."""
+    return {
+        "lines": bank.lines(np.arange(len(bank.nodes)), borrowing=False),
+        "centres": bank.coordinates.points(bank.filters.centre),
+        "ages": bank.nodes["age"].copy(),
+        "mean": bank.coordinates.origin,
+        "covariance": bank.covariance,
+        "freedom": np.array([bank.freedom], np.float64),
+    }
+
+
+def restored(plan: Plan, nodes: int, model: Arrays, working: Arrays | None, seen: int) -> Bank:
+    features = len(plan.basis)
+    moments = checked(model, "mean", features), checked(model, "covariance", features, features)
+    try:
+        bank = Bank(plan, nodes, *moments, checked(model, "freedom", 1)[0])
+    except np.linalg.LinAlgError:
+        raise ValueError("covariance is not positive semi-definite") from None
+    if working is not None:
+        bank.load(working)
+        return bank
+    learnt, bank.network["seen"] = bank.learnt(), seen
+    lines, centres = checked(model, "lines", nodes, features + 1), checked(model, "centres", nodes, features)
+    learnt.set_lines(np.arange(nodes), lines, centres, np.abs(checked(model, "ages", nodes)))
+    learnt.nodes["heard"] = seen
+    bank.take(learnt)
+    return bank
+
+
+def rearranged(old: Bank, plan: Plan, rows: Indices, columns: Indices, scales: Scales) -> Bank:
+    """New row i continues old row `rows[i]`, or starts from the fleet's line where that is -1. Features go likewise."""
+    same = np.array_equal(columns, np.arange(old.features)) and np.array_equal(plan.basis, old.plan.basis)
+    same = same and old.auto == plan.settings["auto"][0]
+    unchanged = paper_coordinates(np.eye(old.features)) if same else None  # so that not a bit is lost on the way
+    learnt, origin, covariance, kept = old.learnt(unchanged), old.coordinates.origin, old.covariance, columns >= 0
+    if not (old.auto or same) and old.settings["intercept"]:  # so that a feature that leaves is folded in at its centre
+        learnt, origin = learnt.about(scales.centre[:-1]), scales.centre[:-1]
+    if not old.auto:
+        covariance = np.diag(scales.spread[:-1] ** 2 + (scales.centre[:-1] - origin) ** 2)
+    new = Bank(
+        plan, len(rows), origin[columns] * kept, covariance[columns][:, columns] * kept * kept[:, None], old.freedom
+    )
+    new.filters.network[:] = old.filters.network
+    nodes = learnt.nodes[np.append(rows, -1)]
+    if old.literal:
+        nodes["heard"], nodes["power"], nodes["reviewed"] = old.network["seen"], old.network["power"], nodes["age"]
+    if new.auto and not old.auto:  # a filter whose step was too large has no slopes worth a small one
+        nodes["age"] = np.where(nodes["blow_ups"] >= DIVERGING, np.minimum(nodes["age"], 1), nodes["age"])
+    nodes["blow_ups"][:-1] *= nodes["step"][:-1] == new.nodes["step"]
+    new.take(Learnt(nodes, *(each[np.append(rows, -1)][:, columns] * kept for each in learnt[1:])), unchanged)
+    return new
