@@ -35,6 +35,27 @@ def filter_each_node(kind: str, reading: dict[str, Any], paths: list[str]) -> No
         make(x.shape[1], mu=mu, w="zeros").run(d[rows], x[rows])
 
 
+def evaluate(paths: list[str]) -> None:
+    """A regression for each node on the first 70% of the rows, scored beside the raw value on the rest."""
+    import numpy as np
+    import pandas as pd
+    from sklearn.linear_model import LinearRegression
+    from sklearn.metrics import mean_absolute_error, root_mean_squared_error
+
+    table = pd.read_csv(paths[0], parse_dates=["time"]).dropna().sort_values("time", kind="stable")
+    features, split = list(table.columns[3:]), table["time"].iloc[int(0.7 * len(table))]
+    scored = []
+    for _, rows in table.groupby("node"):
+        early, later = rows[rows["time"] < split], rows[rows["time"] >= split]
+        scored.append(
+            later.assign(value=LinearRegression().fit(early[features], early["ref"]).predict(later[features]))
+        )
+    for rows in [*scored, pd.concat(scored)]:
+        for values in (rows["value"], rows[features[0]]):
+            errors = root_mean_squared_error(rows["ref"], values), mean_absolute_error(rows["ref"], values)
+            print(*errors, values.corr(rows["ref"]) ** 2, *np.polyfit(rows["ref"], values, 1))
+
+
 def separate(paths: list[str]) -> None:
     import numpy as np
     from sklearn.decomposition import FastICA
@@ -46,6 +67,8 @@ if __name__ == "__main__":
     kind, reading, *paths = sys.argv[1:]
     if kind in ("load", "load-without-arrow"):
         load_only(paths, with_arrow=kind == "load")
+    elif kind == "evaluate":
+        evaluate(paths)
     elif kind == "iva":
         separate(paths)
     else:

@@ -1,6 +1,6 @@
-"""`sensorfit fit` and `send` beside pandas, padasip and FastICA, each as a whole process.
+"""The commands that read files beside pandas, padasip and scikit-learn, each as a whole process.
 
-python -m benchmarks.files [loading] [kinds] [shapes]
+python -m benchmarks.files [loading] [kinds] [shapes] [evaluating] [applying]
 """
 
 import json
@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -127,11 +128,52 @@ def shapes(server: Server) -> None:
     )
 
 
+def evaluating() -> None:
+    def row(fleet: Fleet) -> list[object]:
+        with written(fleet) as paths:
+            peer = quickest([*PEER, "evaluate", "{}", *paths], 2)
+            ours = quickest([*SENSORFIT, "evaluate", *paths, *fleet.columns(), "--json"], 2)
+        times = [peer.seconds, ours.seconds, peer.seconds / ours.seconds, peer.cpu_seconds / ours.cpu_seconds]
+        return [f"{fleet.rows:,}", f"{fleet.nodes:,}", *times, peer.megabytes, ours.megabytes]
+
+    table(
+        "`evaluate` against pandas with a scikit-learn regression for each node",
+        ["Rows", "Nodes", "Peer s", "`evaluate` s", "Peer ÷ ours", "The same in CPU time", "Peer MB", "Our MB"],
+        map(row, [Fleet(5000), Fleet(MILLION), Fleet(MILLION, nodes=1000)]),
+    )
+
+
+def applying() -> None:
+    def row(shape: Fleet | Mixture) -> list[object]:
+        signals = isinstance(shape, Mixture)
+        with written(replace(shape, rows=50_000)) as early, written(shape) as paths:
+            model, output = f"{early[0]}.model", ["--cleaned" if signals else "--predictions", f"{early[0]}.out"]
+            measure(
+                [
+                    *SENSORFIT,
+                    "fit",
+                    *early,
+                    *shape.columns(),
+                    "--kind",
+                    "iva" if signals else "pooled",
+                    "--model",
+                    model,
+                ]
+            )
+            run = measure([*SENSORFIT, "apply", model, *paths, *shape.columns(), *output])
+        return ["iva, 8 channels" if signals else "pooled", f"{shape.rows:,}", *run[:3]]
+
+    shapes = [Fleet(MILLION), Fleet(5 * MILLION), Mixture(MILLION // 2), Mixture(2 * MILLION)]
+    table("`apply`, into CSV", ["Kind", "Rows", "Seconds", "CPU seconds", "Peak MB"], map(row, shapes))
+
+
 def main(*parts: str) -> None:
+    offline = {"loading": loading, "evaluating": evaluating, "applying": applying}
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
         server.wait_until_ready()  # which also compiles the kernels for `fit`
-        for part in parts or ("loading", "kinds", "shapes"):
-            {"loading": loading, "kinds": lambda: kinds(server), "shapes": lambda: shapes(server)}[part]()
+        every = offline | {"kinds": lambda: kinds(server), "shapes": lambda: shapes(server)}
+        for part in parts or every:
+            every[part]()
 
 
 if __name__ == "__main__":

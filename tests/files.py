@@ -39,5 +39,7 @@ def run(*arguments, **options):
 
 
 def estimates(*arguments, **options):
-    """The estimates object, without the network's name."""
-    return json.loads(run(*arguments, "--json", **options).stdout) | {"network": None}
+    """The estimates object, without what a server and its clock add."""
+    found = json.loads(run(*arguments, "--json", **options).stdout)
+    nodes = {name: node | {"last_seen": None} for name, node in found["nodes"].items()}
+    return found | dict.fromkeys(["network", "id", "revision", "last_seen"]) | {"nodes": nodes}

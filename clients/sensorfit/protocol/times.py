@@ -21,6 +21,11 @@ def unit_of(count: float) -> str:
     return next((unit for unit, rate in PER_SECOND.items() if abs(count) < LAST_SECOND * rate), "ns")
 
 
+def is_date(tick: int) -> bool:
+    """A tick near 1970 came from elapsed seconds, or from counting rows."""
+    return LAST_SECOND <= abs(tick) < LAST_SECOND * 1000
+
+
 def parse_time(value: object, zone: tzinfo | None = None) -> tuple[int, bool]:
     """The tick of ISO 8601 text or of a count since 1970, and whether UTC had to be assumed.
 

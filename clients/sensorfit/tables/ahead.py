@@ -1,10 +1,13 @@
 """Work done on other threads while the caller uses earlier results. It pays where the work frees the GIL."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
+
+THREADS = min(os.cpu_count() or 1, 3)  # each holds about 40 MB, and more would wait for the one that feeds them
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

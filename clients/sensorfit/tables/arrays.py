@@ -22,6 +22,13 @@ def as_numpy(array: pa.Array, dtype: DTypeLike, null: float) -> NDArray[Any]:
     return np.where(valid, values, null)
 
 
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """With nulls for what is not finite."""
+    known = np.packbits(np.isfinite(values), bitorder="little")
+    buffers = [pa.py_buffer(known), pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 def text_array(cells: Iterable[str]) -> pa.Array:
     data = [cell.encode(errors="surrogateescape") for cell in cells]
     offsets = np.cumsum([0, *map(len, data)], dtype=np.int32)

@@ -194,8 +194,8 @@ def _xdf_stream(stream: dict[str, Any], origin: float, markers: list[dict[str, A
     rate, ticks = float(_text(info, "nominal_srate")), np.arange(len(data))
     for first, _ in info["segments"]:
         ticks[first:] += max(0, round((stamps[first] - origin) * rate) - ticks[first])
-    described = ((info.get("desc") or [None])[0] or {}).get("channels", [None])[0] or {}
-    described = [*described.get("channel", []), *[{}] * data.shape[1]][: data.shape[1]]
+    listing = ((info.get("desc") or [None])[0] or {}).get("channels", [None])[0] or {}
+    described: list[Any] = [*listing.get("channel", []), *[None] * data.shape[1]][: data.shape[1]]
     labels = [_text(each, "label") for each in described]
     notes = [f"stream {_text(info, 'name')!r}"]
     if info["effective_srate"] and abs(info["effective_srate"] / rate - 1) > 0.01:

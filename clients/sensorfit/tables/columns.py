@@ -56,7 +56,7 @@ def node_columns(
     shared = {name: find_column(name, header, width) for name in names if NODE not in name}
     free = ["" if i in taken or i in shared.values() else cell for i, cell in enumerate(header)]
     found = {name: _by_node(name, free) for name in names if NODE in name}
-    nodes = [node for node in next(iter(found.values())) if all(node in columns for columns in found.values())]
+    nodes = [node for node in sorted(next(iter(found.values()))) if all(node in columns for columns in found.values())]
     if not nodes:
         raise FileError(f"there is no node with a column for {' and '.join(map(repr, found))}; {_listing(header)}")
     return {node: [shared[name] if name in shared else found[name][node] for name in names] for node in nodes}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -48,7 +49,7 @@ class Parquet:
         import pyarrow.parquet
 
         self.source, self.form = source, ["Parquet"]
-        self._open = lambda: pyarrow.parquet.ParquetFile(source.stored)
+        self._open = partial(pyarrow.parquet.ParquetFile, source.stored)
         try:
             header = self._open().schema_arrow.names
             head = next(self._open().iter_batches(HEAD_LINES), None)

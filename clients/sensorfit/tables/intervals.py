@@ -1,7 +1,10 @@
 """The spans of time for which another instrument gives a value."""
 
+from collections import defaultdict
+
 import numpy as np
 
+from sensorfit.protocol.messages import Reference
 from sensorfit.tables.selection import FileError, Stamp
 from sensorfit.tables.spool import Rows
 from sensorfit_kernels.estimator import Indices
@@ -33,17 +36,25 @@ class Intervals:
         self.stops = self.starts + self.length
         np.minimum(self.stops[:-1], self.starts[1:], out=self.stops[:-1], where=np.diff(self._node) == 0)
 
-    def find(self, node: Indices, tick: Indices) -> Indices:
+    def find(self, node: Indices, tick: Indices, even_missing: bool = False) -> Indices:
         """The value whose interval holds each of the sensors' rows, or -1 if there is none or it is missing."""
         own = np.zeros_like(node) if self._own is None else self._own[node]
         time = self._times.searchsorted(tick + self._lead, side="right") - 1
         found = self._keys.searchsorted(own * len(self._times) + time, side="right") - 1
         inside = (found >= 0) & (self._node[found] == own) & (tick < self.stops[found])
-        return np.where(inside & ~np.isnan(self.values[found]), found, -1)
+        return np.where(inside & (even_missing | ~np.isnan(self.values[found])), found, -1)
 
-    def sensors(self, index: int) -> list[int] | None:
-        """Those that a value is for, which may be none. None is all."""
-        return None if self._own is None else np.flatnonzero(self._own == self._node[index]).tolist()
+    def references(self, chosen: Indices, sensors: list[str]) -> list[Reference]:
+        """In time order. One that is missing withdraws what was sent for its span before."""
+        chosen = chosen[np.argsort(self.starts[chosen], kind="stable")]
+        served: dict[int, list[str]] = defaultdict(list)
+        for name, own in zip(sensors, [] if self._own is None else self._own.tolist(), strict=False):
+            served[own].append(name)
+        columns = (column[chosen].tolist() for column in (self.starts, self.stops, self.values, self._node))
+        return [
+            Reference(start, stop, d if d == d else None, served.get(own))
+            for start, stop, d, own in zip(*columns, strict=True)
+        ]
 
 
 def usual_step(rows: Rows) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import chain, count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit.protocol.limits import MAX_FEATURES, MAX_MESSAGE_BYTES, MAX_NODES
+from sensorfit.protocol.messages import Reference
 from sensorfit.protocol.samples import Samples
 from sensorfit.tables.account import Account, Progress
 from sensorfit.tables.channels import signal_opener
@@ -59,8 +60,10 @@ class Recording:
     """Another instrument's values. With these the rows have no `d`."""
     signals: Signals | None = None
     """The first file, if it is one of signals."""
-    averaged: bool = False
-    """Whether rows are means over the intervals of a reference."""
+    start: int = -(2**63)
+    stop: int = 2**63 - 1
+    """Only the rows with `start` ≤ tick < `stop` are given."""
+    averaged = False
     x_order: list[int] | None = None
     """The order in which a network takes the columns of `x`, if not theirs."""
 
@@ -83,9 +86,27 @@ class Recording:
 
     def windows(self) -> Iterator[Rows]:
         """The rows in time order, with `node` into `nodes`. The rows of one tick are never split."""
-        for rows in self.spool.windows():
+        for rows in self.spool.windows(self.start, self.stop):
             rows["node"] = self.rank[rows["node"]]
             yield rows
+
+    def batches(self) -> Iterator[tuple[Rows, list[Reference]]]:
+        """The windows, each with the references whose spans are over by its end. The last has the rest."""
+        if not (intervals := self.references):
+            yield from ((rows, []) for rows in self.windows())
+            return
+        waiting = np.zeros(0, np.int64)
+        for rows, following in pairwise(chain(self.windows(), [None])):
+            assert rows is not None
+            waiting = np.union1d(waiting, intervals.find(rows["node"], rows["tick"], even_missing=True))
+            waiting = waiting[(waiting >= 0) & (intervals.stops[waiting] <= self.stop)]
+            over = intervals.stops[waiting] <= (self.stop if following is None else following["tick"][0])
+            yield rows, intervals.references(waiting[over], self.nodes)
+            waiting = waiting[~over]
+
+    def with_features(self, count: int) -> "Recording":
+        """With the later columns of `x` left out of its samples."""
+        return replace(self, x={node: names[:count] for node, names in self.x.items()}, x_order=list(range(count)))
 
     def messages(self, rows: Rows) -> Iterator[slice | Indices]:
         """Cut rows into messages: one, unless they are too many or their nodes differ in width."""
@@ -100,7 +121,7 @@ class Recording:
 
     @cached_property
     def _one_width(self) -> bool:
-        return bool(self.widths.min() == self.spool.width)
+        return bool(self.widths.min() == self.widths.max())
 
     @cached_property
     def _longest_name(self) -> int:

@@ -1,7 +1,5 @@
 """Targets from another instrument's file, each for a span of the sensors' rows."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +7,8 @@ import numpy as np
 from sensorfit.protocol.times import DAY_MS, written_times
 from sensorfit.tables.account import Account
 from sensorfit.tables.intervals import Intervals, usual_step
-from sensorfit.tables.recording import Recording, new_spool, refuse_mixed_zones
+from sensorfit.tables.recording import Recording, refuse_mixed_zones
 from sensorfit.tables.selection import FileError, Stamp
-from sensorfit.tables.spool import Rows
-from sensorfit_kernels.estimator import Floats, Indices
 
 
 def with_reference(sensors: Recording, reference: Recording, stamp: Stamp, seconds: float | None) -> Recording:
@@ -40,36 +36,6 @@ def with_reference(sensors: Recording, reference: Recording, stamp: Stamp, secon
     account = Account("joined by time", form, rows=sensors.spool.rows, unlabelled=sensors.spool.rows - joined)
     accounts = [*sensors.accounts, *(replace(each, unlabelled=0) for each in reference.accounts), account]
     return replace(sensors, accounts=accounts, references=intervals)
-
-
-def join_reference(sensors: Recording, resources: ExitStack) -> Recording:
-    """A row for each node and interval, at the reference's time."""
-    if not (intervals := sensors.references):
-        return sensors
-    spool = new_spool(resources, sensors.spool.width, 1)
-    for keys, sums in _totals(sensors, intervals):
-        rows: Rows = spool.empty(len(keys))
-        reading, rows["node"] = np.divmod(keys, len(sensors.nodes))
-        rows["tick"], rows["d"][:, 0] = intervals.ticks[reading], intervals.values[reading]
-        rows["x"] = sums[:, 1:] / sums[:, :1]
-        spool.append(rows)
-    return replace(sensors, d=("d",), spool=spool, rank=np.arange(len(sensors.nodes)), averaged=True, references=None)
-
-
-def _totals(sensors: Recording, intervals: Intervals) -> Iterator[tuple[Indices, Floats]]:
-    """For each finished pair of reading and node, as one key: the count of rows, then the sum of each feature."""
-    keys, sums = np.empty(0, np.int64), np.empty((0, 1 + sensors.spool.width))
-    for rows in sensors.windows():
-        now = rows["tick"][-1]
-        reading = intervals.find(rows["node"], rows["tick"])
-        rows, reading = rows[reading >= 0], reading[reading >= 0]
-        terms = np.concatenate([sums, np.column_stack([np.ones(len(rows)), rows["x"]])])
-        keys, pair = np.unique(np.concatenate([keys, reading * len(sensors.nodes) + rows["node"]]), return_inverse=True)
-        sums = np.column_stack([np.bincount(pair, column) for column in terms.T])
-        finished = intervals.stops[keys // len(sensors.nodes)] <= now + 1
-        yield keys[finished], sums[finished]
-        keys, sums = keys[~finished], sums[~finished]
-    yield keys, sums
 
 
 def duration(milliseconds: int) -> str:

@@ -99,8 +99,8 @@ class Spool:
         self._write_run()
         return min(int(run.marks[0]) for run in self._runs), max(run.last for run in self._runs)
 
-    def windows(self) -> Iterator[Rows]:
-        """All rows by tick, and in the order of their arrival within a tick. No tick is split between windows."""
+    def windows(self, first: int = -(2**63), end: int = 2**63 - 1) -> Iterator[Rows]:
+        """The rows with `first` ≤ tick < `end`, by tick and then by arrival. No tick is split between windows."""
         self._write_run()
         if not self._runs:
             return
@@ -108,9 +108,10 @@ class Spool:
         marks = np.sort(np.concatenate([run.marks for run in self._runs]))
         step = max(1, WINDOW_BYTES // (self._row_bytes * _STRIDE))
         edges = [*np.unique(marks[::step]).tolist(), int(lasts.max()) + 1]
-        for start, stop in pairwise(edges):
+        for start, stop in pairwise(sorted({min(max(edge, first), end) for edge in edges})):
             runs = [self._runs[i] for i in np.flatnonzero((firsts < stop) & (lasts >= start))]
-            yield self._read(runs, start, stop)
+            if len(rows := self._read(runs, start, stop)):
+                yield rows
 
     def _read(self, runs: list[_Run], start: int, stop: int) -> Rows:
         extents = [

@@ -1,6 +1,5 @@
 """One table, read block by block into rows."""
 
-import os
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from sensorfit.protocol.limits import MAX_NAME_LENGTH
 from sensorfit.protocol.samples import listed
 from sensorfit.tables.account import Account
-from sensorfit.tables.ahead import map_ahead
+from sensorfit.tables.ahead import THREADS, map_ahead
 from sensorfit.tables.arrays import as_numpy
 from sensorfit.tables.cells import Cells
 from sensorfit.tables.columns import NODE, candidates, node_columns
@@ -31,8 +30,6 @@ from sensorfit.tables.source import Block
 from sensorfit.tables.spool import Part, empty_rows
 from sensorfit.tables.times import Clock, joined
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices
-
-_THREADS = min(os.cpu_count() or 1, 3)  # each holds about 40 MB, and more would wait for the one that decodes the text
 
 
 class _Column(NamedTuple):
@@ -128,7 +125,7 @@ class Table:
         read = partial(self._read, node_name=cache(partial(_node_name, self._decimal)))
         folds = Folds()
         for part, later, account, extremes in map_ahead(
-            read, self._grid.blocks([*self._words(), *self._columns]), _THREADS
+            read, self._grid.blocks([*self._words(), *self._columns]), THREADS
         ):
             if not self.clock:
                 part.rows["tick"] += self.account.rows // len(self._own)

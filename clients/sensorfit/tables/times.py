@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sensorfit.protocol.times import DAY_MS, PER_SECOND, time_zone, unit_of
-from sensorfit.tables.arrays import as_numpy, text_array
+from sensorfit.tables.arrays import as_numpy, from_numpy, text_array
 from sensorfit.tables.dates import WrittenTimes, take_apart
 from sensorfit.tables.layout import Layout
 from sensorfit.tables.numbers import MISSING_WORDS, is_number, to_floats
@@ -25,6 +25,7 @@ _UNITS_MS = {unit: 1000 / rate for unit, rate in PER_SECOND.items()} | {"days": 
 _SPREADSHEET_1970 = 25_569
 _LARGEST_TICK = 250_000_000_000_000  # before the year 10000
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-4])([0-5]\d){0,2})?"
+_DAY_AND_TIME = re.compile(r"[2-7]\d{4} ")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _STATED_ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?! ?\d)(?: ?([+-])(\d\d?):?(\d\d)?)?(?![a-z])")
 _ORDER_NAMES: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -69,6 +70,8 @@ class Clock:
         numbers = len(columns) == 1 and any(map(is_number, cells[:10]))
         decimal = selection.decimal or (layout.decimal(columns[0], selection.time[0]) if numbers else None)
         form = selection.time_format or (_unit(cells, decimal, names[0], selection.prefix) if numbers else None)
+        if not form and len(columns) == 2 and cells and all(map(_DAY_AND_TIME.match, cells)):
+            form = "days"
         if form and form not in _UNITS_MS and "%" not in form:
             raise FileError(f"--time-format takes {', '.join(_UNITS_MS)} or a pattern such as '%d/%m/%Y %H:%M'")
         if form is None and order is None and not all(map(_ISO_DATE.match, cells)):
@@ -103,7 +106,7 @@ class Clock:
         if not self.timezone:
             return np.repeat(ticks, lengths), None
         local, later = ~zoned & (ticks != NO_TICK), np.zeros_like(ticks)
-        times = pa.array(ticks[local], pa.timestamp("ms"))
+        times = from_numpy(ticks[local]).view(pa.timestamp("ms"))
         ticks[local], latest = (
             as_numpy(pc.assume_timezone(times, self.timezone, ambiguous=end, nonexistent="latest"), np.int64, NO_TICK)
             for end in ("earliest", "latest")
@@ -196,7 +199,14 @@ def _floats(cells: pa.Array, decimal: Decimal | None) -> Floats:
 
 
 def _numbers(cells: pa.Array, clock: Clock) -> tuple[Indices, NDArray[np.bool_] | bool]:
-    values = _floats(cells, clock.decimal)
+    if len(clock.columns) == 2 and clock.format == "days":  # then the time of day, as a fraction or as a clock's
+        days, times = (pc.replace_substring_regex(cells, other, "") for other in (" .*", r"^\S* ?"))
+        written = take_apart(pc.replace_substring_regex(times, "^(.)", r"1970-01-01 \1")).ticks("ymd")
+        fractions = _floats(times, clock.decimal)
+        fractions = np.where(fractions < 1, fractions, np.where(written == NO_TICK, np.nan, written / DAY_MS))
+        values = _floats(days, clock.decimal) + fractions
+    else:
+        values = _floats(cells, clock.decimal)
     with np.errstate(over="ignore"):
         if clock.format == "days":  # a spreadsheet's fraction of a day is seldom finer than a second
             ticks = np.rint((values - _SPREADSHEET_1970) * 86_400) * 1000

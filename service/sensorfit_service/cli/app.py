@@ -12,7 +12,7 @@ from sensorfit_service.cli.bridge import bridge
 from sensorfit_service.cli.compile import compile_
 from sensorfit_service.cli.demo import demo
 from sensorfit_service.cli.experiment import experiment
-from sensorfit_service.cli.fit import fit
+from sensorfit_service.cli.fit import apply, evaluate, fit
 from sensorfit_service.cli.send import send
 from sensorfit_service.cli.serve import serve
 from sensorfit_service.cli.simulate import simulate
@@ -27,6 +27,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, tokens among them
     rich_markup_mode=None,  # importing rich would double the time to `--help`
 )
+app.command()(fit)
+app.command()(evaluate)
+app.command()(apply)
 app.command()(send)
 app.command()(simulate)
 app.command()(watch)
@@ -56,7 +59,6 @@ app.command("import")(import_)
 app.command()(serve)
 app.command("compile")(compile_)
 app.command()(demo)
-app.command()(fit)
 app.add_typer(token)
 
 

@@ -12,7 +12,7 @@ from sensorfit.protocol.specs.defaults import default_kind, regression_spec
 from sensorfit.tables.account import Progress, counted
 from sensorfit.tables.columns import candidates
 from sensorfit.tables.recording import Recording, read_recording
-from sensorfit.tables.reference import join_reference, with_reference
+from sensorfit.tables.reference import with_reference
 from sensorfit.tables.selection import Selection
 from sensorfit_service.cli.file_options import FileOptions
 
@@ -41,6 +41,8 @@ def given_fields(options: FileOptions) -> dict[str, Any]:
             fields[field] = json.loads(value)
         except (ValueError, RecursionError):
             fields[field] = value
+    flags = {name: getattr(options, name) for name in ("high_pass", "low_pass", "notch", "blinks")}
+    fields |= {name: value for name, value in flags.items() if value}
     if options.kind:
         fields["kind"] = options.kind
     if options.shared:
@@ -58,15 +60,15 @@ def _shared(names: list[str], features: list[str]) -> list[str] | str:
 
 def read_inputs(
     options: FileOptions, separating: bool, resources: ExitStack, progress: Progress
-) -> tuple[Recording, Recording]:
-    """The samples to learn from, and the sensors' own rows. They differ only with a reference file."""
-    sensors = read_files(options, separating, resources, progress)
-    return join_reference(sensors, resources), sensors
+) -> tuple[Recording, None]:
+    return read_files(options, separating, resources, progress), None
 
 
-def read_files(options: FileOptions, separating: bool, resources: ExitStack, progress: Progress) -> Recording:
+def read_files(
+    options: FileOptions, separating: bool, resources: ExitStack, progress: Progress, needs_target: bool = True
+) -> Recording:
     x, d, time = tuple(options.x or ()), tuple(options.d or ()), tuple(options.time or ())
-    if not separating and (len(d) != 1 or not x):
+    if not separating and (not needs_target <= len(d) <= 1 or not x):
         raise BadRequest(
             "name the target once with --d, and each feature with --x, as in --d ref --x pm --x rh; "
             "to separate signals, add --kind iva"

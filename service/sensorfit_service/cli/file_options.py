@@ -1,11 +1,12 @@
-"""The options that `fit` and `send` share."""
+"""The options that the commands which read files share."""
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
 
@@ -49,6 +50,12 @@ class FileOptions:
         list[str] | None,
         _option("COL", "A feature whose slope the nodes share; repeat for more, or none (default: all)."),
     ] = None
+    high_pass: Annotated[float | None, _option("HZ", "For iva, a filter's cutoff.", min=1e-6)] = None
+    low_pass: Annotated[float | None, _option("HZ", "For iva, a filter's cutoff.", min=1e-6)] = None
+    notch: Annotated[int | None, _option("50|60", "For iva, the mains to filter out, with its harmonics.", min=50)] = (
+        None
+    )
+    blinks: Annotated[bool, typer.Option("--blinks", help="For iva, find the blinks and remove them.")] = False
     spec: Annotated[Path | None, _option("FILE", "A JSON file with more fields of the network's spec.")] = None
     settings: Annotated[
         list[str] | None, _option("FIELD=VALUE", "One field of the spec, such as memory=500.", "--set")
@@ -86,21 +93,38 @@ class FileOptions:
     reference_encoding: Annotated[str | None, _option("NAME", "Its text encoding (default: as --encoding).")] = None
     reference_timezone: Annotated[str | None, _option("ZONE", "The reference's zone (default: as --timezone).")] = None
 
-    json: Annotated[bool, typer.Option("--json", help="Print only the estimates object, as JSON.")] = False
-    csv: Annotated[bool, typer.Option("--csv", help="Print only the estimates, as CSV.")] = False
+    json: Annotated[bool, typer.Option("--json", help="Print only the result, as JSON.")] = False
+    csv: Annotated[bool, typer.Option("--csv", help="Print only the result, as CSV.")] = False
 
 
-def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+class Destinations(NamedTuple):
+    predictions: Path | None
+    signals: Path | None
+    cleaned: Path | None
+
+
+Command = Callable[..., None]
+
+
+def with_file_options(command: Command, without: str = "") -> Command:
     """Show Typer the fields of `FileOptions` in place of a command's first parameter, which gets them as one."""
-    shared = inspect.signature(FileOptions).parameters
+    shared = [
+        each for each in inspect.signature(FileOptions).parameters.values() if not re.fullmatch(without, each.name)
+    ]
     own = list(inspect.signature(command).parameters.values())[1:]
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
         with tuned_for_one_pass():
-            command(FileOptions(**{name: given.pop(name) for name in shared}), **given)
+            command(FileOptions(**{each.name: given.pop(each.name) for each in shared}), **given)
 
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+    required = [each for each in own if each.default is each.empty]  # MODEL comes before FILE
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*required, *shared, *own[len(required) :])]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
+
+
+def file_options(without: str) -> Callable[[Command], Command]:
+    """As `with_file_options`, less those whose names match a pattern."""
+    return functools.partial(with_file_options, without=without)

@@ -1,123 +1,93 @@
-"""The work of `sensorfit fit`: files through the engine, and the results into files."""
+"""The work of `sensorfit fit` and `sensorfit apply`."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
-
-import msgspec
+from typing import Any
 
 from sensorfit.protocol.errors import BadRequest
+from sensorfit.protocol.samples import listed
 from sensorfit.protocol.specs.defaults import default_kind
-from sensorfit.tables import outputs, waveforms
-from sensorfit.tables.account import Account, Progress
-from sensorfit.tables.recording import Recording
+from sensorfit.tables import outputs
+from sensorfit.tables.coefficients import read_coefficients
 from sensorfit.tables.results import history_rows
-from sensorfit_service.cli.file_inputs import given_fields, in_order_of, new_spec, read_inputs
-from sensorfit_service.cli.file_options import FileOptions
-from sensorfit_service.cli.report import print_accounts, print_estimates, progress_bar
-
-if TYPE_CHECKING:
-    from sensorfit_kernels.iva import Iva
-    from sensorfit_service.engine.network import Engine
-
-_LARGE_BYTES = 2**24
+from sensorfit_service.cli.file_inputs import given_fields, read_files
+from sensorfit_service.cli.file_options import Destinations, FileOptions
+from sensorfit_service.cli.offline import Model, check_destinations, check_formats, read_while_warming
+from sensorfit_service.cli.report import print_accounts, print_estimates, progress_bar, tell
 
 
-class Destinations(NamedTuple):
-    predictions: Path | None
-    signals: Path | None
-    cleaned: Path | None
-    history: Path | None
-
-
-def fit_files(options: FileOptions, paths: Destinations) -> None:
+def fit_files(
+    options: FileOptions,
+    paths: Destinations,
+    history: Path | None,
+    save: Path | None,
+    start: Path | None,
+    seed: Path | None,
+) -> None:
     given = given_fields(options)
-    kind = given.get("kind") or default_kind(given, len(options.x or ()))
-    separating = kind == "iva"
-    if paths.predictions if separating else paths.signals or paths.cleaned:
-        raise BadRequest("--signals and --cleaned are for --kind iva, and --predictions for the other kinds")
-    outputs.check_paths(paths, [*options.files, options.reference, options.spec])
+    inputs = [*options.files, options.reference, options.spec, seed]
+    outputs.check_paths([*paths, history, save], inputs)
+    outputs.check_paths([*paths, history], [start])
+    model = Model.open(start) if start else None
+    kind = model.engine.spec.kind if model else given.get("kind") or default_kind(given, len(options.x or ()))
+    check_destinations(paths, kind)
+    if seed and kind == "iva":
+        raise BadRequest("--seed takes the coefficients of a regression; for iva, give templates in --spec")
     with ExitStack() as resources:
-        with progress_bar() as progress, _warming_meanwhile(str(kind), progress) as reading:
-            recording, sensors = read_inputs(options, separating, resources, reading)
-        print_accounts(recording.accounts)
-        for path in filter(None, (paths.signals, paths.cleaned)):
-            waveforms.check_format(path, recording)
+        recording = read_while_warming(_with_features(options, model) if model else options, kind, resources)
+        check_formats(paths, recording)
         with progress_bar() as progress:
             progress("Starting (a first run also compiles)", 0, 1)
-            engine = _new_engine(new_spec(given, recording))
-            recording, sensors = in_order_of(engine.spec, recording), in_order_of(engine.spec, sensors)
-            account = _learn(engine, recording, progress)
+            if model:
+                model.change(**given)
+            model = model or Model.new(given, recording)
+            recording = model.meet(recording)
+            if seed:
+                _seed(model, read_coefficients(seed, model.features, recording.nodes))
+            account = model.learn(recording, progress)
         print_accounts([account] if account.skipped else [])
-        if not separating and not engine.estimator.samples:
-            raise BadRequest(f"no usable row has a value in {recording.d[0]!r}, so there is nothing to learn from")
+        if kind != "iva" and not seed and not model.engine.estimator.samples:
+            raise BadRequest("no usable row has a value for --d, so there is nothing to learn from")
+        if history:
+            outputs.write_rows(history, history_rows(model.engine.curves()))
+        if save:
+            model.save(save, open_to_nodes=not start and "nodes" not in given)
+        print_estimates(model.estimates, model.features, options)
         with progress_bar() as progress:
-            _write(engine, sensors, paths, progress)
-        print_estimates(lambda *chosen: msgspec.json.decode(engine.estimates(*chosen)), engine.spec.layout().x, options)
+            model.write(recording, paths, progress)
 
 
-@contextmanager
-def _warming_meanwhile(kind: str, progress: Progress) -> Iterator[Progress]:
-    """Load the kernels on another thread once a large input has begun to read well."""
-
-    def warm_kind() -> None:
-        from sensorfit_service.runtime.warming import warm
-
-        warm(kind)  # whatever fails here fails again, and is reported, when the engine is made
-
-    started = False
-
-    def reading(stage: str, done: int, total: int) -> None:
-        nonlocal started
-        if total > _LARGE_BYTES and not started:
-            started = True
-            thread.submit(warm_kind)
-        progress(stage, done, total)
-
-    with ThreadPoolExecutor(1) as thread:
-        yield reading
+def _seed(model: Model, coefficients: dict[str, Any]) -> None:
+    if absent := [name for name in coefficients if name not in model.engine.admission.roster.row]:
+        tell([f"--seed has nodes that the files do not: {listed(absent)}"])
+    model.change(add_nodes=absent, seed=coefficients)
 
 
-def _new_engine(spec: dict[str, object]) -> "Engine":
-    from sensorfit.protocol.specs import parse_spec
-    from sensorfit_service.engine.network import Engine
-
-    return Engine("fit", parse_spec(spec))
-
-
-def _learn(engine: "Engine", recording: Recording, progress: Progress) -> Account:
-    account = Account("fitted")
-    done = 0
-    batches = ([recording.samples(rows[part]) for part in recording.messages(rows)] for rows in recording.windows())
-    with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(next, batches, None)
-        while messages := upcoming.result():
-            upcoming = thread.submit(next, batches, None)
-            for samples in messages:
-                rejected, _ = engine.feed(samples)
-                account.rows += len(samples)
-                account.reject(len(rejected), rejected)
-                done += len(samples)
-            engine.flush()  # a window ends with a whole tick, so this makes the rounds that waiting would
-            progress("Fitting", done, recording.spool.rows)
-    return account
+def apply_model(path: Path, options: FileOptions, paths: Destinations) -> None:
+    if not any(paths):
+        raise BadRequest("name the file to write with --predictions or, for signals, --cleaned or --signals")
+    outputs.check_paths(paths, [*options.files, path])
+    model = Model.open(path)
+    separating, known = model.engine.spec.kind == "iva", list(model.engine.nodes)
+    check_destinations(paths, model.engine.spec.kind)
+    with ExitStack() as resources:
+        with progress_bar() as progress:
+            options = replace(_with_features(options, model), d=None if separating else options.d)
+            recording = read_files(options, separating, resources, progress, needs_target=False)
+        print_accounts(recording.accounts)
+        check_formats(paths, recording)
+        if not set(known) & set(recording.nodes) and not recording.node_column and len(known) > 1:
+            raise BadRequest(f"the model's nodes are {listed(known)}; name the files so, or their column with --node")
+        recording = model.meet(recording)
+        if separating and (new := [node for node in recording.nodes if node not in known]):
+            raise BadRequest(f"the model has not learnt {listed(new)}; its nodes are {listed(known)}")
+        with progress_bar() as progress:
+            model.write(recording, paths, progress)
 
 
-def _write(engine: "Engine", recording: Recording, paths: Destinations, progress: Progress) -> None:
-    rows = engine.admission.roster.rows(recording.nodes)
-
-    def by_row(answer: outputs.Answer) -> outputs.Answer:
-        return lambda node, x: answer(rows[node], x)
-
-    if paths.predictions:
-        outputs.write_predictions(paths.predictions, recording, by_row(engine.estimator.predict), progress)
-    for path, output in ((paths.signals, "sources"), (paths.cleaned, "cleaned")):
-        if path:
-            model = cast("Iva", engine.estimator)
-            sources = [f"source_{i}" for i in range(model.demixing.shape[1])]
-            names = sources if output == "sources" else list(engine.spec.layout().x)
-            waveforms.write_signals(path, recording, by_row(model.separator()), output, names, progress)
-    if paths.history:
-        outputs.write_rows(paths.history, history_rows(engine.curves()))
+def _with_features(options: FileOptions, model: Model) -> FileOptions:
+    """Without --x, the columns are those that the model names."""
+    spec = model.engine.spec.model_dump()
+    named = isinstance(spec.get("features", spec.get("channels")), list) and not spec.get("node_channels")
+    return options if options.x or not named else replace(options, x=list(model.features))

@@ -1,4 +1,4 @@
-"""What `fit` and `send` show: progress and an account on standard error, and the estimates on standard output."""
+"""Progress and the files' accounts on standard error, and results on standard output."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +16,8 @@ from sensorfit_service.cli.file_options import FileOptions
 Ask = Callable[[Sequence[str] | None, Sequence[str] | None], dict[str, Any]]
 """Gives the estimates object with only these nodes and these fields of each, where None is all."""
 
-_MOST_NODES = 60
+MOST_NODES = 60
+_FIELDS = ("intercept", "rank", "similarity", "removed", "left", "samples", "holdout_rmse", "status")
 
 
 @contextmanager
@@ -51,38 +52,48 @@ def print_accounts(accounts: Iterable[Account]) -> None:
     tell(line for account in accounts for line in account.lines())
 
 
+def show(lines: Iterable[str]) -> None:
+    typer.echo("\n".join(map(printable, lines)))
+
+
+def print_data(result: dict[str, Any], rows: Iterable[Sequence[object]], options: FileOptions) -> None:
+    text = csv_lines(rows) if options.csv else f"{msgspec.json.encode(result).decode()}\n"
+    if sys.stdout.isatty():
+        text = "".join(f"{printable(line)}\n" for line in text.splitlines())
+    typer.echo(text.encode(), nl=False)
+
+
 def print_estimates(ask: Ask, features: Sequence[str], options: FileOptions) -> None:
     if options.json or options.csv:
         estimates = ask(None, None)
-        text = csv_lines(estimate_rows(estimates, features)) if options.csv else f"{_json(estimates)}\n"
-        if sys.stdout.isatty():
-            text = "".join(f"{printable(line)}\n" for line in text.splitlines())
-        typer.echo(text.encode(), nl=False)
+        print_data(estimates, estimate_rows(estimates, features), options)
         return
     names = list(ask(None, [])["nodes"])
-    shown, others = names[:_MOST_NODES], len(names) - _MOST_NODES
-    estimates = ask(shown if others > 0 else None, None)
-    more = [f"and {counted(others, 'more node')}; --csv or --json gives all"] if others > 0 else []
-    typer.echo("\n".join(["", *_table(estimates["nodes"], features), *more, "", _summary(estimates)]))
+    estimates = ask(names[:MOST_NODES] if len(names) > MOST_NODES else None, None)
+    show(["", *_table(estimates["nodes"], features), *more_nodes(len(names)), "", _summary(estimates)])
 
 
-def _json(estimates: dict[str, Any]) -> str:
-    return msgspec.json.encode(estimates).decode()
+def more_nodes(count: int) -> list[str]:
+    return [f"and {counted(count - MOST_NODES, 'more node')}; --csv or --json gives all"] if count > MOST_NODES else []
+
+
+def aligned(rows: list[list[str]], words: int = 0) -> Iterator[str]:
+    """A name, then numbers, and in the last columns so many words."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = ((str.rjust if 0 < i < len(row) - words else str.ljust)(cell, widths[i]) for i, cell in enumerate(row))
+        yield "  ".join(cells).rstrip()
 
 
 def _table(nodes: dict[str, dict[str, Any]], features: Sequence[str]) -> Iterator[str]:
     first = next(iter(nodes.values()))
-    fields = [name for name in ("intercept", "rank", "similarity", "samples", "status") if name in first]
+    fields = [name for name in _FIELDS if name in first]
     rows = [["node", *(features if "w" in first else ()), *fields]]
     for name, node in nodes.items():
         rows.append([name, *map(_shown, [*node.get("w", ()), *map(node.get, fields)])])
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *numbers, status in rows:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), status])
-    for name, node in nodes.items():
-        if node.get("detail"):
-            yield printable(f"{name}: {node['detail']}")
+    yield from aligned(rows, words=1)
+    yield from (f"{name}: {node['detail']}" for name, node in nodes.items() if node.get("detail"))
 
 
 def _shown(value: object) -> str:
@@ -97,8 +108,11 @@ def _summary(estimates: dict[str, Any]) -> str:
     parts = [
         f"{estimates['kind']}: {counted(estimates['samples'], 'sample')} in {counted(estimates['round'], 'round')}"
     ]
-    if estimates.get("mse") is not None:
-        parts.append(f"running prediction error (RMSE) {estimates['mse'] ** 0.5:.4g}")
+    if "holdout_rmse" in estimates:
+        error = estimates["holdout_rmse"]
+        parts.append(f"holdout_rmse {'needs more rows' if error is None else format(error, '.4g')}")
+    if estimates.get("curve"):
+        parts.append("with a curve for the fleet (--csv gives it)")
     if msd := estimates.get("msd"):
         parts.append(f"MSD {msd['db']:.1f} dB ({msd['source']})")
     return ", ".join(parts)

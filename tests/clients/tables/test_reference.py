@@ -1,13 +1,15 @@
 from contextlib import ExitStack
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from sensorfit.tables import spool
 from sensorfit.tables.selection import FileError
-from sensorfit_service.cli.file_inputs import read_inputs
+from sensorfit_service.cli.file_inputs import read_files
 from sensorfit_service.cli.file_options import FileOptions
-from tests.clients.tables.reading import collected, saved, utc
+from tests.clients.tables.reading import saved, utc
 
 SENSORS = "time,node,pm\n" + "".join(
     f"2024-01-31 {minute // 60:02}:{minute % 60:02},{node},{minute + offset}\n"
@@ -18,10 +20,22 @@ HOURLY = "Date;Hour;PM25\n31.01.2024;0;1,5\n31.01.2024;1;2,5\n31.01.2024;2;NA\n3
 
 
 def joined(folder, reference=HOURLY, sensors=SENSORS, **more):
+    """The mean that each reference labels at each node. Every row comes before the reference that covers it."""
     more = {"reference_time": ["date", "hour"], "reference": saved(folder, reference, "station.csv"), **more}
     options = FileOptions([saved(folder, sensors)], d=["pm25"], x=["pm"], node="node", time=["time"], **more)
     with ExitStack() as resources:
-        return collected(read_inputs(options, False, resources, lambda *_: None)[0])
+        recording = read_files(options, False, resources, lambda *_: None)
+        found = SimpleNamespace(node=[], x=[], d=[], account=recording.accounts[-1], recording=recording)
+        seen = recording.spool.empty(0)
+        for rows, references in recording.batches():
+            seen = np.concatenate([seen, rows])
+            for each, (i, node) in product(references, enumerate(recording.nodes)):
+                own = seen[(seen["node"] == i) & (each.start <= seen["tick"]) & (seen["tick"] < each.stop)]
+                if len(own) and each.d is not None and node in (each.nodes or [node]):
+                    found.node.append(node)
+                    found.x.append(own["x"].mean(axis=0).tolist())
+                    found.d.append([each.d])
+    return found
 
 
 @pytest.mark.parametrize(
@@ -30,7 +44,7 @@ def joined(folder, reference=HOURLY, sensors=SENSORS, **more):
 def test_sensor_rows_are_averaged_over_the_references_interval(tmp_path, stamp, means):
     rows = joined(tmp_path, reference_stamp=stamp)
     assert rows.node == ["a", "b"] * 3
-    assert rows.tick[::2] == [utc(2024, 1, 31, hour) for hour in (0, 1, 3)]
+    assert rows.recording.references.ticks.tolist() == [utc(2024, 1, 31, hour) for hour in range(4)]
     assert rows.x == [[mean + offset] for mean in means for offset in (0, 1000)]
     assert rows.d[::2] == [[1.5], [2.5], [4.5]]
 

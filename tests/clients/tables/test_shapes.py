@@ -68,7 +68,7 @@ def test_a_wide_table_gives_a_row_for_each_sensor(tmp_path, monkeypatch, time):
 
 def test_a_bare_node_takes_every_other_column_of_numbers(tmp_path):
     path = saved(tmp_path, "time,roof,note,ref,park\n0,1,ok,2,3\n")
-    assert read(path, x="{node}", d="ref", time="time").node == ["roof", "park"]
+    assert read(path, x="{node}", d="ref", time="time").node == ["park", "roof"]
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,8 @@ def test_usual_spellings(tmp_path, written, tick):
     [
         ("date;clock", "31/01/2024;13:05"),
         ("date;clock", "20240131;1305"),
+        ("date;clock", "45322;13:05:00"),
+        ("date;clock", "45322;0,545138889"),
         ("a;b;c;d;e", "2024;1;31;13;5"),
         ("Hora;Minuto;Dia;Mes;Anio", "13;5;31;1;2024"),
         ("Date Time, GMT-04:00", "01/31/24 09:05:00 AM"),

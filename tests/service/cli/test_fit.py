@@ -77,7 +77,7 @@ def test_the_table_and_the_account_keep_a_files_text_from_the_terminal(tmp_path)
     lines = [line.replace(",b,", ",\x1b[31mb,") for line in fleet_lines(40)] + ["2024-03-01,a,1,\x1b]0;x,3\n"]
     result = run("fit", write(tmp_path / "fleet.csv", lines), *COLUMNS, color=True)
     assert "\x1b" not in result.output
-    assert result.stdout.split()[:6] == ["node", "pm", "rh", "intercept", "samples", "status"]
+    assert result.stdout.split()[:7] == ["node", "pm", "rh", "intercept", "samples", "holdout_rmse", "status"]
     assert r"\x1b[31mb" in result.stdout
     assert f"{len(lines)} rows" in result.stderr
     assert "1 skipped: 'pm' is not a number" in result.stderr

@@ -1,0 +1,1 @@
+"""How good a calibration is on rows that it never saw."""
