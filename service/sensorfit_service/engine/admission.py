@@ -32,9 +32,14 @@ Messages = Sequence[Head | SensorfitError]
 class Horizon(Protocol):
     """How far back the record reaches. It may move while messages are admitted."""
 
-    keeps: bool
-    first_tick: int
-    first_arrival: int
+    @property
+    def correctable(self) -> bool: ...
+
+    @property
+    def first_tick(self) -> int: ...
+
+    @property
+    def first_arrival(self) -> int: ...
 
 
 class _Joining:
@@ -245,7 +250,7 @@ class Admission:
                 elif not held.readings:
                     fault = f"each reading with id {sample_id!r} lacks a feature"
                 elif held.arrival >= 0 and (
-                    not horizon.keeps or (key not in here and held.arrival < horizon.first_arrival)
+                    not horizon.correctable or (key not in here and held.arrival < horizon.first_arrival)
                 ):
                     fault = f"the sample with id {sample_id!r} has a label, and is no longer kept to be corrected"
                 else:
@@ -261,7 +266,7 @@ class Admission:
         """The reference with its nodes as rows, or why it is rejected."""
         if isinstance(reference, str):
             return reference
-        if fault := reference_fault(reference, self.layout, self._horizon.keeps, self._horizon.first_tick):
+        if fault := reference_fault(reference, self.layout, self._horizon.correctable, self._horizon.first_tick):
             return fault
         for name in reference.nodes or ():
             if name not in self.roster.row and (fault := name_fault(name, self.open)):

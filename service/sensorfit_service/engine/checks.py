@@ -8,6 +8,10 @@ from sensorfit.protocol.samples import Decoded
 from sensorfit.protocol.specs.base import Layout
 from sensorfit_kernels.estimator import LARGEST_VALUE, Indices
 
+NO_RECORD = (
+    "the network keeps no record to learn from; that takes keep_days above 0, and keep_mib of 16 times its state"
+)
+
 
 def name_fault(name: str, is_open: bool) -> str | None:
     """Why a node of this name cannot join."""
@@ -52,12 +56,12 @@ def reject_values(decoded: Decoded, layout: Layout, rows: Indices) -> dict[int, 
     return columns
 
 
-def reference_fault(reference: Reference, layout: Layout, keeps: bool, first_tick: int) -> str | None:
-    """`first_tick` is where the record begins, if the network `keeps` one."""
+def reference_fault(reference: Reference, layout: Layout, correctable: bool, first_tick: int) -> str | None:
+    """`first_tick` is where the record begins, if it is `correctable`."""
     if not layout.labelled:
         return "only a regression network takes references over a span; a signal's references go in d"
-    if not keeps:
-        return "the network keeps no readings to average; PATCH keep_days and keep_mib above 0"
+    if not correctable:
+        return NO_RECORD
     if reference.start >= reference.stop:
         return f"from is {reference.start} and to is {reference.stop}, so no tick lies between them"
     if reference.start < first_tick:

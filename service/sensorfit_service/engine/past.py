@@ -9,6 +9,7 @@ import numpy as np
 from sensorfit.protocol.errors import BadRequest, Gone, NotFound
 from sensorfit.protocol.times import written_times
 from sensorfit_kernels.estimator import NO_TICK
+from sensorfit_service.engine.checks import NO_RECORD
 from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.record.lessons import SAMPLE, is_label, latest
 from sensorfit_service.engine.record.pages import LAST_TICK, Page, Rows, Series
@@ -46,8 +47,8 @@ def estimates_at(
     written = written_times(np.array([time]))[0]
     if time > engine.clock() + 60_000:
         raise BadRequest(f"at is {written}, which is still to come")
-    if not replay.record.keeps:
-        raise Gone("the network keeps no record of its past; see keep_days and keep_mib")
+    if not replay.record.correctable:
+        raise Gone(NO_RECORD)
     if not lessons.checkpoints and time >= max(began, engine.progress.learner.time):
         present = render_estimates(
             head | {"at": time, "clock": "server"},

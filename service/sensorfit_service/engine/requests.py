@@ -13,7 +13,7 @@ from sensorfit.protocol.decoding import Payload, decode
 from sensorfit.protocol.errors import BadRequest, BadSpec, Gone, SensorfitError
 from sensorfit.protocol.samples import listed, wrong_length
 from sensorfit.protocol.specs import BaseSpec, parse_spec
-from sensorfit_service.engine.checks import explain
+from sensorfit_service.engine.checks import NO_RECORD, explain
 from sensorfit_service.engine.entries import Changed, Retracted, TruthGiven
 from sensorfit_service.engine.learner import build_estimator
 from sensorfit_service.engine.network import Engine
@@ -102,8 +102,8 @@ def plan_retraction(engine: Engine, retraction: Retraction) -> Retracted:
         raise BadRequest("only a regression network has labels to retract")
     if start >= stop:
         raise BadRequest(f"from is {start} and to is {stop}, so no tick lies between them")
-    if not record.keeps:
-        raise Gone("the network keeps no labels, so it cannot learn again; see keep_days and keep_mib")
+    if not record.correctable:
+        raise Gone(NO_RECORD)
     if start < (first := record.lessons.rounds.first_tick):
         raise Gone(f"the labels before tick {first} are no longer kept; retract from there on", first_tick=first)
     rows = None if retraction.nodes is None else engine.admission.roster.rows(retraction.nodes)

@@ -4,6 +4,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from sensorfit.protocol.errors import BadRequest, BadSpec, Conflict, NotFound, OverBudget
+from tests.service.engine.driving import timeless
 
 SPEC = {
     "kind": "diffusion",
@@ -86,7 +87,7 @@ def test_a_truth_makes_msd_exact_and_never_reaches_the_estimator(client, name):
         told.set_truth({"a": {"w": [1]}})
     told.set_truth({node: {"w": [1, -2]} for node in "ab"})
     exact, estimated = teach(told), teach(untold)
-    assert exact["nodes"] == estimated["nodes"]
+    assert timeless(exact["nodes"]) == timeless(estimated["nodes"])
     assert (exact["msd"]["source"], estimated["msd"]["source"]) == ("truth", "estimated")
     errors = [np.subtract(exact["nodes"][node]["w"], [1, -2]) for node in "ab"]
     assert exact["msd"]["value"] == pytest.approx(np.sum(np.square(errors)) / 2)
@@ -111,8 +112,9 @@ def test_an_export_goes_on_as_the_original_does(client, name):
     teach(original)
     export = original.export()
     copy = client.restore(f"{name}-copy", export)
-    assert teach(copy, seed=1) | {"network": name} == teach(original, seed=1)
-    assert copy.history() == original.history()
+    assert timeless(teach(copy, seed=1)) == timeless(teach(original, seed=1))
+    assert timeless(copy.history()) == timeless(original.history())
+    assert copy.estimates()["id"] != original.estimates()["id"]
     with pytest.raises(Conflict):
         client.restore(name, export)
     with pytest.raises(BadRequest, match="checksum"):
@@ -131,7 +133,7 @@ def test_the_openapi_document_resolves(server):
     [
         ({"freeze": True}, "freeze: unknown field; .*frozen"),
         ({"addNodes": ["d"]}, "did you mean 'add_nodes'"),
-        ({"features": 3}, "'features' cannot change while the network runs"),
+        ({"intercept": False}, "'intercept' cannot change while the network runs"),
         ({"add_nodes": ["a"], "remove_nodes": ["a"]}, "give it in reset"),
     ],
 )
@@ -143,7 +145,7 @@ def test_a_bad_change_is_refused_with_its_cause(client, name, changes, cause):
 def test_a_wrong_method_is_told_what_the_path_takes(server):
     refusal = server.http.post("/v1/networks/any")
     assert (refusal.status_code, refusal.headers["allow"]) == (405, "GET, PUT, PATCH, DELETE")
-    assert server.http.get("/v1/networks/any/outputs").json()["error"]["message"].endswith("takes a websocket")
+    assert server.http.get("/v1/networks/any/samples").json()["error"]["message"].endswith("POST or a websocket")
     with pytest.raises(InvalidStatus) as raised:
         connect(f"{server.ws}/v1/networks/any/history")
     assert (raised.value.response.status_code, b"takes GET" in raised.value.response.body) == (404, True)

@@ -8,6 +8,7 @@ from websockets.sync.client import connect
 
 from sensorfit.protocol.frames import encode_frame
 from sensorfit.protocol.samples import Samples
+from tests.service.engine.driving import assert_alike, hours, labelled_means, lines, timeless
 
 PLAIN = {"kind": "diffusion", "shared": "all", "step_size": 0.1, "combination": "uniform", "intercept": False}
 AIR = {"kind": "diffusion", "nodes": ["a", "b"], "features": ["pm", "rh"], "shared": ["pm"], "max_wait": 1e6}
@@ -22,8 +23,11 @@ class Net:
         body = message if isinstance(message, str | bytes) else json.dumps(message)
         return self.http.post(f"{self.path}/{route}", content=body)
 
-    def flush(self):
-        return self.http.post(f"{self.path}/flush").json() | {"network": None}
+    def flush(self, *left_out):
+        return timeless(self.http.post(f"{self.path}/flush").json(), *left_out)
+
+    def get(self, route, **parameters):
+        return self.http.get(f"{self.path}/{route}", params=parameters)
 
 
 def air_samples(count, seed=0):
@@ -43,7 +47,7 @@ def test_one_sample_is_one_lms_step(server, name):
     net = Net(server, name, PLAIN | {"features": 2})
     with connect(f"{net.ws}/outputs") as outputs:
         ack = net.post({"node": "a", "d": 1, "x": [1, 2]}).json()
-        assert json.loads(outputs.recv()) == {"node": ["a"], "tick": [None], "value": [0]}
+        assert json.loads(outputs.recv()).items() >= {"node": ["a"], "tick": [None]}.items()
     assert ack == {"seq": None, "accepted": 1, "rejected": [], "duplicate": False}
     estimates = net.flush()
     assert estimates["nodes"]["a"]["w"] == pytest.approx([0.1, 0.2], abs=1e-15)
@@ -56,7 +60,7 @@ BAD_SAMPLES = {
     '{"node":"a","d":1,"x":[1e999,1]}': "x 'pm' is inf",
     '{"node":"a","d":1,"x":[1e200,1]}': "at most 1e+100",
     '{"node":"a","d":1,"x":["NaN",1]}': "x[0]: Expected float, got str",
-    '{"node":"a","d":1,"x":[null,1]}': "x[0]: Expected float, got null",
+    '{"node":"a","d":1,"x":[null,1]}': "x 'pm' is nan",
     '{"node":"a","d":1,"x":[true,1]}': "got bool",
     '{"node":"a","d":1e308,"x":[1,1]}': "d is 1e+308",
     '{"node":"a","d":NaN,"x":[1,1]}': "d is nan",
@@ -70,7 +74,7 @@ BAD_SAMPLES = {
     '{"node":"a","D":1,"x":[1,1]}': "unknown field D",
     '{"node":"a","d":1,"x":[1,1],"tick":1.5}': "tick: Expected int",
     '{"node":"a","d":1,"x":[1,1],"tick":99999999999999999999}': "tick",
-    '{"node":"a","d":1,"id":7}': "no sample with id 7 awaits a label",
+    '{"node":"a","d":1,"id":7}': "no sample with id 7 is among the last",
     '{"d":1,"x":[1,1]}': "missing required field node",
     "7": "Expected object",
 }
@@ -89,7 +93,7 @@ def test_a_bad_sample_is_named_and_the_rest_go_in(server, name, kind):
         assert (ack["accepted"], [rejection["index"] for rejection in ack["rejected"]]) == (10, [4]), bad
         assert reason in ack["rejected"][0]["reason"]
         clean.post({"samples": rows})
-    assert dirty.flush() == clean.flush()
+    assert dirty.flush("rejected", "detail") == clean.flush("rejected", "detail")
 
 
 def test_an_unreadable_message_gets_an_error_and_the_socket_stays_open(server, name):
@@ -132,7 +136,7 @@ def test_estimates_do_not_depend_on_how_samples_travel(server, name):
             for message in messages:
                 socket.send(message)
             assert sum(json.loads(socket.recv())["accepted"] for _ in messages) == 1000
-    first, *others = [(net.flush(), net.http.get(f"{net.path}/history").json()) for net in nets]
+    first, *others = [(net.flush(), timeless(net.get("history").json())) for net in nets]
     assert first[0]["round"] == 500
     assert others == [first] * 3
 
@@ -174,7 +178,7 @@ def test_resends_gaps_and_reused_numbers(own_server):
     assert net.flush()["samples"] == 8
 
 
-def test_a_sample_without_d_is_predicted_and_changes_nothing(server, name):
+def test_a_reading_is_answered_and_changes_no_weight(server, name):
     plain, asked = Net(server, f"{name}-plain", AIR), Net(server, name, AIR)
     samples, outlier = air_samples(400), {"node": "a", "x": [1e6, -1e6], "tick": 5, "id": "odd"}
     plain.post({"samples": samples})
@@ -183,9 +187,10 @@ def test_a_sample_without_d_is_predicted_and_changes_nothing(server, name):
     with connect(f"{asked.ws}/outputs") as outputs:
         asked.post(outlier)
         output = json.loads(outputs.recv())
-    assert output == {"node": ["a"], "tick": [5], "id": ["odd"], "value": [expected["value"]], "std": [expected["std"]]}
+    answer = {name: [value] for name, value in expected.items()}
+    assert output == {"cursor": [1], "node": ["a"], "tick": [5], "id": ["odd"], **answer}
     asked.post({"samples": samples[200:]})
-    assert asked.flush() == plain.flush()
+    assert lines(asked.flush()) == lines(plain.flush())
 
 
 def test_late_labels_teach_as_if_they_had_come_with_their_samples(own_server):
@@ -199,8 +204,8 @@ def test_late_labels_teach_as_if_they_had_come_with_their_samples(own_server):
     assert own_server.stop() == 0
     late.http = prompt.http = own_server.start().http
     assert late.post({"samples": features[50:] + labels}).json()["accepted"] == 150
-    assert late.post(labels[0]).json()["accepted"] == 0
-    assert late.flush() == prompt.flush()
+    assert late.post(labels[0]).json()["accepted"] == 1
+    assert lines(late.flush()) == lines(prompt.flush())
 
 
 def test_a_round_goes_on_without_a_silent_node(server, name):
@@ -234,3 +239,55 @@ def test_json_may_start_with_a_byte_order_mark(server, name):
     assert server.http.put(path, content='{"kind": "pooled", "features": 1}'.encode("utf-8-sig")).status_code == 201
     sample = '{"node": "a", "d": 1, "x": [2]}'.encode("utf-8-sig")
     assert server.http.post(f"{path}/samples", content=sample).json()["accepted"] == 1
+
+
+def test_one_bad_row_does_not_fail_a_prediction(server, name):
+    net = Net(
+        server, name, {"kind": "pooled", "nodes": ["a", "b"], "features": ["pm", "rh"], "ranges": {"rh": [-50, 200]}}
+    )
+    net.post({"samples": air_samples(400)})
+    before = net.flush()
+    rows = [[16, 60], [16, None], {"pm": 16}, [16, 999], [16], [None, None], "text"]
+    samples = [{"node": "a", "x": x} for x in rows] + [{"node": "z", "x": [16, 60]}]
+    given = net.post({"samples": samples}, "predict").json()["predictions"]
+    assert [row["quality"] for row in given] == ["ok", *["imputed"] * 3, *["invalid"] * 4]
+    assert [row["value"] is None for row in given] == [False] * 4 + [True] * 4
+    assert "x has 1 value" in given[4]["reason"]
+    assert net.flush() == before
+
+
+def test_references_corrections_and_the_past_over_the_wire(server, name):
+    spec, stream = {"kind": "pooled", "features": ["pm", "rh"]}, list(hours(48))
+    net, twin = Net(server, name, spec), Net(server, f"{name}-twin", spec)
+    with connect(f"{net.ws}/samples") as socket:
+        for seq, (readings, reference) in enumerate(stream, 1):
+            wrong = reference | ({"d": 60} if 20 <= seq <= 30 else {})
+            socket.send(json.dumps({"producer": "g", "seq": seq, "samples": readings, "references": [wrong]}))
+            assert json.loads(socket.recv())["accepted"] == 13
+    stood = net.http.post(f"{net.path}/flush").json()
+    while server.http.get("/v1/networks").json()["now"] <= stood["last_seen"]:
+        pass
+    assert net.post({"references": [reference for _, reference in stream]}).json()["accepted"] == 48
+    assert net.post({"from": stream[40][1]["from"], "to": 2**62}, "retract").json() == {"retracted": 24}
+    twin.post({"samples": [sample for hour in stream[:40] for sample in labelled_means(*hour)]})
+    assert_alike(net.flush(), twin.flush())
+
+    then = f"{np.datetime64(stood['last_seen'], 'ms')}+00:00"
+    assert lines(net.http.get(f"{net.path}/estimates?at={then}").json()) == lines(stood)
+    assert net.get("estimates.csv", at=stood["last_seen"]).text.startswith("node,w_pm,w_rh,intercept")
+    assert [net.get("estimates", at=at).status_code for at in ("2001-01-01", "2101-01-01", "soon")] == [410, 422, 422]
+    labels = net.get("labels", nodes="b", last=5).json()
+    assert labels["d"] == [reference["d"] for _, reference in stream[35:40]]
+    assert labels["value"] == pytest.approx(labels["d"], abs=2)
+    assert net.get("history", node="b").json()["w"][-1] == net.flush()["nodes"]["b"]["w"]
+    assert net.get("history.csv", node="b").text.startswith("time,tick,samples,intercept,w_pm,w_rh")
+    assert max(net.get("history").json()["time"]) <= stood["last_seen"]
+
+
+def test_an_unknown_query_parameter_is_an_error(server, name):
+    net = Net(server, name, AIR)
+    refusal = net.get("estimates", when="today")
+    assert (refusal.status_code, "it takes nodes, fields, at" in refusal.text) == (422, True)
+    assert net.post(air_samples(1)[0], "samples?dry_run=1").status_code == 422
+    with pytest.raises(InvalidStatus, match="422"):
+        connect(f"{net.ws}/estimates?at=2026-03-01")

@@ -76,6 +76,14 @@ class Driven:
         return json.loads(to_json(self.engine.record.answers().page(*arguments, **options)))
 
 
+def timeless(reply, *others):
+    """Without what differs between two networks that were sent the same, and without these other fields."""
+    if not isinstance(reply, dict):
+        return reply
+    left_out = ("network", "id", "last_seen", "time", *others)
+    return {name: timeless(value, *others) for name, value in reply.items() if name not in left_out}
+
+
 def lines(estimates):
     """By node, its count of samples and then its coefficients."""
     return {name: [node["samples"], *node["w"], node["intercept"]] for name, node in estimates["nodes"].items()}

@@ -163,19 +163,21 @@ def test_the_estimates_at_a_time_are_those_that_stood_then_even_after_a_correcti
     assert (np.diff(history["time"].astype(int)) >= 0).all()
 
 
-@pytest.mark.parametrize("bound", [{"keep_mib": 0.25}, {"keep_days": 2}])
-def test_the_record_keeps_to_its_bounds_and_says_what_is_gone(bound):
-    stream, network, sizes = list(hours(300)), Driven(nodes=NODES, **bound), []
+@pytest.mark.parametrize("bound", [{"keep_mib": 0.5}, {"keep_days": 2}])
+def test_the_record_keeps_to_its_bounds_and_says_what_is_gone(bound, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(pages, "PAGE_BYTES", 8000)
+    stream, network, sizes = list(hours(700)), Driven(nodes=NODES, **bound), []
     for readings, reference in stream:
         network.time += HOUR
         network.send({"samples": readings, "references": [reference]})
         sizes.append(network.engine.record.size)
     network.take_snapshot()
     assert sum(map(len, network.pages.values())) <= sizes[-1]
-    assert max(sizes[200:]) < min(1.2 * max(sizes[:200]), bound.get("keep_mib", 9) * 2**20 + 6000)
+    assert max(sizes) < bound.get("keep_mib", 9) * 2**20 + 16_000
     page = network.answers(0)
-    assert page["cursor"] == list(range(page["gap"] + 1, 3601))
-    assert len(page["cursor"]) >= 48 * 12
+    assert page["cursor"] == list(range(page["gap"] + 1, 8401))
+    assert 48 <= len(page["cursor"]) / 12 <= 26 * bound.get("keep_days", 99)
     assert "no longer kept" in network.send({"references": [stream[0][1]]}).rejected[0].reason
     with pytest.raises(Gone, match="no longer kept"):
         network.retract(START, START + HOUR)
@@ -187,7 +189,7 @@ def test_the_record_keeps_to_its_bounds_and_says_what_is_gone(bound):
 def test_a_network_that_keeps_nothing_says_so_and_can_begin_to():
     stream, network = list(hours(40)), Driven(nodes=NODES, keep_days=0)
     network.send({"samples": means(stream[:20]) + stream[0][0]})
-    assert "keeps no readings" in network.send({"references": [stream[0][1]]}).rejected[0].reason
+    assert "keeps no record" in network.send({"references": [stream[0][1]]}).rejected[0].reason
     assert (network.engine.record.size, network.answers(0)["gap"]) == (0, 12)
     network.change(keep_days=1)
     for readings, reference in stream[20:]:

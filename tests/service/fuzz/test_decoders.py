@@ -24,6 +24,7 @@ from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.reports import to_json
 from sensorfit_service.engine.requests import plan_change, plan_truth, predict
 from sensorfit_service.runtime.budget import Budget
+from tests.service.engine.driving import timeless
 from tests.service.fuzz.mutations import ODD_NUMBERS, SCALE, SPECS, mutate_bytes, mutate_json
 
 BUDGET = Budget(2**28)
@@ -168,4 +169,5 @@ def test_bad_samples_leave_no_trace(values):
         (ack,) = take(engine, [json.dumps({"samples": sent})])
         assert ack.accepted == len(good)
         engine.flush()
-    assert engines[0].estimates() == engines[1].estimates()
+    dirty, clean = (timeless(json.loads(engine.estimates()), "rejected", "status", "detail") for engine in engines)
+    assert dirty == clean

@@ -75,6 +75,19 @@ class Record:
         return self.lessons.amendments.count > self.lessons.learnt
 
     @property
+    def correctable(self) -> bool:
+        """Whether labels that come now are kept with a checkpoint to learn them again from."""
+        return self.keeps and (bool(self.lessons.checkpoints) or self._has_room_for_checkpoints)
+
+    @property
+    def _state_bytes(self) -> int:
+        return self._learner.spec.state_bytes(len(self._learner.nodes))
+
+    @property
+    def _has_room_for_checkpoints(self) -> bool:
+        return self._state_bytes * STEPS <= max(self._most_bytes, CHECKPOINT_BYTES * STEPS)
+
+    @property
     def first_tick(self) -> int:
         return max(self.readings.first_tick, self.lessons.rounds.first_tick)
 
@@ -112,7 +125,7 @@ class Record:
         """The number of the first, and rows to fill in, if lessons are kept. Call it before they are taught."""
         lessons = self.lessons
         if not lessons.checkpoints:
-            if not self.keeps:
+            if not self.correctable:
                 return None
             self._add_checkpoint(self._learner.time)
         lessons.next_round += rounds
@@ -153,9 +166,8 @@ class Record:
 
     def worth_a_checkpoint(self, rows: int) -> bool:
         """Whether so many rows of lessons are."""
-        state_bytes = self._learner.spec.state_bytes(len(self._learner.nodes))
-        wanted = min(max(CHECKPOINT_BYTES, LESSONS_PER_CHECKPOINT * state_bytes), self._most_bytes // 4)
-        return rows * self.lessons.dtype.itemsize >= max(wanted, state_bytes)
+        wanted = min(max(CHECKPOINT_BYTES, LESSONS_PER_CHECKPOINT * self._state_bytes), self._most_bytes // 4)
+        return rows * self.lessons.dtype.itemsize >= wanted and self._has_room_for_checkpoints
 
     def tidy(self, time: int) -> None:
         """After each entry: make pages of full tails, leave checkpoints, and drop what is past its age or the size."""
@@ -167,7 +179,7 @@ class Record:
             if ages or series.full:
                 series.seal()
         rows = lessons.rounds.count - lessons.checkpoints[-1].rows if lessons.checkpoints else 0
-        if rows and not self.stale and (ages or self.worth_a_checkpoint(rows)):
+        if rows and not self.stale and ((ages and self._has_room_for_checkpoints) or self.worth_a_checkpoint(rows)):
             self._add_checkpoint(time)
         if steps:
             self.next_step = _NEVER
@@ -191,6 +203,8 @@ class Record:
             over, start = self.size > most_bytes, None if self.stale else lessons.next_start()
             oldest = readings.pages[0].time if readings.pages else math.inf
             if not over and min(oldest, start.time if start else math.inf) >= time - self._span:
+                if not self.stale and self._overdue(time):
+                    lessons.clear()
                 break
             if start and start.time <= oldest:
                 lessons.start_from(start)
@@ -200,6 +214,11 @@ class Record:
                 lessons.clear()
         for key in self.shelf.unsaved.copy().keys() - self.keys() if self.size < size else ():
             self.shelf.unsaved.pop(key, None)
+
+    def _overdue(self, time: int) -> bool:
+        """Whether lessons are past their age, with no checkpoint to cut them at."""
+        pages = self.lessons.rounds.pages
+        return bool(pages) and not self._has_room_for_checkpoints and pages[0].time < time - self._span
 
     def state(self, kept: bool = True) -> tuple[dict[str, Any], Arrays]:
         """Without what is `kept`, it holds only the counts that go on."""
