@@ -6,7 +6,7 @@ import numpy as np
 
 from sensorfit_kernels.estimator import QUALITIES, Arrays, Indices
 
-_NEVER = {"joined": 0, "last_seen": 0, "value": np.nan, "std": np.nan, "quality": np.int8(-1)}
+_NEVER: dict[str, Any] = {"joined": 0, "last_seen": 0, "value": np.nan, "std": np.nan, "quality": np.int8(-1)}
 _WORDS = np.array([*QUALITIES, None], object)
 
 

@@ -34,9 +34,9 @@ def reject_values(decoded: Decoded, layout: Layout, rows: Indices) -> dict[int, 
     samples, width = decoded.samples, len(layout.x)
     values = np.hstack([samples.x[rows], samples.d[rows]])
     bad = ~((values >= layout.low) & (values <= layout.high))
-    x, unlabelled = values[:, :width], np.isnan(values[:, width:]).all(axis=1)
-    bad[unlabelled, width:] = False
-    missing = ~(np.abs(x) <= LARGEST_VALUE) & unlabelled[:, None] if layout.labelled else np.isnan(x) & layout.gaps
+    x, unlabelled = values[:, :width], np.isnan(values[:, width:]).all(axis=1, keepdims=True)
+    bad[:, width:] &= ~unlabelled
+    missing = ~(np.abs(x) <= LARGEST_VALUE) & unlabelled if layout.labelled else np.isnan(x) & layout.gaps
     bad[:, :width] &= ~missing
     if not np.isnan(x[missing]).all():
         samples.x = samples.x.copy()  # it may be the caller's

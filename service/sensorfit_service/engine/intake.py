@@ -16,24 +16,26 @@ def sort_samples(entry: Admitted, queues: Queues, labelled: bool) -> Iterator[Cl
     A reading follows the rounds that the samples before it completed, and so is answered alike however the stream
     is cut into messages.
     """
-    columns = entry.node, entry.tick, entry.x, entry.d
     unlabelled = np.isnan(entry.d[:, 0]) if labelled else np.zeros(0, bool)
     count = np.count_nonzero(unlabelled)
     if count == len(entry.node):
-        yield from [slice(None)] if count else ()
+        if count:
+            yield slice(None)
         return
     if not count and not entry.replacing:
-        yield from filter(None, [queues.push(entry.message_ends, *columns)])
+        if closed := queues.push(entry.message_ends, entry.node, entry.tick, entry.x, entry.d):
+            yield closed
         return
     queued = ~unlabelled
     queued[list(entry.replacing or ())] = False
     rows, readings, arrivals = np.flatnonzero(queued), np.flatnonzero(unlabelled), queues.arrivals
-    node, tick, x, d = (column.take(rows, axis=0) for column in columns)
+    node, tick, x, d = entry.node[rows], entry.tick[rows], entry.x.take(rows, axis=0), entry.d.take(rows, axis=0)
     closed = queues.push(rows.searchsorted(entry.message_ends), node, tick, x, d)
     done = 0
     if count:
         rounds_before = closed.ready.searchsorted(arrivals + rows.searchsorted(readings)) if closed else 0 * readings
-        for first, stop in pairwise([0, *(np.flatnonzero(np.diff(rounds_before)) + 1).tolist(), count]):
+        cuts: list[int] = (np.flatnonzero(np.diff(rounds_before)) + 1).tolist()
+        for first, stop in pairwise([0, *cuts, len(readings)]):
             if closed and (due := int(rounds_before[first])) > done:
                 yield closed.part(done, due)
                 done = due

@@ -75,5 +75,6 @@ class Identified:
         return keys, {"rows": np.frombuffer(rows, np.int64).reshape(-1, self._row.size // 8)}
 
     def load(self, keys: Any, arrays: Arrays) -> None:
-        for (node, sample_id), row in zip(keys, self._row.iter_unpack(arrays["rows"].tobytes()), strict=True):
-            self.hold((node, sample_id), Held(*row[:3], row[3:]))
+        rows = self._row.iter_unpack(arrays["rows"].tobytes())
+        for (node, sample_id), (arrival, tick, readings, *sums) in zip(keys, rows, strict=True):
+            self.hold((node, sample_id), Held(arrival, tick, readings, sums))

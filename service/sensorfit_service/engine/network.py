@@ -158,8 +158,8 @@ class Engine:
         """Pass over an entry that cannot be applied. Its messages keep their numbers, and may be sent again."""
         if isinstance(entry, Admitted):  # later entries count on its new nodes
             receipts = {name: [each % 2**32 | GIVEN_UP for each in new] for name, new in entry.receipts.items()}
-            none = (column[:0] for column in (entry.message_ends, entry.node, entry.tick, entry.x, entry.d))
-            self.apply(Admitted(entry.joined, receipts, [], *none, time=entry.time), 0)
+            none = entry.node[:0]
+            self.apply(Admitted(entry.joined, receipts, [], none, none, none, entry.x[:0], entry.d[:0]), 0)
 
     def start_waits(self, now: float, clock: Callable[[], int] = wall_clock) -> None:
         """Time every waiting sample from now, whatever a replay went by, and stamp new entries by this clock."""

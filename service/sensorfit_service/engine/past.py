@@ -104,8 +104,8 @@ def calibrations(engine: Engine, node: str) -> Callable[[], Columns]:
             w = dict(zip(learner.layout.x, estimates["w"][0], strict=True))
             tick = next(lessons.in_force(stop - 1, stop, 0))["tick"].max()
             point = learner.time or None, None if tick == NO_TICK else tick, estimates["samples"][0]
-            point += [w.get(name, 0.0) for name in features], estimates["intercept"][0]
-            for column, value in zip(columns.values(), point, strict=True):
+            line = [w.get(name, 0.0) for name in features], estimates["intercept"][0]
+            for column, value in zip(columns.values(), point + line, strict=True):
                 column.append(value)
         return {
             name: np.array(column, None if name in ("w", "intercept") else object) for name, column in columns.items()

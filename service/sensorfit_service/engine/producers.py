@@ -80,7 +80,7 @@ class Producers:
             stored, kept = self._heard[producer]
             kept[seq - stored - 1] = receipt
         for producer, new in receipts.items():
-            stored, kept = self._heard.pop(producer, None) or (0, array("q"))
+            stored, kept = self._heard.pop(producer) if producer in self._heard else (0, array("q"))
             kept.extend(new)
             self._heard[producer] = stored + len(new), kept
             self._receipt_count += len(new)

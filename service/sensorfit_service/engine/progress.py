@@ -79,7 +79,8 @@ class Progress:
             learner.estimator.count_rejected(*early)
 
         results: list[Outputs] = []
-        readings, answers = [], []
+        readings: list[Any] = []
+        answers: list[Arrays] = []
         for step in sort_samples(entry, self.queues, learner.layout.labelled):
             if isinstance(step, Closed):
                 results += self._learn(step, outputs)

@@ -138,7 +138,7 @@ class Queues:
     def load(self, state: Arrays) -> None:
         """Raises ValueError for a state that the kernels could not index with."""
         self.arrivals, active = int(state["arrivals"]), state["active"].astype(bool)
-        slots, x, d = np.array(state["slots"], np.int64), *(np.require(state[name], float, "CW") for name in "xd")
+        slots, x, d = np.array(state["slots"], np.int64), *(np.require(state[name], float, ["C", "W"]) for name in "xd")
         shapes = [(len(self._queues),), *((len(slots), each.shape[1]) for each in (self._slots, self._x, self._d))]
         if [active.shape, slots.shape, x.shape, d.shape] != shapes:
             raise ValueError("the waiting samples have the wrong shape")

@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
 from sensorfit_service.engine.entries import Span
 from sensorfit_service.engine.record import Record
-from sensorfit_service.engine.record.lessons import EVERY_NODE, SAMPLE, cells, is_label, latest
+from sensorfit_service.engine.record.lessons import EVERY_NODE, SAMPLE, cell, cells, is_label, latest
 from sensorfit_service.engine.record.pages import Rows
+
+Mask = NDArray[np.bool_]
 
 PAIRS_AT_ONCE = 2**20
 """Of a span and a reading in it, or a span and a node."""
@@ -80,10 +82,9 @@ def join_late(record: Record, readings: Rows, time: int) -> None:
     if not len(ticks):
         return
 
-    def holds_one(rows: Rows) -> NDArray[np.bool_]:
-        at = np.flatnonzero(
-            chosen := (rows["key"] > ticks[0]) & (rows["tick"] <= ticks[-1]) & (rows["count"] != SAMPLE)
-        )
+    def holds_one(rows: Rows) -> Mask:
+        chosen: Mask = (rows["key"] > ticks[0]) & (rows["tick"] <= ticks[-1]) & (rows["count"] != SAMPLE)
+        at = np.flatnonzero(chosen)
         chosen[at] = ticks.searchsorted(rows["tick"][at]) < ticks.searchsorted(rows["key"][at])
         return chosen
 
@@ -119,9 +120,9 @@ def relabel(record: Record, labels: dict[int, float], time: int) -> None:
 def retract(record: Record, start: int, stop: int, serials: Indices | None, time: int) -> int:
     """Withdraw the labels in a span of ticks and the references that overlap it, and count them."""
 
-    def overlaps(rows: Rows) -> NDArray[np.bool_]:
+    def overlaps(rows: Rows) -> Mask:
         sample = (rows["count"] == SAMPLE) & (rows["tick"] >= start) & (rows["tick"] != NO_TICK)
-        chosen = (rows["tick"] < stop) & (sample | ((rows["count"] != SAMPLE) & (rows["key"] > start)))
+        chosen: Mask = (rows["tick"] < stop) & (sample | ((rows["count"] != SAMPLE) & (rows["key"] > start)))
         return chosen if serials is None else chosen & np.isin(rows["node"], [EVERY_NODE, *serials])
 
     rows = record.lessons.with_ticks(start, stop - 1, overlaps)
@@ -151,7 +152,7 @@ def _find(rows: Rows, wanted: Indices) -> Indices:
 def _covering(references: Rows, rows: Rows) -> Indices:
     """For each row, the place among sorted references of its node's, or else of that for every node, or -1."""
     own = _find(references, cells(rows))
-    return np.where(own >= 0, own, _find(references, (rows["number"] << 31) + EVERY_NODE))
+    return np.where(own >= 0, own, _find(references, cell(rows["number"], EVERY_NODE)))
 
 
 def _totals(record: Record, spans: Rows, lots: Iterable[Rows]) -> Rows:
@@ -178,9 +179,9 @@ def _totals(record: Record, spans: Rows, lots: Iterable[Rows]) -> Rows:
 
 
 def _summed(spans: Rows, span: Indices, node: Indices, count: ArrayLike, x: Floats) -> Rows:
-    _, first, cell = np.unique((spans["number"][span] << 31) + node, return_index=True, return_inverse=True)
+    _, first, group = np.unique(cell(spans["number"][span], node), return_index=True, return_inverse=True)
     rows = spans.take(span[first])
-    rows["node"], rows["count"] = node[first], np.bincount(cell, count)
+    rows["node"], rows["count"] = node[first], np.bincount(group, count)
     for column in range(x.shape[1]):
-        rows["x"][:, column] = np.bincount(cell, x[:, column])
+        rows["x"][:, column] = np.bincount(group, x[:, column])
     return rows

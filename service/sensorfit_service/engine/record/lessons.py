@@ -32,9 +32,13 @@ def is_label(rows: Rows) -> NDArray[np.bool_]:
     return labels
 
 
+def cell(number: Indices, node: Indices | int) -> Indices:
+    """One integer for a round and a node, which sorts as they do."""
+    return (number << 31) + node
+
+
 def cells(rows: Rows) -> Indices:
-    """One integer for each row's round and node, which sorts as they do."""
-    return (rows["number"] << 31) + rows["node"]
+    return cell(rows["number"], rows["node"])
 
 
 def latest(lots: list[Rows], dtype: np.dtype[np.void]) -> Rows:
@@ -98,10 +102,14 @@ class Lessons:
 
     @property
     def size(self) -> int:
-        return self.rounds.size + self.amendments.size + sum(each.size for each in (*self.checkpoints, *self.changes))
+        return self.rounds.size + self.amendments.size + sum(each.size for each in self._others)
 
     def keys(self) -> set[str]:
-        return {each.key for each in (*self.rounds.pages, *self.amendments.pages, *self.checkpoints, *self.changes)}
+        return {page.key for page in self.rounds.pages + self.amendments.pages} | {each.key for each in self._others}
+
+    @property
+    def _others(self) -> list[Checkpoint | Change]:
+        return [*self.checkpoints, *self.changes]
 
     def frozen(self) -> "Lessons":
         view = copy(self)

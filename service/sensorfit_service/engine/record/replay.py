@@ -10,7 +10,7 @@ from sensorfit_kernels.estimator import LARGEST_VALUE, Arrays, Rounds
 from sensorfit_service.engine.entries import Changed, Relearnt
 from sensorfit_service.engine.learner import Learner
 from sensorfit_service.engine.record import Record
-from sensorfit_service.engine.record.lessons import JOINING, Checkpoint, is_label
+from sensorfit_service.engine.record.lessons import JOINING, Checkpoint, cell, is_label
 from sensorfit_service.engine.record.pages import Rows
 from sensorfit_service.engine.roster import Nodes
 
@@ -22,7 +22,7 @@ def teach(learner: Learner, record: Record, rows: Rows) -> Rounds | None:
     usable = (node >= 0) & ~(np.abs(x) > LARGEST_VALUE).any(axis=1)
     if learner.layout.labelled:
         usable &= is_label(rows) & ~np.isnan(x).any(axis=1)
-    _, at = np.unique((rows["number"][usable] << 31) + node[usable], return_index=True)
+    _, at = np.unique(cell(rows["number"][usable], node[usable]), return_index=True)
     if not len(at := np.flatnonzero(usable)[at]):
         return None
     starts = np.append(np.flatnonzero(np.diff(rows["number"][at], prepend=-1)), len(at))
