@@ -74,7 +74,9 @@ def _chosen(names: list[str], selection: Selection) -> dict[str, list[int]]:
             return {node: [by_node[""][header[i]] for i in own] for node, own in columns.items()}
         wanted = [header[find_column(name, header, 0)] for name in selection.values]
     except FileError as error:
-        raise FileError(f"among the series in {selection.series!r}, {error}") from None
+        raise FileError(
+            str(error).replace("no column", "no series").replace("the columns are", "the series are")
+        ) from None
     chosen = {node: [own.get(series, -1) for series in wanted] for node, own in by_node.items() if wanted[0] in own}
     if apart := [series for i, series in enumerate(wanted) if all(own[i] < 0 for own in chosen.values())]:
         raise FileError(

@@ -42,7 +42,7 @@ class Signals:
         self.x, self.d = (tuple(self._names[i] for i in columns) for columns in (channels, references))
         self.units = {self._names[i]: file.channels[i].unit for i in channels}
         self.rate, self._samples = file.channels[channels[0]].rate, file.channels[channels[0]].samples
-        self._own = [i for i in self._columns if file.channels[i].rate == self.rate]
+        self._own = sorted({i for i in self._columns if file.channels[i].rate == self.rate})
         if len(lengths := {file.channels[i].samples: file.channels[i].array for i in self._own}) > 1:
             raise FileError(f"the arrays differ in length: {', '.join(f'{k!r} has {n:,}' for n, k in lengths.items())}")
         form = [counted(len(channels), "channel")] + ([f"{self.rate:g} Hz"] if self.rate else [])
@@ -54,14 +54,13 @@ class Signals:
 
     def parts(self) -> Iterator[Part]:
         step = max(1, WINDOW_BYTES // (8 * len(self._columns)))
-        own = np.isin(self._columns, self._own)
-        others = [self._resampled(i) for i in self._columns if i not in self._own]
+        others = {i: self._resampled(i) for i in self._columns if i not in self._own}
+        order = list(map([*self._own, *others].index, self._columns))
         for first in range(0, self._samples, step):
             span = slice(first, min(first + step, self._samples))
-            values = self.file.read(self._own, span)
-            if others:
-                values = np.column_stack([values, *(each[span] for each in others)])
-                values = values[:, np.argsort(np.argsort(~own, kind="stable"))]
+            values = np.column_stack([self.file.read(self._own, span), *(each[span] for each in others.values())])[
+                :, order
+            ]
             rows = empty_rows(len(values), len(self.x), len(self.d))
             rows["tick"] = np.arange(span.start, span.stop) if self.file.ticks is None else self.file.ticks[span]
             rows["node"] = 0

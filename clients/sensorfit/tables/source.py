@@ -18,6 +18,7 @@ from sensorfit.tables.selection import FileError, Selection
 BLOCK_CHARACTERS = 2**22
 LONGEST_LINE = 2**22
 LINES_IN_A_CELL = 100
+_NOT_TEXT = re.compile(rb"[\0-\x08\x0e-\x19\xff]")
 
 
 class Block(NamedTuple):
@@ -59,8 +60,9 @@ class Source:
     def refuse_binary(self, selection: Selection) -> None:
         with _library_errors(), self.stored.open("rb") as stored, xopen(stored, "rb", threads=0) as file:
             head = file.read(4096)
-        wide = head.startswith((b"\xff\xfe", b"\xfe\xff")) or re.search("16|32", selection.encoding)
-        if not wide and 20 * len(re.findall(rb"[\x01-\x08\x0e-\x1a]|\0{4}", head)) > len(head):
+        wide = head.startswith((b"\xff\xfe", b"\xfe\xff")) or re.fullmatch(rb"\0?([\t-\r -\xfd]\0)+.?", head)
+        head = re.sub(rb"\0+", b"\0", head)  # a logger that loses power leaves a run of these
+        if not wide and not re.search("16|32", selection.encoding) and 20 * len(_NOT_TEXT.findall(head)) > len(head):
             raise FileError(
                 "this is a binary file of a kind that cannot be read; the kinds are text, XLSX, XLS, ODS, Parquet, "
                 "EDF, BDF, XDF, WAV, NPZ and BrainVision (give its .vhdr), of which only text may be compressed"

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
+from sensorfit.protocol.changes import Changes
 from sensorfit.protocol.errors import BadRequest, BadSpec, SensorfitError
 from sensorfit.protocol.messages import Reference
 from sensorfit.protocol.samples import Samples, listed
+from sensorfit.protocol.specs import parse_spec
 from sensorfit.tables import outputs, waveforms
 from sensorfit.tables.account import Account, Progress
 from sensorfit.tables.ahead import map_ahead
@@ -59,7 +61,6 @@ class Model:
 
     @classmethod
     def new(cls, given: dict[str, Any], recording: Recording) -> "Model":
-        from sensorfit.protocol.specs import parse_spec
         from sensorfit_service.engine.network import Engine
 
         return cls(Engine("fit", parse_spec(new_spec(given, recording))))
@@ -81,7 +82,6 @@ class Model:
         return self.engine.spec.layout().x
 
     def change(self, **fields: Any) -> None:
-        from sensorfit.protocol.changes import Changes
         from sensorfit_service.engine.requests import plan_change
 
         self.engine.apply(plan_change(self.engine, Changes(**fields), lambda *_: None), 0)

@@ -137,7 +137,7 @@ def test_brainvision_values_take_their_resolution_and_stay_in_their_units(tmp_pa
         "Brain Vision Data Exchange Marker File, Version 1.0\n[Marker Infos]\nMk1=Stimulus,S1,2,1,0\n",
         "a.vmrk",
     )
-    rows = read(saved(tmp_path, "\n".join(header).encode("cp1252"), "a.vhdr"))
+    rows = read(saved(tmp_path, "\n".join(header).encode("cp1252"), "a.vhdr"), d="Cz")
     np.testing.assert_allclose(rows.x, SIGNAL * [0.1, 1, 2], rtol=1e-6)
     assert (rows.recording.sample_rate, rows.recording.signals.units) == (250, {"Fz": "uV", "Cz": "uV", "ECG": "mV"})
 

@@ -186,7 +186,7 @@ def test_a_row_whose_line_has_no_end_is_kept_and_marked(tmp_path, end, unfinishe
 
 def test_a_binary_file_gets_no_advice_about_encodings(tmp_path):
     noise = np.random.default_rng(0).normal(0, 300, 4000)
-    for content in (noise.tobytes(), noise.astype("i2").tobytes(), gzip.compress(noise.tobytes()), bytes(5000)):
+    for content in (noise.tobytes(), (noise / 10).astype("i2").tobytes(), gzip.compress(noise.tobytes()), bytes(5000)):
         with pytest.raises(FileError, match="binary file") as refusal:
             read(saved(tmp_path, content), x="1")
         assert "--encoding" not in str(refusal.value)
