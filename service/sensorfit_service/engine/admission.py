@@ -1,5 +1,6 @@
 """Admission: which samples go in, and what each message is told. It changes nothing until `record`."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -135,16 +136,22 @@ class Admission:
             return
         labelled = ~np.isnan(entry.d[:, 0])
         labels_before = np.cumsum(labelled) - labelled
+        first_arrival = self._first_correctable
         entry.replacing = replacing = {}
         for row, sample_id in entry.ids:
             key, tick, x = (self.roster.names[entry.node[row]], sample_id), int(entry.tick[row]), entry.x[row].tolist()
             held = self.identified.find(key)
             if not labelled[row]:
                 self.identified.hold(key, Held.with_reading(held, tick, x))
-            elif held and held.arrival >= 0 and (held.tick, held.sums) == (tick, x):
+            elif held and held.arrival >= first_arrival and (held.tick, held.sums) == (tick, x):
                 replacing[row] = held.arrival
             else:
                 self.identified.hold(key, Held(arrivals + int(labels_before[row]) - len(replacing), tick, 1, x))
+
+    @property
+    def _first_correctable(self) -> float:
+        """The first label, by arrival, that can still be replaced."""
+        return self._horizon.first_arrival if self._horizon.correctable else np.inf
 
     def check(self, decoded: Decoded, message_ends: Indices) -> tuple[Indices, Indices, dict[int, int]]:
         """Reject unknown nodes and invalid values.
@@ -234,7 +241,7 @@ class Admission:
 
     def _match_labels(self, decoded: Decoded, keep: NDArray[np.bool_]) -> None:
         """Give each late label the mean of the readings with its id, which may be among these very messages."""
-        samples, horizon = decoded.samples, self._horizon
+        samples, first_arrival = decoded.samples, self._first_correctable
         here: dict[Key, Held] = {}
         for row, sample_id in decoded.ids.items() if decoded.late_labels else ():
             if not keep[row]:
@@ -249,9 +256,7 @@ class Admission:
                     fault = f"no sample with id {sample_id!r} is among the last {self.identified.capacity:,}"
                 elif not held.readings:
                     fault = f"each reading with id {sample_id!r} lacks a feature"
-                elif held.arrival >= 0 and (
-                    not horizon.correctable or (key not in here and held.arrival < horizon.first_arrival)
-                ):
+                elif 0 <= held.arrival < first_arrival:
                     fault = f"the sample with id {sample_id!r} has a label, and is no longer kept to be corrected"
                 else:
                     fault, samples.x[row] = "", held.mean
@@ -260,7 +265,7 @@ class Admission:
                 if fault:
                     keep[row], decoded.rejected[row] = False, fault
                     continue
-            here[key] = Held(0, int(samples.tick[row]), 1, samples.x[row].tolist())
+            here[key] = Held(sys.maxsize, int(samples.tick[row]), 1, samples.x[row].tolist())
 
     def _span(self, reference: Reference | str, joining: _Joining) -> Span | str:
         """The reference with its nodes as rows, or why it is rejected."""

@@ -33,6 +33,8 @@ from sensorfit_service.engine.waits import Waits
 
 CLOCK_SECONDS = 1.0
 """The least time between two looks at what the clock alone would change."""
+STATUS_MILLISECONDS = 20
+"""A count of statuses stands for this long for each thousand nodes, so that polling a large network costs little."""
 
 
 def wall_clock() -> int:
@@ -49,6 +51,8 @@ class Engine:
         self.progress = Progress(learner or Learner(spec, Nodes(spec.named_nodes())))
         self.record, self.queues = self.progress.record, self.progress.queues
         self.admission = Admission(spec, self.progress.learner.nodes.names, self.record)
+        self._statuses: Counter[str] = Counter()
+        self._counted = -math.inf
         self.start_waits(0, lambda: 0)
 
     @property
@@ -207,8 +211,10 @@ class Engine:
 
     def summary(self) -> dict[str, Any]:
         """The network's line in a list."""
-        statuses = Counter(self.estimator.estimates(np.arange(len(self.nodes))).nodes["status"])
-        line = {"nodes": len(self.nodes), "statuses": statuses, "unit": getattr(self.spec, "unit", None)}
+        if not 0 <= self.clock() - self._counted < len(self.nodes) // 1000 * STATUS_MILLISECONDS:
+            self._statuses = Counter(self.estimator.estimates(np.arange(len(self.nodes))).nodes["status"])
+            self._counted = self.clock()
+        line = {"nodes": len(self.nodes), "statuses": self._statuses, "unit": getattr(self.spec, "unit", None)}
         return self.head() | line | summary(self.measures())
 
     def node_columns(self, rows: Indices) -> dict[str, Any]:

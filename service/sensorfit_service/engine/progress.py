@@ -167,10 +167,9 @@ class Progress:
         learner.estimator.set_clock(self.time)
         learner.set_truth(self.learner.given_truth)
         self._take_on(learner)
-        self.record.lessons.learnt = entry.amendments
         if relearning.checkpoint:
             self.record.keep_checkpoint(*relearning.checkpoint)
-        self.record.review(self.time)
+        self.record.caught_up(entry.amendments, self.time)
 
     def state(self, record: bool) -> tuple[dict[str, Any], Arrays]:
         fields, arrays = self.learner.state()

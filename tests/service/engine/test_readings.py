@@ -206,5 +206,5 @@ def test_a_state_that_does_not_hold_together_is_refused(name, damage):
     network = Driven(nodes=NODES)
     network.send({"samples": [{"node": node, "x": [1, 2], "d": 1, "id": i} for i, node in enumerate("abcaa")]})
     fields, arrays = unpack(network.engine.snapshot())
-    with pytest.raises(ValueError):  # noqa: PT011 (NumPy words some of them)
+    with pytest.raises(ValueError):
         Engine.restore("copy", pack(fields, arrays | {name: damage(arrays[name])}))

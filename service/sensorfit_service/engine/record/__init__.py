@@ -17,7 +17,7 @@ from sensorfit_service.engine.learner import Learner, nested, within
 from sensorfit_service.engine.outputs import Outputs
 from sensorfit_service.engine.queues import Closed
 from sensorfit_service.engine.record.lessons import JOINING, SAMPLE, Change, Checkpoint, Lessons, lesson_dtype
-from sensorfit_service.engine.record.pages import Rows, Shelf
+from sensorfit_service.engine.record.pages import LAST_TICK, Rows, Shelf
 from sensorfit_service.engine.record.readings import Readings
 
 REGRESSION_DAYS = 366
@@ -140,6 +140,9 @@ class Record:
             rows["node"], rows["count"] = self._learner.nodes.serials[rounds.node], SAMPLE
             rows["tick"], rows["key"], rows["time"] = closed.tick, closed.arrival, time
             rows["d"], rows["x"] = rounds.d, self.as_kept(rounds.x)
+        else:
+            self.lessons.rounds.first_tick = min(int(rounds.tick[-1]) + 1, LAST_TICK)
+            self.lessons.rounds.first_arrival = int(closed.arrival[-1]) + 1
 
     def add_nodes(self, count: int, time: int) -> None:
         if self.lessons.checkpoints and (room := self.new_rounds(1, 1)):
@@ -190,6 +193,13 @@ class Record:
         if self.keeps:
             self.next_step = min(self.next_step, time + math.ceil(self._span / STEPS))
         self.trim(self._most_bytes, time)
+
+    def caught_up(self, amendments: int, time: int) -> None:
+        """The live estimator has learnt with so many amendments."""
+        self.lessons.learnt = amendments
+        if self.stale and self.lessons.size > 2 * self._most_bytes > 0:  # corrections that never pause
+            self.lessons.clear()
+        self.review(time)
 
     def trim(self, most_bytes: int, time: int) -> None:
         """Drop the oldest. Lessons go a checkpoint at a time, and stay while they are still to be learnt again."""

@@ -7,7 +7,7 @@ node and for each one that has readings in its span. So the order of readings an
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
 from sensorfit_service.engine.entries import Span
@@ -163,25 +163,25 @@ def _totals(record: Record, spans: Rows, lots: Iterable[Rows]) -> Rows:
         ticks = lot["tick"][order]
         firsts = ticks.searchsorted(spans["tick"])
         counts = ticks.searchsorted(spans["key"]) - firsts
-        if not counts.any():
+        if not len(met := np.flatnonzero(counts)):
             continue
-        x = np.full((len(lot), width), np.nan)
-        x[:, : lot["x"].shape[1]] = lot["x"]
-        whole = ~np.isnan(x[:, record.features]).any(axis=1)
-        met = np.flatnonzero(counts)
         for some in np.array_split(met, min(len(met), 1 + counts.sum() // PAIRS_AT_ONCE)):
             span, ends = some.repeat(counts[some]), counts[some].cumsum()
             row = order[np.arange(ends[-1]) + (firsts[some] - ends + counts[some]).repeat(counts[some])]
-            span, row = span[whole[row]], row[whole[row]]
-            parts.append(_summed(spans, span, lot["node"][row], np.ones(len(row)), x[row]))
+            x = np.full((width, len(row)), np.nan)
+            for column, values in enumerate(lot["x"].T):
+                x[column] = values[row]
+            if not (whole := ~np.isnan(x[record.features].sum(axis=0))).all():
+                span, row, x = span[whole], row[whole], x[:, whole]
+            parts.append(_summed(spans, span, lot["node"][row], None, x))
     rows = np.concatenate(parts)
-    return _summed(rows, np.arange(len(rows)), rows["node"], rows["count"], rows["x"])
+    return _summed(rows, np.arange(len(rows)), rows["node"], rows["count"], rows["x"].T)
 
 
-def _summed(spans: Rows, span: Indices, node: Indices, count: ArrayLike, x: Floats) -> Rows:
+def _summed(spans: Rows, span: Indices, node: Indices, count: Indices | None, columns: Floats) -> Rows:
     _, first, group = np.unique(cell(spans["number"][span], node), return_index=True, return_inverse=True)
     rows = spans.take(span[first])
     rows["node"], rows["count"] = node[first], np.bincount(group, count)
-    for column in range(x.shape[1]):
-        rows["x"][:, column] = np.bincount(group, x[:, column])
+    for column, values in enumerate(columns):
+        rows["x"][:, column] = np.bincount(group, values)
     return rows

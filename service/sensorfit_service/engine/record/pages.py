@@ -1,5 +1,6 @@
 """Rows that only ever grow at the end, held as immutable pages. Whoever runs the engine stores those."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import lru_cache
@@ -41,7 +42,7 @@ class Shelf:
         self.fetch: Callable[[str], bytes] = _absent
         """Gives a stored page, or raises KeyError."""
         self.made = 0
-        self.rows = lru_cache(maxsize=4)(self._rows)
+        self.rows = lru_cache(maxsize=3)(self._rows)
 
     def put(self, kind: str, fields: dict[str, Any], arrays: Arrays) -> tuple[str, int]:
         """A new page's key and size."""
@@ -72,7 +73,7 @@ class Page(NamedTuple):
     greatest: int
     ticks: tuple[int, int, int, int]  # two ranges that hold them all, so that a wrong clock does not widen the other
     time: int  # of its last row
-    edge: int  # about the tick that the stream had reached at its end
+    edge: int  # the tick after its last ones
     arrivals: int  # the labelled samples that it takes to cover all of its own
 
     def meets(self, first: int, last: int) -> bool:
@@ -89,7 +90,7 @@ class Series:
         self.count = 0
         """How many rows there have ever been."""
         self.first_tick, self.first_arrival = int(NO_TICK), 0
-        """About where the rows begin that are still kept."""
+        """Where the rows begin that are still kept."""
         self.tail: Rows = np.empty(0, [("number", "<i8"), ("node", "<i4"), ("tick", "<i8"), ("time", "<i8")])
         self._buffer = self.tail
 
@@ -149,8 +150,7 @@ class Series:
         low, high = int(tick.min()), int(reach.max())
         early = tick <= (low + high) // 2
         ticks = low, int(reach.max(where=early, initial=low)), int(tick.min(where=~early, initial=high)), high
-        last = np.sort(tick[tick != NO_TICK][-255:])
-        edge = int(last[len(last) // 2]) if len(last) else self.pages[-1].edge if self.pages else self.first_tick
+        edge = _tick_after(tick) or (self.pages[-1].edge if self.pages else self.first_tick)
         numbers = int(number.min()), int(number.max())
         return Page(key, size, offset, len(rows), *numbers, ticks, int(rows["time"][-1]), edge, self._arrivals(rows))
 
@@ -181,6 +181,14 @@ class Series:
         self.pages = [Page(*page) for page in fields["pages"]]
         self.count, self.first_tick, self.first_arrival = fields["counts"]
         self.tail = self._buffer = _from_stored(fields, arrays)
+
+
+def _tick_after(ticks: Indices) -> int | None:
+    """One more than the greatest of the last ticks, but for those far ahead of the rest, as of a wrong clock."""
+    if not (last := np.sort(ticks[ticks != NO_TICK][-256:]).tolist()):
+        return None
+    quartile, median = last[len(last) // 4], last[len(last) // 2]
+    return min(int(last[bisect_right(last, median + 8 * (median - quartile)) - 1]) + 1, LAST_TICK)
 
 
 def _first_change(numbers: Indices) -> int:

@@ -3,14 +3,15 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from operator import itemgetter
+from itertools import compress
+from operator import attrgetter, itemgetter
 from typing import Any, Self
 
 import numpy as np
 
 from sensorfit.protocol.errors import BadRequest, Gone
 from sensorfit.protocol.samples import SampleId
-from sensorfit_kernels.estimator import NO_TICK, QUALITIES, Arrays, Floats
+from sensorfit_kernels.estimator import NO_TICK, QUALITIES, Arrays, Floats, Indices
 from sensorfit_service.engine.outputs import Outputs
 from sensorfit_service.engine.record.pages import LAST_TICK, Rows, Series, Shelf
 from sensorfit_service.engine.roster import Nodes
@@ -57,6 +58,8 @@ class Readings(Series):
         return view
 
     def _notes(self, rows: Rows) -> dict[str, Any]:
+        if not len(rows):
+            return {}
         serials = np.unique(rows["node"])
         names = [self.nodes.names[row] for row in self.nodes.rows(serials).tolist()]
         first, last = rows["number"][[0, -1]].tolist()
@@ -92,46 +95,44 @@ class Readings(Series):
             raise BadRequest(
                 f"after is {after}, but the last cursor is {self.count}; was the network made again?", last=self.count
             )
-        first, last = int(NO_TICK) if since is None else since, LAST_TICK if until is None else until - 1
+        ticks = int(NO_TICK) if since is None else since, LAST_TICK if until is None else until - 1
         lots: list[dict[str, Any]] = []
         reached, gap, wanted = after, 0, None if nodes is None else set(nodes)
-        pages = [page for page in self.pages if page.greatest > after]
-        keys = [(page.key, page.offset, page.rows, page.meets(first, last)) for page in pages]
-        keys.append(("", self.count - len(self.tail), len(self.tail), True))
-        scans = 0
-        for key, offset, count, meets in reversed(keys) if newest else keys:
-            if not newest and offset > reached:
+        for offset, count, notes, rows in self._stretches(after, ticks, newest):
+            if offset > reached and not newest:
                 if lots:
                     break
                 gap, reached = gap + offset - reached, offset
-            if meets and count:
-                if scans == MAX_SCANNED_PAGES:
+            limit = min(limit, max(1, MAX_REPLY_BYTES // rows.itemsize))
+            if len(at := _chosen(rows := rows[max(0, after - offset) :], notes, ticks, wanted)):
+                lot = _columns(rows.take(at[-limit:] if newest else at[:limit]), notes)
+                if lots and _shapes(lot) != _shapes(lots[0]):
                     break
-                try:
-                    notes, rows = self.shelf.rows(key) if key else (self._notes(self.tail), self.tail)
-                except Gone:
-                    continue
-                scans += 1
-                limit = min(limit, max(1, MAX_REPLY_BYTES // rows.itemsize))
-                rows = rows[max(0, after - offset) :]
-                chosen = (rows["tick"] >= first) & (rows["tick"] <= last)
-                if wanted is not None:
-                    serials = [
-                        serial for serial, name in zip(notes["serials"], notes["names"], strict=True) if name in wanted
-                    ]
-                    chosen &= np.isin(rows["node"], serials)
-                at = np.flatnonzero(chosen)
-                if len(at):
-                    lot = _columns(rows.take(at[-limit:] if newest else at[:limit]), notes)
-                    if lots and _shapes(lot) != _shapes(lots[0]):
-                        break
-                    lots.append(lot)
-                    if not (limit := limit - len(lot["cursor"])):
-                        reached = int(lot["cursor"][-1])
-                        break
+                lots.append(lot)
+                if not (limit := limit - len(lot["cursor"])):
+                    reached = int(lot["cursor"][-1])
+                    break
             reached = max(reached, offset + count)
         ends = {"next": self.count if newest else reached, "last": self.count}
         return _joined(lots[::-1] if newest else lots) | ends | ({"gap": gap} if gap else {})
+
+    def _stretches(
+        self, after: int, ticks: tuple[int, int], backwards: bool
+    ) -> Iterator[tuple[int, int, dict[str, Any], Rows]]:
+        """The offset, count, notes and rows of each kept page and of the tail. No rows are read for other ticks."""
+        places = range(bisect_right(self.pages, after, key=attrgetter("greatest")), len(self.pages) + 1)
+        scans = 0
+        for place in reversed(places) if backwards else places:
+            if place == len(self.pages):
+                yield self.count - len(self.tail), len(self.tail), self._notes(self.tail), self.tail
+            elif not (page := self.pages[place]).meets(*ticks):
+                yield page.offset, page.rows, {}, self.tail[:0]
+            elif scans == MAX_SCANNED_PAGES:
+                return
+            else:
+                with suppress(Gone):
+                    yield page.offset, page.rows, *self.shelf.rows(page.key)
+                    scans += 1
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         fields, arrays = super().state()
@@ -140,6 +141,15 @@ class Readings(Series):
     def load(self, fields: dict[str, Any], arrays: Arrays) -> None:
         super().load(fields, arrays)
         self._ids = [(cursor, sample_id) for cursor, sample_id in fields["ids"]]
+
+
+def _chosen(rows: Rows, notes: dict[str, Any], ticks: tuple[int, int], nodes: set[str] | None) -> Indices:
+    if not len(rows):
+        return np.empty(0, np.int64)
+    chosen = (rows["tick"] >= ticks[0]) & (rows["tick"] <= ticks[1])
+    if nodes is not None:
+        chosen &= np.isin(rows["node"], list(compress(notes["serials"], map(nodes.__contains__, notes["names"]))))
+    return np.flatnonzero(chosen)
 
 
 def _columns(rows: Rows, notes: dict[str, Any]) -> dict[str, Any]:
