@@ -63,10 +63,10 @@ class NatsServer:
         self.url = f"nats://127.0.0.1:{self.port}"
         self.process = None
 
-    def configure(self, peers, settings):
+    def configure(self, peers, settings, syncs):
         routes = ", ".join(f'"nats://127.0.0.1:{peer.route_port}"' for peer in peers if peer is not self)
         cluster = f"cluster {{ name: test, listen: 127.0.0.1:{self.route_port}, routes: [{routes}] }}"
-        sync = ", sync_interval: always" if syncs_every_write() else ""
+        sync = ", sync_interval: always" if syncs and syncs_every_write() else ""
         self.folder.mkdir(parents=True)
         (self.folder / "nats.conf").write_text(
             f"server_name: {self.name}\nlisten: 127.0.0.1:{self.port}\nhttp: 127.0.0.1:{self.monitor_port}\n"
@@ -100,12 +100,12 @@ class NatsServer:
 class Brokers:
     """One nats-server or a cluster of them, on free ports of the loopback."""
 
-    def __init__(self, folder, count=3, settings=""):
+    def __init__(self, folder, count=3, settings="", syncs=True):
         self._held = ExitStack()
         self.all = [NatsServer(Path(folder) / f"broker-{index}", self._held) for index in range(count)]
         self.urls = ",".join(broker.url for broker in self.all)
         for broker in self.all:
-            broker.configure(self.all, settings)
+            broker.configure(self.all, settings, syncs)
 
     def __enter__(self):
         with self._held:

@@ -1,12 +1,15 @@
 """Gateways that record what they are acked under faults, and a check of that against a model.
 
 The model is an engine without log, sockets or faults that is fed each sample once. Nodes are declared, samples are
-ticked and waits are long, so the estimates do not depend on the order in which gateways get through.
+ticked and waits are long, so the estimates do not depend on the order in which gateways get through. One network has
+a single gateway, which sends readings too, and a consumer that follows their answers.
 """
 
+import itertools
 import json
 import threading
 import time
+from contextlib import suppress
 
 import httpx
 import numpy as np
@@ -32,13 +35,24 @@ SPECS = {
     "iva": {"kind": "iva", "channels": WIDTH, "references": 1},
 }
 SPECS = {kind: spec | {"nodes": NODES, "max_wait": 1e6} for kind, spec in SPECS.items()}
+READINGS = "readings"
+NETWORKS = SPECS | {READINGS: SPECS["pooled"] | {"nodes": NODES[:1]}}
 
 
-def message(node, seq):
+def timeless(estimates):
+    """Without what the clock and the network's identity give."""
+    if isinstance(estimates, dict):
+        return {key: timeless(value) for key, value in estimates.items() if key not in ("id", "revision", "last_seen")}
+    return estimates
+
+
+def message(node, seq, readings=False):
     rng = np.random.default_rng([node, seq])
     sources = rng.laplace(size=(ROUNDS_PER_MESSAGE, WIDTH))
     x = sources @ (np.eye(WIDTH) + 0.3 * np.tri(WIDTH, k=-1))
     d = x @ [1, -0.5, 0.2 * node] + 0.1 * rng.standard_normal(ROUNDS_PER_MESSAGE)
+    if readings:
+        d[1::2] = np.nan
     ticks = (seq - 1) * ROUNDS_PER_MESSAGE + np.arange(ROUNDS_PER_MESSAGE)
     return Samples([NODES[node]], np.zeros(ROUNDS_PER_MESSAGE, np.int64), x, d[:, None], ticks)
 
@@ -73,7 +87,7 @@ class Gateway(threading.Thread):
             while seq < min(self.acked + WINDOW, self.last):
                 seq += 1
                 self.sent = max(self.sent, seq)
-                socket.send(encode_frame(message(self.node, seq), self.producer, seq))
+                socket.send(encode_frame(message(self.node, seq, self.network == READINGS), self.producer, seq))
             ack = json.loads(socket.recv(timeout=8))
             if "error" in ack and ack["error"]["code"] in ("unavailable", "overloaded"):
                 return
@@ -85,24 +99,52 @@ class Gateway(threading.Thread):
             time.sleep(self.pause)
 
 
-class Checker:
-    """A network of each kind, named after it, with a gateway for each node."""
+class Consumer(threading.Thread):
+    """Follows the answers from any of the servers, and hangs up now and then to go on from its cursor."""
 
-    def __init__(self, urls, kinds=tuple(SPECS), pause=0.02):
-        self.urls, self.kinds = list(urls), kinds
-        self.gateways = [Gateway(self.urls, kind, node, pause) for kind in kinds for node in range(len(NODES))]
+    def __init__(self, urls):
+        super().__init__(daemon=True)
+        self.urls, self.rows, self.abandoned = urls, [], False
+
+    def run(self):
+        for url in itertools.cycle(self.urls):
+            if self.abandoned:
+                return
+            path = f"/v1/networks/{READINGS}/outputs?after={self.rows[-1][0] if self.rows else 0}"
+            with (
+                suppress(OSError, EOFError, WebSocketException),
+                connect(url.replace("http", "ws", 1) + path, open_timeout=5, close_timeout=0) as socket,
+            ):
+                for _ in range(20):
+                    self.rows += answers(json.loads(socket.recv(timeout=2)))
+            time.sleep(0.1)
+
+
+def answers(columns):
+    return list(zip(*(columns[name] for name in ("cursor", "node", "tick", "value", "std", "quality")), strict=True))
+
+
+class Checker:
+    """A network of each kind, named after it, with a gateway for each node. Its own requests may go `directly`."""
+
+    def __init__(self, urls, kinds=tuple(NETWORKS), pause=0.02, directly=None):
+        self.urls, self.kinds = list(directly or urls), kinds
+        self.gateways = [
+            Gateway(urls, kind, node, pause) for kind in kinds for node in range(len(NETWORKS[kind]["nodes"]))
+        ]
+        self._threads = self.gateways + [Consumer(urls)] * (READINGS in kinds)
         self._http = httpx.Client(timeout=400)
 
     def __enter__(self):
         for kind in self.kinds:
-            self.ask("PUT", kind, json=SPECS[kind])
-        for gateway in self.gateways:
-            gateway.start()
+            self.ask("PUT", kind, json=NETWORKS[kind])
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, *_):
-        for gateway in self.gateways:
-            gateway.abandoned = True
+        for thread in self._threads:
+            thread.abandoned = True
         self._http.close()
 
     def ask(self, method, path, **request):
@@ -147,11 +189,24 @@ class Checker:
         wait_for(lambda: not any(gateway.is_alive() for gateway in self.gateways), 300, "the gateways to finish")
         self.check_stored()
         for kind in self.kinds:
-            model = Engine(kind, parse_spec(SPECS[kind]))
+            model, answered = Engine(kind, parse_spec(NETWORKS[kind])), []
             for seq in range(1, last + 1):
-                for node in range(len(NODES)):
-                    model.feed(message(node, seq))
+                for node in range(len(model.nodes)):
+                    for outputs in model.feed(message(node, seq, kind == READINGS), outputs=kind == READINGS)[1]:
+                        for each in outputs.messages(model.nodes):
+                            answered += answers(json.loads(each.text)) if each.cursors else []
             expected = json.loads(model.estimates())
             assert expected["samples"] > 0
-            assert self.ask("POST", f"{kind}/flush") == expected
+            found = self.ask("POST", f"{kind}/flush")
+            assert timeless(found) == timeless(expected), f"{found}\nis not\n{expected}"
+            if kind == READINGS:
+                self._check_answers(answered, last * ROUNDS_PER_MESSAGE // 2)
         return last * len(self.gateways) * ROUNDS_PER_MESSAGE
+
+    def _check_answers(self, expected, count):
+        """The consumer was given each answer once and in order, and the record has them as they were given."""
+        given = self._threads[-1].rows
+        wait_for(lambda: len(given) >= count, what="the consumer to catch up")
+        assert len(expected) == count
+        assert given == expected
+        assert answers(self.ask("GET", f"{READINGS}/outputs?limit=100000")) == expected[:100_000]

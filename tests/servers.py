@@ -13,6 +13,11 @@ import httpx
 SENSORFIT = [sys.executable, "-m", "sensorfit_service"]
 
 
+def patched(code):
+    """The command, with this code run first."""
+    return [sys.executable, "-c", f"{code}\nfrom sensorfit_service.cli.app import main\nmain()"]
+
+
 def wait_for(condition, seconds=120, what="the condition"):
     """Poll until `condition` gives something true, and return that."""
     deadline = time.monotonic() + seconds

@@ -24,7 +24,7 @@ from sensorfit_service.access.sqlite import SqliteTokens
 from sensorfit_service.access.tls import server_context
 from sensorfit_service.access.tokens import TokenTable
 from sensorfit_service.api.app import create_app
-from sensorfit_service.api.gathering import GatheringWebSockets
+from sensorfit_service.api.connections import Http, WebSockets
 from sensorfit_service.runtime.budget import Budget
 from sensorfit_service.runtime.networks import Networks
 from sensorfit_service.runtime.warming import warm_all
@@ -60,12 +60,13 @@ class _Server(uvicorn.Server):
         await self._networks.drain()  # first, since uvicorn closes websockets at once and the last acks would be lost
         await super().shutdown(sockets)
 
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        # uvicorn would raise the signal again on its way out, before the store is closed.
+    def take_signals(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self.handle_exit)
-        yield
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn would raise the signal again on its way out, before the store is closed
 
 
 def _listen(host: str, port: int, scheme: str) -> tuple[socket.socket, str]:
@@ -81,12 +82,12 @@ def _listen(host: str, port: int, scheme: str) -> tuple[socket.socket, str]:
 
 
 def _storage(settings: Settings, ready: threading.Event) -> tuple[Networks, TokenTable]:
-    budget = Budget(settings.memory_mib * 2**20)
+    budget, disk_bytes = Budget(settings.memory_mib * 2**20), settings.disk_mib * 2**20
     if not settings.nats:
-        return Networks(SqliteStore(settings.data), budget), SqliteTokens(settings.data)
+        return Networks(SqliteStore(settings.data), budget, disk_bytes), SqliteTokens(settings.data)
     from sensorfit_service.cluster.networks import ClusterNetworks  # it needs an extra
 
-    networks = ClusterNetworks(settings.nats, budget, ready.is_set)
+    networks = ClusterNetworks(settings.nats, budget, disk_bytes, ready.is_set)
     return networks, networks.tokens
 
 
@@ -115,26 +116,31 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
         log_config=None,
         access_log=False,
         proxy_headers=False,
-        ws=GatheringWebSockets,
+        http=Http,
+        ws=WebSockets,
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,  # compressing samples is thirty times slower than sending them
         timeout_graceful_shutdown=1,  # or a subscriber that does not read would hold the process
     )
 
     def prepare() -> None:
-        warm_all(at_once=cores)
+        try:
+            warm_all(at_once=cores)
+        except Exception as error:  # the other kinds are served, and networks of this one give the cause
+            logger.error("%s", error)
         gc.freeze()  # or each full collection would stop the server to visit all of Numba's objects
         ready.set()
         logger.info("all kernels are ready")
 
     async def serve() -> None:
-        # With more threads than this, many busy networks spend a third of their time passing the GIL around.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(cores + 1, thread_name_prefix="worker"))
+        # These mostly wait for the disk. The networks' own work has other threads.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(cores + 16, thread_name_prefix="files"))
         try:
             await networks.connect()
             async with keyring.following():  # before listening, since it may refuse the address
                 listener, url = _listen(settings.host, settings.port, "https" if tls else "http")
                 server = _Server(config, networks, url, companion)
+                server.take_signals()  # before any replay, which a signal must not seem to have crashed
                 await networks.start()
                 threading.Thread(target=prepare, name="warming", daemon=True).start()
                 await server.serve([listener])
@@ -145,7 +151,8 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
 
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(serve())
-        if not ready.is_set():  # the compiler cannot be interrupted, nor survive the interpreter's shutdown
+        # Neither the compiler nor a replay's kernel can be interrupted, or survive the interpreter's shutdown.
+        if not ready.is_set() or networks.recovery.interrupted:
             tidy()
             sys.stdout.flush()
             os._exit(0)

@@ -32,6 +32,7 @@ class Settings:
     port: int = 8000
     data: Path = field(default_factory=lambda: platformdirs.user_data_path("sensorfit"))
     memory_mib: int = 4096
+    disk_mib: int = 32768
     nats: Nats | None = None
     """With these, the server is one of a cluster and `data` is not used."""
     tls_cert: Path | None = None

@@ -6,7 +6,19 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 
-from sensorfit_service.api import archives, csv, docs, estimates, health, metrics, networks, samples, theory
+from sensorfit_service.api import (
+    archives,
+    csv,
+    docs,
+    estimates,
+    health,
+    metrics,
+    networks,
+    outputs,
+    samples,
+    signals,
+    theory,
+)
 from sensorfit_service.api.errors import handle_errors
 from sensorfit_service.api.requests import known_parameters
 from sensorfit_service.api.schemas import document
@@ -16,6 +28,8 @@ from sensorfit_service.runtime.networks import Networks
 ROUTERS = [
     samples.router,
     estimates.router,
+    outputs.router,
+    signals.router,
     csv.router,
     networks.router,
     archives.router,

@@ -1,10 +1,11 @@
-"""Reading a network: estimates, history, predictions and outputs."""
+"""Reading a network: estimates, history, labels and predictions."""
 
 import asyncio
 import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response, WebSocket
@@ -84,6 +85,7 @@ async def flush(name: NetworkName, request: Request, nodes: Nodes = None, fields
     """Close the rounds that wait, and return the estimates once all that was acked is applied."""
     runner = networks_of(request)[name]
     await runner.write(Engine.flushing)
+    await runner.relearn()
     return Json(await runner.read(selection(nodes, fields)))
 
 
@@ -129,10 +131,5 @@ async def stream_estimates(
         started = time.thread_time()
         return select(engine).decode(), time.thread_time() - started
 
-    await publish(websocket, runner.fanout.estimates(repr((nodes, fields)), lambda: runner.read(render), interval))
-
-
-@router.websocket("/{name}/outputs")
-async def stream_outputs(name: NetworkName, websocket: WebSocket) -> None:
-    with networks_of(websocket)[name].fanout.outputs() as messages:  # before the handshake ends, so nothing is missed
-        await publish(websocket, messages)
+    rendering = partial(runner.read, render, brief=True)
+    await publish(websocket, runner.fanout.estimates(repr((nodes, fields)), rendering, interval))

@@ -17,7 +17,7 @@ async def healthz() -> dict[str, str]:
 
 @router.get("/readyz", responses=gives())
 async def readyz(request: Request) -> dict[str, str]:
-    """Every kind of network can be created and run without a wait for the compiler, and NATS, if used, answers."""
+    """Every network is loaded, any kind can be created without a wait for the compiler, and NATS, if used, answers."""
     if not request.app.state.ready.is_set():
         raise Unavailable("the kernels are being compiled, which happens once on a machine")
     networks_of(request).check_ready()

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any
 
+from starlette.datastructures import Headers
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from sensorfit.protocol.errors import SensorfitError
@@ -14,9 +15,12 @@ SUBPROTOCOL = "sensorfit"
 _REASON_BYTES = 123  # what a close frame has room for
 
 
-async def converse(websocket: WebSocket, *halves: Callable[[], Coroutine[Any, Any, None]]) -> None:
+async def converse(
+    websocket: WebSocket, *halves: Callable[[], Coroutine[Any, Any, None]], headers: dict[str, str] | None = None
+) -> None:
     """Run both directions until one ends. An error closes the socket with 4000 plus its HTTP status."""
-    await websocket.accept(SUBPROTOCOL if SUBPROTOCOL in websocket.scope["subprotocols"] else None)
+    chosen = SUBPROTOCOL if SUBPROTOCOL in websocket.scope["subprotocols"] else None
+    await websocket.accept(chosen, Headers(headers).raw)
     tasks = [asyncio.create_task(half()) for half in halves]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -32,7 +36,7 @@ async def converse(websocket: WebSocket, *halves: Callable[[], Coroutine[Any, An
             await websocket.close(4000 + error.status, str(error).encode()[:_REASON_BYTES].decode(errors="ignore"))
 
 
-async def publish(websocket: WebSocket, messages: AsyncGenerator[str]) -> None:
+async def publish(websocket: WebSocket, messages: AsyncGenerator[str], headers: dict[str, str] | None = None) -> None:
     """Send messages to a subscriber until it leaves."""
 
     async def speak() -> None:
@@ -44,4 +48,4 @@ async def publish(websocket: WebSocket, messages: AsyncGenerator[str]) -> None:
         while (await websocket.receive())["type"] == "websocket.receive":
             pass
 
-    await converse(websocket, speak, listen)
+    await converse(websocket, speak, listen, headers=headers)

@@ -30,6 +30,7 @@ class Lease:
         self.stream = Stream(broker, "servers")
         self.since = self._until = -math.inf
         """When the lease was last taken after it had run out."""
+        self.full_until = -math.inf
         self._is_ready = is_ready
 
     @property
@@ -69,13 +70,13 @@ class Lease:
         await asyncio.gather(self.stream.forget(self.server), self.stream.forget(self.server + _READY))
 
     async def holders(self) -> dict[str, bool]:
-        """Every server with a lease, and whether its kernels are compiled."""
+        """Every server with a lease, and whether its kernels are compiled and it has memory to spare."""
         topics = await self.stream.topics()
         return {server: server + _READY in topics for server in (topic.removesuffix(_READY) for topic in topics)}
 
     async def _renew(self) -> None:
         sent = time.monotonic()  # the broker counts from later, so the lease runs out here first
-        await self.stream.append(self.server + _READY * self._is_ready(), b"")
+        await self.stream.append(self.server + _READY * (self._is_ready() and sent > self.full_until), b"")
         if not self.held:
             self.since = sent
         self._until = sent + LEASE_SECONDS

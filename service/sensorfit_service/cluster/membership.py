@@ -6,6 +6,7 @@ server may answer for its networks without asking anyone.
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +20,9 @@ from sensorfit_service.store.jetstream import Listing
 from sensorfit_service.store.jetstream.broker import Broker, LostRace
 from sensorfit_service.store.jetstream.register import Register
 
+FULL_SECONDS = 300.0
+"""A server that had no memory for a network is given no more for this long, while any other is ready."""
+
 _CHANGED = "sensorfit.changed"
 
 logger = logging.getLogger("sensorfit")
@@ -29,7 +33,7 @@ class Membership:
         self.lease, self.server = lease, lease.server
         self.catalogue = Register(broker, "networks", Listing)
         self.holders: dict[str, bool] = {}
-        """The servers with a lease at the last survey, and whether their kernels are compiled."""
+        """The servers with a lease at the last survey, and whether they are ready for more networks."""
         self.stirred = asyncio.Event()
         """Set when a survey is due before its time."""
         self._broker = broker
@@ -97,6 +101,13 @@ class Membership:
 
         await self.catalogue.change(edit)
         await self._broker.tell(_CHANGED)
+
+    async def decline(self, name: str) -> None:
+        """Pass on a network for which there is no memory here, if another server may have some."""
+        self.lease.full_until = time.monotonic() + FULL_SECONDS
+        if others := self.ready_servers - {self.server}:
+            with suppress(Unavailable):
+                await self.give({name: least_busy(name, Counter(self.owners.values()), others)})
 
     async def locate(self, name: str, creates: bool) -> str | None:
         """The server that should answer for a network, or None if that cannot be known now."""

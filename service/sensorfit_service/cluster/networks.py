@@ -21,6 +21,7 @@ from sensorfit_service.runtime.budget import Budget
 from sensorfit_service.runtime.networks import Networks, blank_summary
 from sensorfit_service.runtime.runner import Runner
 from sensorfit_service.settings import Nats
+from sensorfit_service.store import StoreError
 from sensorfit_service.store.jetstream import JetStreamStore, Listing
 from sensorfit_service.store.jetstream.broker import Broker
 
@@ -35,15 +36,15 @@ logger = logging.getLogger("sensorfit")
 class ClusterNetworks(Networks):
     store: JetStreamStore
 
-    def __init__(self, settings: Nats, budget: Budget, is_ready: Callable[[], bool]) -> None:
+    def __init__(self, settings: Nats, budget: Budget, disk_bytes: int, is_ready: Callable[[], bool]) -> None:
         # Three connections, so that a lease never queues behind samples, nor a log behind forwarded requests.
         self._control, self._logs, calls = (Broker(settings, purpose) for purpose in ("leases", "logs", "requests"))
         self._membership = Membership(self._control, Lease(self._control, is_ready))
-        super().__init__(JetStreamStore(self._logs, self._membership.catalogue, self._membership.server), budget)
+        store = JetStreamStore(self._logs, self._membership.catalogue, self._membership.server)
+        super().__init__(store, budget, disk_bytes)
         self.tokens = ClusterTokens(self._control)
         self._ownership = Ownership(self, self.store, self._membership)
         self._switchboard = Switchboard(calls, self._membership.server)
-        self._duties: list[asyncio.Task[None]] = []
 
     def routed(self, app: ASGIApp) -> ASGIApp:
         self._routing = Routing(app, self._membership, self._ownership, self._switchboard)
@@ -52,15 +53,22 @@ class ClusterNetworks(Networks):
     async def connect(self) -> None:
         await self._control.connect()
         await self._logs.connect()
-        await self.tokens.register.open()
-        if self._logs.outdated:
-            logger.warning("nats-server before 2.10 cannot sync every write, so a power cut may lose acked samples")
+        try:
+            await self.tokens.register.open()
+        except Unavailable as error:
+            raise StoreError(
+                f"NATS is reached, but JetStream does not answer ({error}). Enable it, and start a majority of the "
+                "brokers; a new cluster of nats-server 2.12 or later needs all of them once"
+            ) from None
+        if doubt := await self._logs.doubt_about_syncs():
+            logger.warning("%s, so a power cut may lose acked samples", doubt)
 
     async def start(self) -> None:
         await self._switchboard.open(self._speaker_for)
         await self._membership.join()
         duties = (self._membership.lease.keep, self._survey, self._replicate)
         self._duties = [asyncio.create_task(duty()) for duty in duties]
+        await super().start()
         logger.info("joined the cluster as %s", self._membership.server)
 
     def check_ready(self) -> None:
@@ -72,9 +80,9 @@ class ClusterNetworks(Networks):
             raise self._ownership.excuse(name)
         return super().__getitem__(name)
 
-    async def skip(self, name: str) -> None:
+    async def retry(self, name: str, skip: bool = False) -> None:
         with self._ownership.working_on([name]):
-            await super().skip(name)
+            await super().retry(name, skip)
 
     async def delete(self, name: str) -> None:
         with self._ownership.working_on([name]):
@@ -103,6 +111,7 @@ class ClusterNetworks(Networks):
         ]
 
     async def drain(self) -> None:
+        self.recovery.stopping.set()
         await self._ownership.stop()
         await super().drain()
         self._duties[0].cancel()
@@ -110,9 +119,10 @@ class ClusterNetworks(Networks):
         await self._membership.leave()
 
     async def close(self) -> None:
-        for duty in self._duties:
-            duty.cancel()
-        await asyncio.gather(self._switchboard.close(), self._control.close(), super().close())
+        await asyncio.gather(super().close(), self._switchboard.close(), self._control.close())
+
+    async def _own_names(self) -> list[str]:
+        return []  # they are loaded as the catalogue gives them to this server
 
     async def _own_summaries(self) -> list[dict[str, Any]]:
         return [line for line in await self.summaries() if self._ownership.answers_for(line["network"])]
@@ -143,14 +153,16 @@ class ClusterNetworks(Networks):
     async def _replicate(self) -> None:
         """See that every stream which this server uses gets its third copy once there is a broker for it."""
         shared = [self._membership.lease.stream, self.store.catalogue.stream, self.tokens.register.stream]
-        done: set[Listing] = set()
+        done: set[tuple[str, Listing, bool]] = set()
         while True:
             await asyncio.sleep(REPLICATE_SECONDS)
-            done &= set(self.store.opened.values())
+            logs = {(name, listing, False) for name, listing in self.store.opened.items()}
+            paged = {name for name, runner in self.runners.items() if runner.journal.stored}
+            used = logs | {(name, listing, True) for name, listing, _ in logs if name in paged}
+            done &= used
             with suppress(Unavailable):
                 shared = [stream for stream in shared if not await stream.replicate()]
-                for name, listing in list(self.store.opened.items()):
-                    if listing not in done:
-                        if not await self.store.stream(name, listing).replicate():
-                            break
-                        done.add(listing)
+                for which in used - done:
+                    if not await self.store.stream(*which).replicate():
+                        break
+                    done.add(which)

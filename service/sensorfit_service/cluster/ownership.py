@@ -7,7 +7,7 @@ from collections.abc import Collection, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sensorfit.protocol.errors import SensorfitError, Unavailable
+from sensorfit.protocol.errors import OverBudget, SensorfitError, Unavailable
 from sensorfit_service.cluster.membership import Membership
 from sensorfit_service.cluster.placement import evening_out
 from sensorfit_service.runtime.networks import Networks
@@ -16,6 +16,7 @@ from sensorfit_service.store.jetstream import JetStreamStore
 LOADS_AT_ONCE = 8
 HANDOVERS_AT_ONCE = 16
 RELOAD_SECONDS = 1.0
+STOP_SECONDS = 2.0
 CUT_OFF_SECONDS = 8.0
 """This long after its lease ran out, a server closes its networks and their sockets. An election is over sooner."""
 SLACK = 8
@@ -78,9 +79,10 @@ class Ownership:
 
     def even_out(self) -> None:
         """Start to hand over this server's share of the moves that spread the networks."""
+        if (servers := self._membership.ready_servers) != self._evened_among:
+            self._evened_among = set()  # also while it is busy, or it would miss a server that leaves and comes back
         if self._stopping or self._exits:
             return
-        servers = self._membership.ready_servers
         moves = evening_out(self._membership.owners, servers, SLACK if servers == self._evened_among else 1)
         if not moves:
             self._evened_among = servers
@@ -90,6 +92,8 @@ class Ownership:
 
     async def stop(self) -> None:
         self._stopping = True
+        if self._loads:  # a replay ends by itself, and leaves word that it did not crash
+            await asyncio.wait(self._loads, timeout=STOP_SECONDS)
         for task in self._loads:
             task.cancel()
         await asyncio.gather(*self._loads, *self._exits, return_exceptions=True)
@@ -117,7 +121,7 @@ class Ownership:
             async with self._load_slots:
                 listing = self._store.catalogue.rows.get(name)
                 if listing and listing.owner == self._membership.server:
-                    await self._networks.load(name)
+                    await self._networks.load(name, within_budget=True)
                     self._troubles.pop(name, None)
                     logger.info("network %r runs here now", name)
         except Exception as error:
@@ -125,7 +129,9 @@ class Ownership:
                 expected = isinstance(error, SensorfitError)
                 logger.warning("network %r cannot be loaded yet: %s", name, error, exc_info=not expected)
             self._troubles[name] = str(error)
-            await asyncio.sleep(RELOAD_SECONDS)
+            if isinstance(error, OverBudget):
+                await self._membership.decline(name)
+            await asyncio.sleep(0 if self._stopping else RELOAD_SECONDS)
 
     async def _drop(self, name: str) -> None:
         self._networks.unreadable.pop(name, None)

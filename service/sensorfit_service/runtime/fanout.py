@@ -11,7 +11,7 @@ from sensorfit.protocol.errors import SensorfitError
 from sensorfit_service.engine.outputs import OutputsMessage
 
 OUTPUTS_BUFFER_BYTES = 64 * 2**20
-"""How far a subscriber to outputs may fall behind before it is told of a gap."""
+"""How far a subscriber to outputs may fall behind before the oldest are dropped."""
 REST_PER_WORK = 4
 """Rendering and sending one view of the estimates takes at most a fifth of the time."""
 SEND_SECONDS = 50e-6
@@ -31,15 +31,39 @@ class _View:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-@dataclass(eq=False)
-class _Backlog:
-    messages: deque[OutputsMessage] = field(default_factory=deque)
-    size: int = 0
-    gap: int = 0  # samples dropped since the last message that was taken
+class Backlog:
+    """The messages of outputs that one subscriber has not been sent."""
 
-    def take(self) -> OutputsMessage:
-        self.size -= self.messages[0].size
-        return self.messages.popleft()
+    def __init__(self, change: Callable[[], Awaitable[None]]) -> None:
+        self._change = change
+        self._messages: deque[OutputsMessage] = deque()
+        self._size = self._gap = 0
+        self._dropped = False
+
+    def add(self, messages: list[OutputsMessage], size: int) -> None:
+        # Only older messages make room, so a reader that keeps up misses nothing of a large burst.
+        while self._messages and self._size + size > max(OUTPUTS_BUFFER_BYTES, 2 * size):
+            oldest, self._dropped = self._take(), True
+            self._gap += oldest.samples if oldest.cursors is None else 0
+        self._messages += messages
+        self._size += size
+
+    async def next(self) -> OutputsMessage | None:
+        """None once some have been dropped, until `resume`."""
+        if self._messages:
+            await asyncio.sleep(0)  # a send that does not block would let nothing else run
+        while not self._messages:
+            await self._change()
+        return None if self._dropped else self._take()
+
+    def resume(self) -> int:
+        """How many of the dropped samples had no cursor, and so are not in the record."""
+        gap, self._gap, self._dropped = self._gap, 0, False
+        return gap
+
+    def _take(self) -> OutputsMessage:
+        self._size -= self._messages[0].size
+        return self._messages.popleft()
 
 
 class Fanout:
@@ -47,7 +71,7 @@ class Fanout:
         self._version = 0
         self._changed = asyncio.Event()
         self._views: dict[Hashable, _View] = {}
-        self._backlogs: set[_Backlog] = set()
+        self._backlogs: set[Backlog] = set()
         self._closed: SensorfitError | None = None
 
     @property
@@ -62,11 +86,7 @@ class Fanout:
         """Say that the estimates have changed, and pass on messages of outputs."""
         size = sum(message.size for message in outputs)
         for backlog in self._backlogs if outputs else ():
-            # Only older messages make room, so a reader that keeps up misses nothing of a large burst.
-            while backlog.messages and backlog.size + size > max(OUTPUTS_BUFFER_BYTES, 2 * size):
-                backlog.gap += backlog.take().samples
-            backlog.messages += outputs
-            backlog.size += size
+            backlog.add(outputs, size)
         self._version += 1
         self._changed.set()
         self._changed.clear()
@@ -80,7 +100,7 @@ class Fanout:
         view = self._views.setdefault(selection, _View())
         view.subscribers += 1
         try:
-            wanted = self._version
+            wanted, sent = self._version, None
             while True:
                 async with view.lock:
                     if view.version < wanted:
@@ -91,7 +111,8 @@ class Fanout:
                         view.version = version
                         view.rest_until = time.monotonic() + REST_PER_WORK * (work + SEND_SECONDS * view.subscribers)
                 wanted = view.version + 1
-                yield view.text
+                if view.text != sent:
+                    yield (sent := view.text)
                 if interval:
                     await asyncio.sleep(interval)
                 while self._version < wanted:
@@ -103,25 +124,13 @@ class Fanout:
                 del self._views[selection]
 
     @contextmanager
-    def outputs(self) -> Iterator[AsyncGenerator[str]]:
-        """Every message of outputs from now on, with `{"gap": samples}` in place of those that were dropped."""
-        backlog = _Backlog()
+    def outputs(self) -> Iterator[Backlog]:
+        backlog = Backlog(self._change)
         self._backlogs.add(backlog)
         try:
-            yield self._drain(backlog)
+            yield backlog
         finally:
             self._backlogs.remove(backlog)
-
-    async def _drain(self, backlog: _Backlog) -> AsyncGenerator[str]:
-        while True:
-            if backlog.gap:
-                gap, backlog.gap = backlog.gap, 0
-                yield f'{{"gap":{gap}}}'
-            elif backlog.messages:
-                yield backlog.take().text
-                await asyncio.sleep(0)  # a send that does not block would let nothing else run
-            else:
-                await self._change()
 
     async def _change(self) -> None:
         if self._closed:

@@ -2,6 +2,9 @@
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from sensorfit.protocol.messages import Ack
+from sensorfit_service.engine.admission import Answer
+
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 
@@ -16,14 +19,22 @@ COMMIT_SECONDS = Histogram(
     registry=REGISTRY,
 )
 
-_ACCEPTED, _REJECTED = (SAMPLES.labels(outcome) for outcome in ("accepted", "rejected"))
-_NEW, _DUPLICATE, _REFUSED = (MESSAGES.labels(outcome) for outcome in ("new", "duplicate", "refused"))
+_OUTCOMES = [*map(SAMPLES.labels, ("accepted", "rejected")), *map(MESSAGES.labels, ("new", "duplicate", "refused"))]
 
 
-def count_group(accepted: int, rejected: int, new: int, duplicate: int, refused: int) -> None:
-    """Count the samples and messages of one commit."""
-    _ACCEPTED.inc(accepted)
-    _REJECTED.inc(rejected)
-    _NEW.inc(new)
-    _DUPLICATE.inc(duplicate)
-    _REFUSED.inc(refused)
+class Counts:
+    """One network's samples since it was loaded. They count for the process too."""
+
+    def __init__(self) -> None:
+        self.accepted = self.rejected = 0
+
+    def add(self, answers: list[Answer]) -> None:
+        acks = [answer for answer in answers if isinstance(answer, Ack)]
+        new = [ack for ack in acks if not ack.duplicate]
+        accepted, rejected = sum([ack.accepted for ack in new]), sum([len(ack.rejected) for ack in new])
+        self.accepted += accepted
+        self.rejected += rejected
+        counts = accepted, rejected, len(new), len(acks) - len(new), len(answers) - len(acks)
+        for counter, count in zip(_OUTCOMES, counts, strict=True):
+            if count:
+                counter.inc(count)

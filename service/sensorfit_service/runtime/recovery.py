@@ -1,25 +1,33 @@
 """A network as its store has it: the snapshot, and then the log.
 
-An entry that raises fails the network. One that takes the whole process down is found with the log's note: a
-replay that did not finish is followed by one that notes each entry before applying it, and an entry that is noted
-twice and never passed fails the network too. Either way the log is kept, until an admin skips the entry.
+An entry that raises fails the network. One that takes the whole process down is found with the log's note: a replay
+that crashed is followed by one that notes each entry before applying it, and an entry that is noted twice and never
+passed fails the network too. Either way the log is kept, until an admin has the entry tried again or skipped.
 """
 
 import asyncio
 import logging
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from typing import TypeVar
 
 import msgspec
 
-from sensorfit.protocol.errors import NetworkFailed, Unavailable
-from sensorfit_service.engine.entries import Admitted, decode_entry
+from sensorfit.protocol.errors import NetworkFailed, OverBudget, Unavailable
+from sensorfit.protocol.specs import BaseSpec
+from sensorfit_service.engine.entries import decode_entry
 from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.records import DamagedRecord, record_id
+from sensorfit_service.runtime.budget import size_after, size_of
+from sensorfit_service.runtime.journal import Journal
 from sensorfit_service.runtime.warming import warming
-from sensorfit_service.store import Fenced, Log
+from sensorfit_service.store import Log
+
+T = TypeVar("T")
+Claim = Callable[[BaseSpec, int], None]
 
 ATTEMPTS = 2
+REPLAYS_AT_ONCE = 8
 
 logger = logging.getLogger("sensorfit")
 
@@ -31,77 +39,112 @@ class _Note(msgspec.Struct):
     attempts: int = 0
 
 
-async def last_snapshot(name: str, log: Log) -> Engine:
-    try:
-        return await asyncio.to_thread(Engine.restore, name, await log.snapshot())
-    except DamagedRecord as error:
-        logger.error("the snapshot of network %r cannot be read: %s", name, error)
-        raise NetworkFailed(
-            f"the snapshot of network {name!r} cannot be read: {error}; delete the network and import a backup"
-        ) from None
-
-
 def failure(name: str, record: bytes, cause: Exception) -> NetworkFailed:
     logger.error("network %r failed on log entry %s, and refuses writes", name, record_id(record), exc_info=cause)
     return NetworkFailed(
         f"network {name!r} failed on an entry of its log ({cause}). It serves its last snapshot and refuses writes "
-        f"until an admin skips the entry with POST /v1/networks/{name}/skip",
+        f"until an admin has the entry tried again with POST /v1/networks/{name}/retry, or given up with /skip",
         entry=record_id(record),
     )
 
 
-async def recover(name: str, log: Log, skip: str | None = None) -> tuple[Engine, NetworkFailed | None]:
-    """The engine after the whole log or, if an entry cannot be applied, at the snapshot and with the reason."""
-    engine = await last_snapshot(name, log)
-    await asyncio.shield(asyncio.wrap_future(warming(engine.spec.kind)))
-    stored = await log.note()
-    before = msgspec.json.decode(stored, type=_Note) if stored else _Note()
-    note = _Note([*before.skipped, skip] if skip else before.skipped, True, before.suspect, before.attempts)
-    noting = before.replaying and not before.suspect  # entries before a suspect have been passed already
-    replayed = 0
-    async for record in log.entries():
-        entry_id = record_id(record)
-        attempts = before.attempts if entry_id == before.suspect and entry_id != skip else 0
-        if attempts >= ATTEMPTS:
-            return await last_snapshot(name, log), failure(name, record, RuntimeError("it ends the process"))
-        if noting := noting or entry_id == before.suspect:
-            note.suspect, note.attempts = entry_id, attempts + 1
-        if noting or not replayed:
-            await _keep(log, note)
+async def pardon(log: Log, skip: str | None) -> None:
+    """Forget the crashes that count against an entry, and perhaps give it up."""
+    note = await _note(log)
+    await log.set_note(msgspec.json.encode(_Note([*note.skipped, *filter(None, [skip])], replaying=True)).decode())
+
+
+class Recovery:
+    def __init__(self) -> None:
+        self.stopping = asyncio.Event()
+        """Once it is set, what waits here raises `Unavailable` at once."""
+        self.interrupted = False
+        """Whether it has left a thread running."""
+        self._replays = asyncio.Semaphore(REPLAYS_AT_ONCE)
+        self._alone = asyncio.Lock()
+
+    async def kernels(self, kind: str) -> None:
+        compiled = warming(kind)
+        if not compiled.done():
+            await self._unless_stopping(asyncio.wait([asyncio.wrap_future(compiled)]))
+        if error := compiled.exception():
+            raise NetworkFailed(f"the kernels of {kind!r} cannot be compiled: {error}")
+
+    async def recover(self, journal: Journal, claim: Claim | None) -> tuple[Engine, NetworkFailed | None]:
+        """The engine after the whole log or, if an entry cannot be applied, at the snapshot and with the reason."""
+        engine = await journal.last_snapshot(claim and (lambda fields, _: claim(*size_of(fields))))
+        await self.kernels(engine.spec.kind)
+        journal.stored = await journal.log.pages.keys()
+        before = await _note(journal.log)
+        # After a crash, networks replay one at a time, so that another crash counts only against its cause.
+        async with self._alone if before.replaying else nullcontext(), self._replays:
+            failed = await self._replay(engine, journal, before, claim)
+        if failed:
+            del engine
+            return await journal.last_snapshot(), failed
+        return engine, None
+
+    async def _replay(
+        self, engine: Engine, journal: Journal, before: _Note, claim: Claim | None
+    ) -> NetworkFailed | None:
+        log, passed, replayed = journal.log, _Note(before.skipped), 0
+        noting = before.replaying and not before.suspect  # entries before a suspect have been passed already
+        async for record in log.entries():
+            entry_id = record_id(record)
+            attempts = before.attempts if entry_id == before.suspect else 0
+            if attempts >= ATTEMPTS:
+                return failure(engine.name, record, RuntimeError("it ends the process"))
+            if noting := noting or entry_id == before.suspect:
+                await _keep(log, _Note(before.skipped, True, entry_id, attempts + 1))
+            elif not replayed:
+                await _keep(log, _Note(before.skipped, True, before.suspect, before.attempts))
+            try:
+                if entry_id in before.skipped:
+                    with suppress(DamagedRecord):
+                        await asyncio.to_thread(engine.give_up, decode_entry(record))
+                else:
+                    entry = decode_entry(record)
+                    if claim and (size := size_after(engine, entry)):
+                        claim(*size)
+                    await self._unless_stopping(asyncio.to_thread(engine.apply, entry, 0))
+            except (Unavailable, OverBudget):  # a stop, the store or the budget: none counts against the entry
+                await _keep(log, before)
+                raise
+            except Exception as error:
+                await _keep(log, passed)
+                return failure(engine.name, record, error)
+            if noting:
+                await _keep(log, before := _Note(before.skipped, True))
+            journal.count(record)
+            journal.save_pages(engine)
+            with suppress(Unavailable):
+                await journal.keep_up(engine)
+            replayed += 1
+        if replayed:
+            logger.info("network %r: replayed %d log entries", engine.name, replayed)
+        compacted = await journal.compact(engine)  # if not, as on a full disk, reads are still served
+        if journal.fenced:
+            raise journal.fenced
+        if replayed or before != _Note():
+            await _keep(log, _Note() if compacted else passed)
+        return None
+
+    async def _unless_stopping(self, work: Awaitable[T]) -> T:
+        job, stop = asyncio.ensure_future(work), asyncio.ensure_future(self.stopping.wait())
         try:
-            await asyncio.to_thread(_replay, engine, record, entry_id in note.skipped)
-        except Exception as error:
-            await _keep(log, _Note(note.skipped))
-            return await last_snapshot(name, log), failure(name, record, error)
-        if noting:  # a replay that is cut short from outside must not count against an entry that has passed
-            note.suspect, note.attempts = "", 0
-            await _keep(log, note)
-        replayed += 1
-    if replayed:
-        logger.info("network %r: replayed %d log entries", name, replayed)
-        try:
-            await log.compact(await asyncio.to_thread(engine.snapshot))
-        except Fenced:
-            raise
-        except Unavailable:  # on a full disk, reads are still served
-            await _keep(log, _Note(note.skipped))
-            return engine, None
-    if replayed or stored:
-        await _keep(log, None)
-    return engine, None
+            await asyncio.wait([job, stop], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stop.cancel()
+        if self.stopping.is_set():
+            self.interrupted = True
+            raise Unavailable("the server is stopping")
+        return job.result()
 
 
-def _replay(engine: Engine, record: bytes, skipped: bool) -> None:
-    if not skipped:
-        engine.apply(decode_entry(record), 0)
-        return
-    with suppress(DamagedRecord):
-        entry = decode_entry(record)
-        if isinstance(entry, Admitted):  # later entries count on its new nodes and its sequence numbers
-            empty = {column: getattr(entry, column)[:0] for column in ("ids", "message_ends", "node", "tick", "x", "d")}
-            engine.apply(replace(entry, **empty), 0)
+async def _note(log: Log) -> _Note:
+    return msgspec.json.decode(await log.note() or "{}", type=_Note)
 
 
-async def _keep(log: Log, note: _Note | None) -> None:
+async def _keep(log: Log, note: _Note) -> None:
     with suppress(Unavailable):  # a full disk must not stop a recovery
-        await log.set_note(msgspec.json.encode(note).decode() if note else "")
+        await log.set_note(msgspec.json.encode(note).decode())

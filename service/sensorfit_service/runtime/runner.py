@@ -1,7 +1,6 @@
-"""The single writer of a network: admit, log, ack, apply, publish.
+"""The single writer of a network.
 
-One task takes turns at messages, forced rounds and requests, so the engine needs no lock. Work on it runs in a
-thread, so the event loop does little but move bytes.
+One task takes turns at messages, at what the clock makes due, and at requests, so the engine needs no lock.
 """
 
 import asyncio
@@ -9,95 +8,121 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from sensorfit.protocol.decoding import Payload
-from sensorfit.protocol.errors import BadMessage, NetworkFailed, Overloaded, SensorfitError, Unavailable
-from sensorfit.protocol.messages import Ack
-from sensorfit_service.engine.admission import Answer
-from sensorfit_service.engine.entries import Admitted, Changed, Entry, encode_entry
+from sensorfit.protocol.errors import NetworkFailed, Overloaded, SensorfitError, Unavailable
+from sensorfit_service.engine.entries import Entry, Trimmed
 from sensorfit_service.engine.network import Engine
-from sensorfit_service.engine.outputs import OutputsMessage
 from sensorfit_service.runtime.budget import Budget
-from sensorfit_service.runtime.fanout import Fanout
-from sensorfit_service.runtime.inbox import Inbox, Reply
-from sensorfit_service.runtime.instruments import count_group
+from sensorfit_service.runtime.inbox import Reply
 from sensorfit_service.runtime.journal import Journal
-from sensorfit_service.runtime.recovery import failure, last_snapshot
-from sensorfit_service.store import Log
+from sensorfit_service.runtime.pipeline import Pipeline
+from sensorfit_service.runtime.workers import Threads, Worker
 
 T = TypeVar("T")
 
 MAX_REQUESTS = 4096
 RETRY_SECONDS = 0.5
-SMALL_GROUP_BYTES = 4096
-"""Admitting so little takes less time than handing it to a thread."""
+REST_SECONDS = 0.2
+REST_PER_RELEARNING = 2
+"""Corrections gather for the longer of these, and are then learnt together."""
 
 logger = logging.getLogger("sensorfit")
 
 
-class _Group(NamedTuple):
-    """Messages that were admitted together."""
-
-    entry: Admitted | None
-    record: bytes
-    answers: list[Answer]
-
-
 class Runner:
-    def __init__(self, engine: Engine, log: Log, budget: Budget, failed: NetworkFailed | None = None) -> None:
-        self.engine = engine
-        """Only its name and spec may be read directly; the rest goes through `read`."""
-        self.failed = failed
-        self.inbox = Inbox()
-        self.fanout = Fanout()
-        self.accepted = self.rejected = 0
-        """Samples since this runner started."""
-        self._journal, self._budget = Journal(engine.name, log), budget
+    def __init__(
+        self, engine: Engine, journal: Journal, budget: Budget, threads: Threads, failed: NetworkFailed | None = None
+    ) -> None:
+        self.journal, self._budget, self._worker = journal, budget, Worker(threads)
+        self._pipeline = pipeline = Pipeline(engine, journal, budget, self._worker)
+        pipeline.failed = failed
+        self.inbox, self.fanout, self.stretch = pipeline.inbox, pipeline.fanout, pipeline.stretch
         self._requests: deque[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = deque()
-        self._wake = asyncio.Event()
         self._closing: SensorfitError | None = None
         self._deleted = False
-        self._claim_memory()
+        self._relearning = asyncio.Lock()
+        self._resting: asyncio.Task[None] | None = None
+        self._rest_seconds = REST_SECONDS
+        budget.settle(engine.name, engine.spec, len(engine.nodes))
         engine.start_waits(time.monotonic())
         self.task = asyncio.create_task(self._run(), name=f"network {engine.name}")
+
+    @property
+    def engine(self) -> Engine:
+        """Only its name and spec may be read directly; the rest goes through `read`."""
+        return self._pipeline.engine
+
+    @property
+    def failed(self) -> NetworkFailed | None:
+        return self._pipeline.failed
+
+    @property
+    def accepted(self) -> int:
+        return self._pipeline.counts.accepted
+
+    @property
+    def rejected(self) -> int:
+        return self._pipeline.counts.rejected
 
     def submit(self, payload: Payload, reply: Reply) -> None:
         """Queue a message, whose answer is given to `reply` in its turn. The caller heeds `inbox.full`."""
         if self._closing:
             raise self._closing.with_traceback(None)
         self.inbox.put(payload, reply)
-        self._wake.set()
+        self._pipeline.stirred.set()
 
-    async def read(self, look: Callable[[Engine], T]) -> T:
-        """Run `look` on the engine once all that was acked is applied."""
-        return await self._request(lambda: asyncio.to_thread(look, self.engine))
+    async def read(self, look: Callable[[Engine], T], brief: bool = False) -> T:
+        """Run `look` once all that was acked is applied. It is `brief` if it does a little for each node, at most."""
+
+        def work() -> Awaitable[T]:
+            engine = self.engine
+            return self._worker.run(partial(look, engine), brief and self._pipeline.is_brief(16 * len(engine.nodes)))
+
+        return await self._request(work)
 
     async def write(self, plan: Callable[[Engine], Entry | None]) -> None:
         """Log and apply the entry that `plan` makes of the engine."""
 
         async def work() -> None:
-            if not self.failed and (entry := await asyncio.to_thread(plan, self.engine)):
-                record = await asyncio.to_thread(encode_entry, entry)
-                await self._journal.append(record)
-                await self._apply(entry, record)
+            if not self.failed and (entry := await self._worker.run(partial(plan, self.engine))):
+                await self._pipeline.commit(entry)
             if self.failed:
                 raise self.failed.with_traceback(None)
 
         await self._request(work)
 
+    async def relearn(self) -> None:
+        """Return once every correction that was acked is learnt. Ingest goes on meanwhile."""
+        async with self._relearning:
+            with self.journal.reading_pages():
+                if not self.failed and (job := await self.read(Engine.relearning, brief=True)):
+                    started = time.monotonic()
+                    with self._budget.doubled(self.engine.name):
+                        entry = await self._worker.run(job.run)
+                        await self.write(lambda _: entry)
+                    self._rest_seconds = max(REST_SECONDS, REST_PER_RELEARNING * (time.monotonic() - started))
+
+    async def trim(self, most_bytes: int) -> bool:
+        """Give up the oldest of the record. False if the store cannot give back its room."""
+        await self.write(lambda _: Trimmed(most_bytes))
+        return await self._request(lambda: self.journal.compact(self.engine, urgent=True))
+
     async def close(self, reason: SensorfitError, *, delete: bool = False) -> None:
         """Take nothing more and finish what was taken, then leave a snapshot or delete the network."""
 
         async def erase() -> None:
-            await self._journal.log.delete()
+            await self.journal.close()
+            await self.journal.log.delete()
             self._closing, self._deleted = reason, True
 
         if delete:
             await self._request(erase)
         self._closing = self._closing or reason
-        self._wake.set()
+        self._pipeline.stirred.set()
         await asyncio.shield(self.task)
 
     async def _request(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -107,121 +132,53 @@ class Runner:
             raise Overloaded(f"{MAX_REQUESTS} requests wait for network {self.engine.name!r}; try again shortly")
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._requests.append((work, done))
-        self._wake.set()
+        self._pipeline.stirred.set()
         return await done
 
     async def _run(self) -> None:
         try:
             while not self._stopped and (self.inbox.size or self._requests or not self._closing):
+                self._notice_corrections()
                 if not self.inbox.size and not self._requests:
                     await self._sleep()
                 now = time.monotonic()  # a wait does not run out on a sample that is already in the inbox
-                await self._ingest()
-                await self._force(now)
+                await self._pipeline.ingest(self._others_wait)
+                await self._keep_time(now)
                 await self._serve_requests()
-                if self._journal.long:
+                if self.journal.long:
                     await self._compact()
             await self._compact()
         except Exception as error:
             logger.exception("network %r stopped", self.engine.name)
             self._closing = Unavailable(f"network {self.engine.name!r} stopped ({error}); try again")
         finally:
-            self._end(self._journal.fenced or self._closing or Unavailable("the server is stopping"))
+            reason = self.journal.fenced or self._pipeline.broken or self._closing
+            self._end(reason or Unavailable("the server is stopping"))
 
     @property
     def _stopped(self) -> bool:
-        return self._deleted or self._journal.fenced is not None
+        return self._deleted or self.journal.fenced is not None or self._pipeline.broken is not None
+
+    def _others_wait(self) -> bool:
+        self._notice_corrections()
+        return bool(self._requests or self.journal.long or self.engine.due(time.monotonic()))
 
     async def _sleep(self) -> None:
-        self._wake.clear()
-        deadline = None if self.failed else self.engine.deadline()
+        stirred, deadline = self._pipeline.stirred, None if self.failed else self.engine.deadline()
+        stirred.clear()
         loop = asyncio.get_running_loop()
         # uvloop's timers count whole milliseconds, and may fire up to one early.
-        timer = loop.call_later(deadline - time.monotonic() + 0.001, self._wake.set) if deadline is not None else None
-        await self._wake.wait()
+        timer = loop.call_later(deadline - time.monotonic() + 0.001, stirred.set) if deadline is not None else None
+        await stirred.wait()
         if timer:
             timer.cancel()
 
-    async def _ingest(self) -> None:
-        """Admit, log, ack and apply groups of messages, for as long as nothing else needs the engine.
-
-        Under load three groups are on their way at once: one in the kernel, one in the store, and one being admitted.
-        """
-        if not self.inbox.size:
-            return
-        group = await self._admit_group()
-        storing = asyncio.create_task(self._store(group))
-        applying: asyncio.Task[None] | None = None
-        others_wait = False
-        while True:
-            ahead = None
-            if group.entry and not others_wait and self.engine.admission.can_follow(group.entry):
-                skip = 0 if storing.done() else len(group.answers)
-                ahead = await self._admit_group(group.entry, skip) if len(self.inbox) > skip else None
-            stored = await storing
-            if stored and ahead:
-                storing = asyncio.create_task(self._store(ahead))
-            if applying:
-                await applying
-            if not stored or not group.entry or self.failed:
-                await storing
-                return
-            others_wait = bool(self._requests or self._journal.long or self.engine.due(time.monotonic()))
-            if not ahead and (others_wait or not self.inbox.size):
-                return await self._apply(group.entry, group.record)
-            admissible = asyncio.Event()
-            applying = asyncio.create_task(self._apply(group.entry, group.record, admissible))
-            await admissible.wait()
-            if not ahead:
-                ahead = await self._admit_group()
-                storing = asyncio.create_task(self._store(ahead))
-            group = ahead
-
-    async def _admit_group(self, after: Admitted | None = None, skip: int = 0) -> _Group:
-        payloads = self.inbox.group(skip)
-        if self.failed:  # its snapshot cannot tell a resend from a gap
-            return _Group(None, b"", [self.failed] * len(payloads))
-        admit = partial(self._admit, payloads, after)
-        return admit() if self.inbox.size <= SMALL_GROUP_BYTES else await asyncio.to_thread(admit)
-
-    async def _store(self, group: _Group) -> bool:
-        """Log a group and answer its messages. False if the store could not."""
-        answers, stored = group.answers, True
-        try:
-            if group.entry:
-                await self._journal.append(group.record)
-        except Unavailable as error:
-            answers, stored = [Unavailable(str(error), seq=a.seq) if isinstance(a, Ack) else a for a in answers], False
-        self._count(answers)
-        self.inbox.answer(answers)
-        return stored
-
-    def _count(self, answers: list[Answer]) -> None:
-        acks = [answer for answer in answers if isinstance(answer, Ack)]
-        new = [ack for ack in acks if not ack.duplicate]
-        accepted, rejected = sum([ack.accepted for ack in new]), sum([len(ack.rejected) for ack in new])
-        self.accepted += accepted
-        self.rejected += rejected
-        count_group(accepted, rejected, len(new), len(acks) - len(new), len(answers) - len(acks))
-
-    def _admit(self, payloads: list[Payload], after: Admitted | None) -> _Group:
-        try:
-            entry, answers = self.engine.admit(payloads, self._most_nodes, after)
-        except Exception as error:  # admitting changes nothing, so only the message at fault need suffer
-            if len(payloads) > 1:
-                return self._admit(payloads[: len(payloads) // 2], after)
-            logger.exception("network %r could not admit a message", self.engine.name)
-            return _Group(None, b"", [BadMessage(f"the message could not be admitted: {error!r}")])
-        return _Group(entry, encode_entry(entry) if entry else b"", answers)
-
-    async def _force(self, now: float) -> None:
-        if not self.failed and not self._closing and not self._stopped and (forced := self.engine.due(now)):
+    async def _keep_time(self, now: float) -> None:
+        if not self.failed and not self._closing and not self._stopped and (due := self.engine.due(now)):
             try:
-                await self._journal.append(record := encode_entry(forced))
+                await self._pipeline.commit(due)
             except Unavailable:
                 await asyncio.sleep(0 if self._stopped else RETRY_SECONDS)
-            else:
-                await self._apply(forced, record)
 
     async def _serve_requests(self) -> None:
         for _ in range(len(self._requests)):
@@ -237,40 +194,30 @@ class Runner:
                 if not done.cancelled():
                     done.set_result(result)
 
-    async def _apply(self, entry: Entry, record: bytes, admissible: asyncio.Event | None = None) -> None:
-        loop, nodes, wants_outputs = asyncio.get_running_loop(), len(self.engine.nodes), self.fanout.wants_outputs
+    def _notice_corrections(self) -> None:
+        if not self._resting and not self.failed and self.engine.record.stale:
+            self._resting = asyncio.create_task(self._relearn_after_a_rest())
 
-        def advance() -> list[OutputsMessage]:
-            started = time.thread_time()
-            recorded = partial(loop.call_soon_threadsafe, admissible.set) if admissible else None
-            results = self.engine.apply(entry, time.monotonic(), wants_outputs, recorded)
-            self._journal.replay_seconds += time.thread_time() - started
-            return [message for outputs in results for message in outputs.messages(self.engine.nodes)]
-
+    async def _relearn_after_a_rest(self) -> None:
+        await asyncio.sleep(self._rest_seconds)
         try:
-            self.fanout.publish(await asyncio.to_thread(advance))
-        except Exception as error:
-            self.failed = failure(self.engine.name, record, error)
-            self.engine = await last_snapshot(self.engine.name, self._journal.log)
-        finally:
-            if admissible:
-                admissible.set()
-        if isinstance(entry, Changed) or len(self.engine.nodes) != nodes:
-            self._claim_memory()
+            with suppress(Unavailable):
+                await self.relearn()
+        except Exception:
+            logger.exception("network %r could not learn its corrections", self.engine.name)
+            self._rest_seconds *= 4
+        self._resting = None
+        self._pipeline.stirred.set()
 
     async def _compact(self) -> None:
-        if not self._deleted and not self.failed:  # a failed network keeps its log
-            await self._journal.compact(self.engine.snapshot)
-
-    def _claim_memory(self) -> None:
-        self._budget.claim(self.engine.name, self.engine.spec, len(self.engine.nodes))
-
-    def _most_nodes(self) -> int:
-        return self._budget.most_nodes(self.engine.name, self.engine.spec)
+        if not self._stopped and not self.failed:  # a failed network keeps its log
+            await self.journal.compact(self.engine)
 
     def _end(self, reason: SensorfitError) -> None:
         """Give the reason to everyone who still waits."""
         self._closing = reason
+        if self._resting:
+            self._resting.cancel()
         while self.inbox.size:
             self.inbox.answer([reason] * len(self.inbox.group()))
         for _, done in self._requests:

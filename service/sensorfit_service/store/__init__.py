@@ -1,9 +1,10 @@
-"""Each network's latest snapshot and the log that follows it, behind one interface.
+"""Each network's latest snapshot, the log that follows it, and the pages of its record, behind one interface.
 
 A write returns once it is durable. One that raises `Unavailable` stored nothing and may be tried again.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from pathlib import Path
 from typing import Protocol
 
 from sensorfit.protocol.errors import SensorfitError, Unavailable
@@ -19,18 +20,36 @@ class Fenced(Unavailable):
     """The log may hold what this writer does not know of. It has to be opened and replayed afresh."""
 
 
+class Pages(Protocol):
+    """Bytes under keys of letters, digits and hyphens. They are written beside the log, and never hold it up."""
+
+    async def keys(self) -> set[str]: ...
+
+    async def put(self, key: str, page: bytes) -> None:
+        """A page that is cut short stays so until it is put again, so no snapshot may name it before this returns."""
+
+    def fetch(self, key: str) -> bytes:
+        """Blocks, so it is for worker threads. Raises KeyError if there is no such page."""
+
+    async def drop(self, keys: Collection[str]) -> None: ...
+
+
 class Log(Protocol):
     """One network's records. It has one writer, with one call in flight."""
 
-    async def snapshot(self) -> bytes: ...
+    @property
+    def pages(self) -> Pages: ...
+
+    def snapshot(self) -> AsyncIterator[bytes]:
+        """In chunks."""
 
     def entries(self) -> AsyncIterator[bytes]:
         """The entries after the snapshot, in order."""
 
     async def append(self, entry: bytes) -> None: ...
 
-    async def compact(self, snapshot: bytes) -> None:
-        """Replace the snapshot and all entries with this snapshot, wholly or not at all."""
+    async def compact(self, snapshot: Iterable[bytes]) -> None:
+        """Replace the snapshot and all entries with these chunks, wholly or not at all."""
 
     async def note(self) -> str:
         """A short text that recovery keeps beside the log. It starts empty."""
@@ -40,12 +59,22 @@ class Log(Protocol):
     async def delete(self) -> None: ...
 
 
+Fill = Callable[[Log], Awaitable[None]]
+"""Puts a new network's pages, if it has any, and then its first snapshot."""
+
+
 class Store(Protocol):
+    scratch: Path | None
+    """The folder for large temporary files, if not the system's."""
+
     async def names(self) -> list[str]: ...
 
-    async def create(self, name: str, snapshot: bytes) -> Log:
-        """Start the log of a new network."""
+    async def create(self, name: str, fill: Fill) -> Log:
+        """Start the log of a new network, which exists only if `fill` returns."""
 
     async def open(self, name: str) -> Log: ...
+
+    async def room(self) -> float:
+        """The bytes that pages may still take, less than none once they should give way. Infinite if unknown."""
 
     async def close(self) -> None: ...

@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 from sensorfit import Client
 from sensorfit.protocol.frames import encode_frame
 from tests.brokers import Brokers, Cluster, needs_nats
-from tests.checker import Checker, message
+from tests.checker import Checker, message, timeless
 from tests.servers import wait_for
 from tests.service.cluster.patience import SPEC, ask, patiently
 
@@ -108,7 +108,7 @@ def test_nothing_is_lost_or_applied_twice(tmp_path, client, name):
         with (single := client.create(name, SPEC)).stream() as stream:
             for seq in range(1, rig.sent + 1):
                 send(stream, seq)
-        assert patiently(network.flush) == single.flush() | {"network": "client"}
+        assert timeless(patiently(network.flush)) == timeless(single.flush()) | {"network": "client"}
         for server in cluster.servers:
             assert "Traceback" not in server.log, server.log
 

@@ -1,19 +1,15 @@
 """Senders that are too fast and readers that are too slow."""
 
 import asyncio
-import json
 import socket
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
-from tests.service.test_crashes import patched
 
 from sensorfit import Client
-from sensorfit.protocol.errors import NotFound
 from sensorfit_service.runtime import fanout
 from tests.checker import SPECS
-from tests.servers import Server, wait_for
+from tests.servers import Server, patched, wait_for
 
 HANDSHAKE = (
     "GET /v1/networks/air/{} HTTP/1.1\r\nHost: 127.0.0.1\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
@@ -21,15 +17,15 @@ HANDSHAKE = (
 )
 STALLED = """
 import pathlib, time
-from sensorfit_service.runtime import inbox
+from sensorfit_service.runtime import inbox, pipeline
 from sensorfit_service.engine.network import Engine
-inbox.MAX_BYTES = 3000
-apply = Engine.apply
+inbox.MAX_BYTES, pipeline.BRIEF_VALUES = 3000, -1
+advance = Engine.advance
 def stalled(*arguments):
     while not pathlib.Path({!r}).exists():
         time.sleep(0.01)
-    return apply(*arguments)
-Engine.apply = stalled
+    return advance(*arguments)
+Engine.advance = stalled
 """
 
 
@@ -86,17 +82,12 @@ def test_a_slow_reader_of_outputs_is_told_how_much_it_missed(monkeypatch):
     monkeypatch.setattr(fanout, "OUTPUTS_BUFFER_BYTES", 10)
 
     async def read():
-        hub, received = fanout.Fanout(), []
-        with hub.outputs() as messages:
+        with (hub := fanout.Fanout()).outputs() as backlog:
             for number in range(100, 110):
-                hub.publish([SimpleNamespace(samples=5, size=3, text=str(number))])
-            hub.close(NotFound("gone"))
-            with pytest.raises(NotFound):
-                async for text in messages:
-                    received.append(json.loads(text))
-        return received
+                hub.publish([SimpleNamespace(samples=5, size=3, text=number, cursors=range(5) if number % 2 else None)])
+            return await backlog.next(), backlog.resume(), [(await backlog.next()).text for _ in range(3)]
 
-    assert asyncio.run(read()) == [{"gap": 35}, 107, 108, 109]
+    assert asyncio.run(read()) == (None, 20, [107, 108, 109])
 
 
 def test_subscribers_share_one_rendering_and_skip_to_the_latest():

@@ -7,7 +7,6 @@ import resource
 import signal
 import sqlite3
 import subprocess
-import sys
 import threading
 import time
 from contextlib import closing, suppress
@@ -16,32 +15,29 @@ import httpx
 import pytest
 
 from sensorfit.protocol.frames import encode_frame
-from tests.checker import SPECS, Checker, message
-from tests.servers import SENSORFIT, Server, wait_for
+from tests.checker import READINGS, SPECS, Checker, message
+from tests.links import Link
+from tests.servers import SENSORFIT, Server, patched, wait_for
 
 KILLS = int(os.environ.get("SENSORFIT_TEST_KILLS", 4))
 SPEC = SPECS["pooled"] | {"nodes": ["a"]}
 
 
-def patched(code):
-    """The server's command, with this code run first."""
-    return [sys.executable, "-c", f"{code}\nfrom sensorfit_service.cli.app import main\nmain()"]
-
-
 # Small groups follow each other closely, with a snapshot and a truncation every few, so that faults land in all that.
 RESTLESS = patched("""
 from sensorfit_service.runtime import inbox, journal
-inbox.GROUP_BYTES, journal.LOG_BYTES, journal.LOG_PER_SNAPSHOT = 3000, 12_000, 0
+from sensorfit_service.engine.record import pages
+inbox.GROUP_BYTES, journal.LOG_BYTES, journal.LOG_PER_SNAPSHOT, pages.PAGE_BYTES = 3000, 12_000, 0, 8000
 """)
 POISONED = """
 import os
 from sensorfit_service.engine.network import Engine
-take = Engine._take
-def poisoned(self, entry, outputs):
-    if self.name == "ill" and 20 in entry.tick:
-        {}
-    return take(self, entry, outputs)
-Engine._take = poisoned
+advance = Engine.advance
+def poisoned(self, entry, *arguments):
+    if self.name == "ill" and 20 in getattr(entry, "tick", ()) and not os.path.exists({cure!r}):
+        {poison}
+    return advance(self, entry, *arguments)
+Engine.advance = poisoned
 """
 
 
@@ -160,11 +156,12 @@ def test_a_damaged_store_is_refused_with_the_cause(own_server):
 
     path.write_bytes(whole)
     with closing(sqlite3.connect(path)) as db, db:
-        db.execute("UPDATE snapshots SET data = substr(data, 2) WHERE network = 'air'")
+        ((data,),) = db.execute("SELECT data FROM snapshots WHERE network = 'air'")
+        db.execute("UPDATE snapshots SET data = ? WHERE network = 'air'", [data[:-8] + bytes(8)])
     own_server.start()
     assert send(own_server, "fine", 1).is_success
     for refused in (send(own_server, "air", 1), own_server.http.put("/v1/networks/air", json=SPEC)):
-        assert "checksum does not match" in refused.json()["error"]["message"]
+        assert "cannot be loaded: its checksum does not match" in refused.json()["error"]["message"]
     assert [bool(line["failure"]) for line in own_server.http.get("/v1/networks").json()["networks"]] == [False, True]
     assert own_server.http.delete("/v1/networks/air").is_success
     create(own_server, "air")
@@ -174,7 +171,7 @@ def test_a_damaged_store_is_refused_with_the_cause(own_server):
     "poison", ["raise ZeroDivisionError('poison')", f"os.kill(os.getpid(), {int(signal.SIGKILL)})"]
 )
 def test_an_entry_that_fails_every_replay_fails_only_its_network_until_it_is_skipped(tmp_path, poison):
-    with Server(tmp_path, command=patched(POISONED.format(poison))) as server:
+    with Server(tmp_path, command=patched(POISONED.format(poison=poison, cure=str(tmp_path / "cure")))) as server:
         create(server, "ill", "well")
         assert send(server, "ill", 1).is_success
         with suppress(httpx.TransportError):
@@ -183,8 +180,9 @@ def test_an_entry_that_fails_every_replay_fails_only_its_network_until_it_is_ski
         server.kill()
 
         def starts():
-            with suppress(AssertionError):
-                return server.start()
+            with suppress(AssertionError, httpx.TransportError):
+                return server.start().http.get("/v1/networks")
+            server.kill()
 
         assert any(starts() for _ in range(4))
         assert send(server, "well", 1).is_success
@@ -193,4 +191,77 @@ def test_an_entry_that_fails_every_replay_fails_only_its_network_until_it_is_ski
         assert server.http.post("/v1/networks/ill/skip").status_code == 204
         assert send(server, "ill", 3).is_success
         server.kill()
-        assert wait_for(lambda: samples(server.start(), "ill")) == 40
+        assert samples(server.start(), "ill") == 40
+        (tmp_path / "cure").touch()
+        assert [send(server, "ill", 2).json()["duplicate"] for _ in range(2)] == [False, True]
+        assert samples(server, "ill") == 60
+
+
+def test_an_admin_can_have_a_failed_entry_tried_again(tmp_path):
+    cure = tmp_path / "cure"
+    with Server(tmp_path, command=patched(POISONED.format(poison="raise MemoryError", cure=str(cure)))) as server:
+        create(server, "ill")
+        assert server.http.post("/v1/networks/ill/retry").json()["error"]["code"] == "conflict"
+        assert send(server, "ill", 1).is_success and send(server, "ill", 2).is_success
+        assert samples(server, "ill") == 0
+        assert server.http.post("/v1/networks/ill/retry").json()["error"]["code"] == "network_failed"
+        cure.touch()
+        assert server.http.post("/v1/networks/ill/retry").status_code == 204
+        assert samples(server, "ill") == 40
+
+
+def test_a_replay_answers_probes_and_signals_and_a_stop_counts_against_no_entry(tmp_path):
+    stall = "print('stalled', flush=True); __import__('time').sleep(600)"
+    with Server(tmp_path, command=patched(POISONED.format(poison=stall, cure=str(tmp_path / "cure")))) as server:
+        create(server, "ill", "well")
+        assert send(server, "ill", 1).is_success and send(server, "ill", 2).is_success
+        server.kill()
+        for _ in range(3):
+            server.start().says("stalled")
+            assert [server.http.get(probe).status_code for probe in ("/healthz", "/readyz")] == [200, 503]
+            assert samples(server, "well") == 0
+            assert server.stop() == 0
+        (tmp_path / "cure").touch()
+        assert samples(server.start(), "ill") == 40
+
+
+def test_a_kernel_that_does_not_compile_fails_only_its_kind(tmp_path):
+    broken = f"""
+import os
+from sensorfit_kernels.pooled import Pooled
+def warm_up():
+    assert not os.path.exists({str(tmp_path / "broken")!r}), "no such instruction"
+Pooled.warm_up = warm_up
+"""
+    with Server(tmp_path, command=patched(broken)) as server:
+        create(server, "ill")
+        assert server.http.put("/v1/networks/well", json=SPECS["diffusion"]).is_success
+        server.stop()
+        (tmp_path / "broken").touch()
+        server.start()
+        for refused in (send(server, "ill", 1), server.http.put("/v1/networks/new", json=SPEC)):
+            assert "no such instruction" in refused.json()["error"]["message"]
+        assert send(server, "well", 1).is_success
+        server.stop()
+        (tmp_path / "broken").unlink()
+        assert send(server.start(), "ill", 1).is_success
+
+
+def test_nothing_is_lost_through_a_slow_link_with_cuts_and_stops_during_recovery(tmp_path):
+    rng = random.Random(1)
+    with (
+        Server(tmp_path) as server,
+        Link(server.port, rate=32_000, delay=0.15) as link,
+        Checker([link.url], ["diffusion", READINGS], directly=[server.url]) as checker,
+    ):
+        for _ in range(max(1, KILLS // 4)):
+            checker.wait_for_progress()
+            link.cut()
+            checker.wait_for_progress()
+            server.kill()
+            server.start()
+            time.sleep(rng.uniform(0, 0.5))
+            assert server.stop() == 0
+            server.start()
+            checker.check_stored()
+        checker.finish()

@@ -14,7 +14,7 @@ from sensorfit_service.settings import Nats
 from sensorfit_service.store import StoreError
 from sensorfit_service.store.jetstream import connection
 from sensorfit_service.store.jetstream.broker import Broker
-from tests.brokers import PASSWORD, Brokers, connected, needs_nats, secured_broker
+from tests.brokers import PASSWORD, Brokers, connected, needs_nats, secured_broker, syncs_every_write
 
 
 def connect(settings):
@@ -39,6 +39,35 @@ def test_a_refused_connection_is_explained_without_the_password(tmp_path):
             with pytest.raises(StoreError, match=cause) as refusal:
                 connect(settings)
             assert PASSWORD not in str(refusal.value) + repr(settings)
+
+
+@needs_nats
+def test_a_password_in_an_address_is_percent_decoded(tmp_path):
+    with Brokers(tmp_path, 1, 'authorization { user: "a b", password: "p@ss/w:rd,#" }') as brokers:
+        connect(Nats(brokers.urls.replace("//", "//a%20b:p%40ss%2Fw%3Ard%2C%23@")))
+
+
+@needs_nats
+@pytest.mark.parametrize("syncs", [True, False])
+def test_a_broker_that_shows_that_it_does_not_sync_each_write_is_named(tmp_path, syncs):
+    async def doubt(urls):
+        broker = await connected(urls)
+        try:
+            return await broker.doubt_about_syncs()
+        finally:
+            await broker.close()
+
+    settings = """
+        accounts {
+          SYS { exports: [{service: "$SYS.REQ.SERVER.PING.VARZ"}] }
+          A { jetstream: on, users: [{user: a, password: a}]
+              imports: [{service: {account: SYS, subject: "$SYS.REQ.SERVER.PING.VARZ"}}] }
+        }
+        system_account: SYS
+    """
+    with Brokers(tmp_path, 1, settings, syncs) as brokers:
+        said = asyncio.run(doubt(brokers.urls.replace("//", "//a:a@")))
+    assert said is None if syncs and syncs_every_write() else "sync" in said
 
 
 def signed(issuer, subject, kind):

@@ -15,6 +15,7 @@ from sensorfit_service.store.jetstream.register import Register
 from sensorfit_service.store.jetstream.stream import Stream
 from tests.brokers import Brokers, connected, jetstream_store, needs_nats
 from tests.servers import wait_for
+from tests.service.store.logs import create, snapshot_of
 
 pytestmark = needs_nats
 
@@ -42,7 +43,7 @@ def two_servers(brokers):
 
 async def contents(store, name):
     log = await store.open(name)
-    return await log.snapshot(), [entry async for entry in log.entries()]
+    return await snapshot_of(log), [entry async for entry in log.entries()]
 
 
 async def cleared(store, name, before):
@@ -67,11 +68,11 @@ def fail_write(monkeypatch, number, error, *, stored):
 
 def test_opening_a_log_shuts_out_every_write_of_the_last_writer(two_servers, name):
     async def work(a, b):
-        stale = await a.create(name, b"first")
+        stale = await create(a, name, b"first")
         await stale.append(b"acked")
         log = await b.open(name)
         for _ in range(2):
-            for write in (stale.append(b"late"), stale.compact(b"late"), stale.set_note("late"), stale.delete()):
+            for write in (stale.append(b"late"), stale.compact([b"late"]), stale.set_note("late"), stale.delete()):
                 with pytest.raises(Fenced):
                     await write
             await log.append(b"new")
@@ -82,9 +83,9 @@ def test_opening_a_log_shuts_out_every_write_of_the_last_writer(two_servers, nam
 
 def test_a_writer_of_a_deleted_network_cannot_reach_its_namesake(two_servers, name, monkeypatch):
     async def work(a, b):
-        stale = await a.create(name, b"first")
+        stale = await create(a, name, b"first")
         await (await b.open(name)).delete()
-        await b.create(name, b"again")
+        await create(b, name, b"again")
         with monkeypatch.context() as patch, pytest.raises(Unavailable):
             patch.setattr("sensorfit_service.store.jetstream.broker.ELECTION_SECONDS", 0)
             await stale.append(b"late")
@@ -95,7 +96,7 @@ def test_a_writer_of_a_deleted_network_cannot_reach_its_namesake(two_servers, na
 
 def test_of_two_servers_that_create_a_network_one_wins(two_servers, name):
     async def work(a, b):
-        results = await asyncio.gather(a.create(name, b"a"), b.create(name, b"b"), return_exceptions=True)
+        results = await asyncio.gather(create(a, name, b"a"), create(b, name, b"b"), return_exceptions=True)
         assert sorted(isinstance(result, Taken) for result in results) == [False, True]
         await a.names()
         assert await contents(a, name) == (b"b" if isinstance(results[0], Taken) else b"a", [])
@@ -105,7 +106,7 @@ def test_of_two_servers_that_create_a_network_one_wins(two_servers, name):
 
 def test_a_write_without_an_answer_is_stored_once(two_servers, name, monkeypatch):
     async def work(a, b):
-        log = await a.create(name, b"first")
+        log = await create(a, name, b"first")
         for part, stored in itertools.product([1, 3, 5], [True, False]):
             fail_write(monkeypatch, part, Unanswered("lost"), stored=stored)
             await log.append(LARGE)
@@ -117,7 +118,7 @@ def test_a_write_without_an_answer_is_stored_once(two_servers, name, monkeypatch
 
 def test_a_write_that_arrives_after_its_retry_began_is_stored_once(two_servers, name, monkeypatch):
     async def work(a, b):
-        log, append, held = await a.create(name, b"first"), Stream.append, []
+        log, append, held = await create(a, name, b"first"), Stream.append, []
 
         async def late(*arguments, **options):
             if not held:
@@ -136,7 +137,7 @@ def test_a_write_that_arrives_after_its_retry_began_is_stored_once(two_servers, 
 
 def test_a_writer_that_never_learns_of_a_write_is_fenced(two_servers, name, monkeypatch):
     async def work(a, b):
-        log = await a.create(name, b"first")
+        log = await create(a, name, b"first")
         fail_write(monkeypatch, 1, Unanswered("lost"), stored=True)
         with monkeypatch.context() as patch, pytest.raises(Fenced, match="may or may not be stored"):
             patch.setattr("sensorfit_service.store.jetstream.broker.ELECTION_SECONDS", 0)
@@ -151,11 +152,11 @@ def test_a_writer_that_never_learns_of_a_write_is_fenced(two_servers, name, monk
 @pytest.mark.parametrize("method", ["append", "compact"])
 def test_a_record_that_is_cut_short_does_not_exist(two_servers, name, monkeypatch, method):
     async def work(a, b):
-        log = await a.create(name, b"first")
+        log = await create(a, name, b"first")
         await log.append(b"before")
         fail_write(monkeypatch, 3, Refused("full"), stored=False)
         with pytest.raises(Unavailable, match="nothing was stored"):
-            await getattr(log, method)(LARGE)
+            await getattr(log, method)(LARGE if method == "append" else [LARGE])
         await log.append(LARGE[::-1])
         assert await contents(b, name) == (b"first", [b"before", LARGE[::-1]])
 
@@ -164,12 +165,12 @@ def test_a_record_that_is_cut_short_does_not_exist(two_servers, name, monkeypatc
 
 def test_a_reader_that_is_overtaken_is_fenced_and_not_given_a_short_log(two_servers, name):
     async def work(a, b):
-        slow = await a.create(name, b"first")
+        slow = await create(a, name, b"first")
         for _ in range(20):
             await slow.append(b"entry")
         async with aclosing(slow.entries()) as entries:
             await anext(entries)
-            await (await b.open(name)).compact(b"second")
+            await (await b.open(name)).compact([b"second"])
             await cleared(b, name, before=22)
             with pytest.raises(Fenced):
                 [entry async for entry in entries]
@@ -179,7 +180,7 @@ def test_a_reader_that_is_overtaken_is_fenced_and_not_given_a_short_log(two_serv
 
 def test_a_lost_message_is_reported(two_servers, name):
     async def work(a, b):
-        log = await a.create(name, LARGE)
+        log = await create(a, name, LARGE)
         await log.append(b"entry")
         await a.stream(name, a.opened[name]).clear(before=2)
         with pytest.raises(StoreError, match="lacks a message"):
@@ -190,9 +191,9 @@ def test_a_lost_message_is_reported(two_servers, name):
 
 def test_newer_brokers_clear_the_log_with_one_purge(two_servers, name, monkeypatch):
     async def work(a, b):
-        log = await a.create(name, b"first")
+        log = await create(a, name, b"first")
         await log.append(b"old")
-        await log.compact(LARGE)
+        await log.compact([LARGE])
         await cleared(a, name, before=3)
         assert await contents(b, name) == (LARGE, [])
         await (await b.open(name)).delete()  # before an outdated broker can replay the purge
@@ -203,7 +204,7 @@ def test_newer_brokers_clear_the_log_with_one_purge(two_servers, name, monkeypat
 
 def test_a_damaged_message_is_left_to_the_checksum_of_its_record(two_servers, name):
     async def work(a, b):
-        await (await a.create(name, b"first")).append(b"entry")
+        await (await create(a, name, b"first")).append(b"entry")
         stream = a.stream(name, a.opened[name])
         await stream.append("entry", bytes(8) + (3).to_bytes(8, "little") + b"not compressed")
         assert await contents(b, name) == (b"first", [b"entry", b"not compressed"])
@@ -233,10 +234,10 @@ def test_a_broker_that_restarts_keeps_the_snapshot_and_not_the_log_before_it(bro
         return [(state["first_seq"], state["last_seq"]) for state in states]
 
     async def work(a, _):
-        log = await a.create(name, b"first")
+        log = await create(a, name, b"first")
         for _ in range(20):
             await log.append(b"old")
-        await log.compact(b"second")
+        await log.compact([b"second"])
         await cleared(a, name, before=22)
         leader = brokers.leader_of(name)
         follower = next(one for one in brokers.all if one is not leader)

@@ -1,17 +1,24 @@
-"""The store of a cluster: a catalogue of networks, and a stream for each, on NATS JetStream."""
+"""The store of a cluster, on NATS JetStream: a catalogue, and streams for each network's log and pages."""
 
+import math
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
 from sensorfit.protocol.errors import NotFound, OverBudget, Unavailable
+from sensorfit_service.store import Fill
 from sensorfit_service.store.jetstream.broker import Broker
 from sensorfit_service.store.jetstream.log import JetStreamLog
+from sensorfit_service.store.jetstream.pages import StreamPages
 from sensorfit_service.store.jetstream.register import Register
-from sensorfit_service.store.jetstream.stream import Stream
+from sensorfit_service.store.jetstream.stream import REPLICAS, Stream
+
+RESERVE_SHARE = 0.2
+"""Of an account's limit on storage, kept free for logs and snapshots."""
 
 
 class Listing(msgspec.Struct, frozen=True, array_like=True):
@@ -27,6 +34,8 @@ class Taken(Unavailable):
 
 
 class JetStreamStore:
+    scratch: Path | None = None
+
     def __init__(self, broker: Broker, catalogue: Register[Listing], owner: str) -> None:
         """`owner` is listed for the networks that are created here."""
         self.catalogue = catalogue
@@ -39,7 +48,7 @@ class JetStreamStore:
         await self._broker.insist(self.catalogue.refresh)
         return list(self.catalogue.rows)
 
-    async def create(self, name: str, snapshot: bytes) -> JetStreamLog:
+    async def create(self, name: str, fill: Fill) -> JetStreamLog:
         listing = Listing(secrets.token_hex(6), self._owner)
         stream, log = self.stream(name, listing), self._log(name, listing)
 
@@ -53,13 +62,13 @@ class JetStreamStore:
         try:
             listed(self.catalogue.rows)
             await stream.create()
-            await log.compact(snapshot)
+            await fill(log)
             in_doubt = True
             await self.catalogue.change(listed)
-        except (Unavailable, OverBudget) as error:
+        except Exception as error:
             if not in_doubt or isinstance(error, Taken | OverBudget):
                 with suppress(Unavailable):
-                    await stream.delete()
+                    await log.discard()
             raise
         finally:
             self.creating.discard(name)
@@ -75,14 +84,20 @@ class JetStreamStore:
         await log.claim()
         return log
 
+    async def room(self) -> float:
+        account = await self._broker.jetstream(lambda js: js.account_info())
+        limit = account.limits.max_storage
+        return ((1 - RESERVE_SHARE) * limit - account.storage) / REPLICAS if limit > 0 else math.inf
+
     async def close(self) -> None:
         await self._broker.close()
 
-    def stream(self, name: str, listing: Listing) -> Stream:
-        return Stream(self._broker, f"{name.replace('.', '_')}_{listing.stamp}")
+    def stream(self, name: str, listing: Listing, pages: bool = False) -> Stream:
+        return Stream(self._broker, f"{name.replace('.', '_')}_{listing.stamp}{'-pages' * pages}")
 
     def _log(self, name: str, listing: Listing) -> JetStreamLog:
         def unlisted(rows: Mapping[str, Listing]) -> Mapping[str, Listing]:
             return {key: row for key, row in rows.items() if (key, row.stamp) != (name, listing.stamp)}
 
-        return JetStreamLog(name, self.stream(name, listing), partial(self.catalogue.change, unlisted))
+        pages = StreamPages(self.stream(name, listing, pages=True))
+        return JetStreamLog(name, self.stream(name, listing), pages, partial(self.catalogue.change, unlisted))

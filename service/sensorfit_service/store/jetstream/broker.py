@@ -1,6 +1,8 @@
 """Requests to NATS, with the library's errors turned into ours."""
 
 import asyncio
+import json
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -31,6 +33,8 @@ each other out, and a broker drops a connection for which it holds 64 MiB."""
 
 _LOST_RACE = (10071, 10164)
 _NOT_NOW = (None, 10008, 10009, 10118, 10167)  # no responder, no leader, not the leader, stream offline, too busy
+
+logger = logging.getLogger("sensorfit")
 
 
 class Unreached(Unavailable):
@@ -75,6 +79,18 @@ class Broker(Connection):
     async def request(self, subject: str, payload: bytes) -> bytes:
         async with self._calling(len(payload)):
             return (await self.client.request(subject, payload, ANSWER_SECONDS)).data
+
+    async def doubt_about_syncs(self) -> str | None:
+        """Why the broker may ack a write that is not on its disk, as far as it lets that be known."""
+        if self.outdated:
+            return "nats-server before 2.10 cannot sync every write"
+        try:  # only an account that is given this service of the system account has an answer
+            reply = json.loads(await self.request("$SYS.REQ.SERVER.PING.VARZ", b""))
+            if not reply["data"]["jetstream"]["config"].get("sync_always"):
+                return f"NATS server {reply['server']['name']} lacks `sync_interval: always`"
+        except (Unavailable, KeyError):
+            logger.info("NATS does not show this account its settings; see that they have `sync_interval: always`")
+        return None
 
     async def tell(self, subject: str, payload: bytes = b"") -> None:
         """Publish something that may be lost."""

@@ -7,12 +7,15 @@ cut-off broker never does, and it gives up for good after most errors that a bro
 import asyncio
 import logging
 import random
+import re
 import ssl
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import nats.errors
 from nats.aio.client import Client
@@ -110,7 +113,7 @@ class Connection:
 
         try:
             await client.connect(
-                self._urls[0],
+                **_address(self._urls[0]),
                 name=f"sensorfit {self._purpose}",
                 user_credentials=_credentials(self._settings),
                 tls=_tls_context(self._settings),
@@ -144,6 +147,16 @@ def _is_refusal(error: Exception) -> bool:
     if isinstance(error, nats.errors.Error):
         return any(cause in str(error).lower() for cause in ("authorization violation", "connect url"))
     return not isinstance(error, OSError)
+
+
+def _address(url: str) -> dict[str, Any]:
+    """nats-py would send what an address holds before its @ without decoding it."""
+    if not (parts := re.fullmatch(r"(\w+://)?(.*)@(.*)", url)):
+        return {"servers": url}
+    user, colon, password = map(unquote, parts[2].partition(":"))
+    return {"servers": (parts[1] or "") + parts[3]} | (
+        {"user": user, "password": password} if colon else {"token": user}
+    )
 
 
 def _credentials(settings: Nats) -> Path | None:

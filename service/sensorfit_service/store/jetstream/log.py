@@ -11,12 +11,13 @@ import asyncio
 import logging
 import os
 import struct
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 
 from sensorfit.protocol.errors import Unavailable
 from sensorfit_service.store import Fenced, StoreError
 from sensorfit_service.store.jetstream.broker import LostRace, Missing, Unanswered, Unreached
+from sensorfit_service.store.jetstream.pages import StreamPages
 from sensorfit_service.store.jetstream.parts import join, split
 from sensorfit_service.store.jetstream.stream import Stream
 
@@ -29,7 +30,8 @@ logger = logging.getLogger("sensorfit")
 
 
 class JetStreamLog:
-    def __init__(self, name: str, stream: Stream, unlist: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, name: str, stream: Stream, pages: StreamPages, unlist: Callable[[], Awaitable[None]]) -> None:
+        self.pages = pages
         self._name, self._stream, self._unlist = name, stream, unlist
         self._insist = stream.broker.insist
         self._last = 0
@@ -38,8 +40,9 @@ class JetStreamLog:
     async def claim(self) -> None:
         self._last = await self._insist(lambda: self._stream.append(_CLAIM, b""))
 
-    async def snapshot(self) -> bytes:
-        return await self._read(await self._find(_SNAPSHOT))
+    async def snapshot(self) -> AsyncIterator[bytes]:
+        async for _, _, payload in self._messages(await self._find(_SNAPSHOT)):
+            yield await join([payload[_HEAD.size :]])
 
     async def entries(self) -> AsyncIterator[bytes]:
         after = (await self._find(_SNAPSHOT)).stop
@@ -53,14 +56,14 @@ class JetStreamLog:
                     yield await join(parts)
 
     async def append(self, entry: bytes) -> None:
-        await self._write(_ENTRY, entry)
+        await self._write(_ENTRY, [entry])
 
-    async def compact(self, snapshot: bytes) -> None:
+    async def compact(self, snapshot: Iterable[bytes]) -> None:
         if not self._last:  # a new stream, with nothing to clear
             return await self._write(_SNAPSHOT, snapshot)
         note, first = await self._find(_NOTE), self._last + 1
         if note:  # an empty one too, or an older one that is cleared later would come back
-            await self._write(_NOTE, await self._read(note))
+            await self._write(_NOTE, [await self._read(note)])
         await self._write(_SNAPSHOT, snapshot)
         await self._cleared()
         self._clearing = asyncio.create_task(self._clear(first))
@@ -69,18 +72,22 @@ class JetStreamLog:
         return (await self._read(await self._find(_NOTE))).decode()
 
     async def set_note(self, text: str) -> None:
-        await self._write(_NOTE, text.encode())
+        await self._write(_NOTE, [text.encode()])
 
     async def delete(self) -> None:
         await self._write(_CLAIM, b"")  # only the present writer may delete
         await self._unlist()
         await self._cleared()
         try:
-            await self._insist(self._stream.delete)
-        except Missing:
-            pass
+            await self.discard()
         except Unavailable as error:
-            logger.warning("network %r is deleted, but its stream is left on NATS: %s", self._name, error)
+            logger.warning("network %r is deleted, but its streams are left on NATS: %s", self._name, error)
+
+    async def discard(self) -> None:
+        """Remove the streams of a network that is not listed."""
+        for stream in (self.pages.stream, self._stream):
+            with suppress(Missing):
+                await self._insist(stream.delete)
 
     async def _clear(self, before: int) -> None:
         with suppress(Unavailable):  # the next snapshot clears what this one could not
@@ -91,7 +98,7 @@ class JetStreamLog:
         if self._clearing:
             await self._clearing
 
-    async def _write(self, topic: str, record: bytes) -> None:
+    async def _write(self, topic: str, record: Iterable[bytes]) -> None:
         first = self._last + 1
         async for part, is_last in split(record, self._stream.broker.part_bytes):
             await self._publish(topic if is_last else _PART, _HEAD.pack(os.urandom(8), first) + part)

@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from itertools import chain
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -14,22 +15,20 @@ INLINE_BYTES = 2**15
 """Up to this size, compressing takes less time than handing over to a thread."""
 
 
-async def split(record: bytes, size: int) -> AsyncIterator[tuple[bytes, bool]]:
-    """Each `size` bytes compressed, and whether they are the last. The next part is made while one is being sent.
+async def split(chunks: Iterable[bytes], size: int) -> AsyncIterator[tuple[bytes, bool]]:
+    """Up to `size` bytes compressed, and whether they are the last. The next part is made while one is being sent.
 
     A part that does not compress grows by less than 100 bytes.
     """
-    if len(record) <= min(size, INLINE_BYTES):
-        yield zstd.compress(record, LEVEL), True
+    pieces = (memoryview(chunk)[at : at + size] for chunk in chunks for at in range(0, len(chunk), size))
+    first, second = next(pieces, memoryview(b"")), next(pieces, None)
+    if second is None and len(first) <= INLINE_BYTES:
+        yield zstd.compress(first, LEVEL), True
         return
     loop = asyncio.get_running_loop()
-
-    def begin(at: int) -> asyncio.Future[bytes]:
-        return loop.run_in_executor(None, zstd.compress, memoryview(record)[at : at + size], LEVEL)
-
-    coming = begin(0)
-    for at in range(size, len(record), size):
-        part, coming = await coming, begin(at)
+    coming = loop.run_in_executor(None, zstd.compress, first, LEVEL)
+    for piece in chain([second] if second else [], pieces):
+        part, coming = await coming, loop.run_in_executor(None, zstd.compress, piece, LEVEL)
         yield part, False
     yield await coming, True
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -81,7 +82,17 @@ class Stream:
             await self.broker.jetstream(lambda js: js.purge_stream(self._name, seq=before))
             return
         # When nats-server 2.9 restarts, it replays a partial purge as a full one, which would take the snapshot.
-        numbers, subject = range(await self.first_seq(), before), f"{DEFAULT_PREFIX}.STREAM.MSG.DELETE.{self._name}"
+        await self._delete_messages(range(await self.first_seq(), before))
+
+    async def remove(self, topic: str) -> None:
+        """Remove the one message on a topic, and never another."""
+        if self.broker.outdated:
+            await self._delete_messages([(await self.last(topic))[0]])
+        else:
+            await self.forget(topic)
+
+    async def _delete_messages(self, numbers: Sequence[int]) -> None:
+        subject = f"{DEFAULT_PREFIX}.STREAM.MSG.DELETE.{self._name}"
         for at in range(0, len(numbers), DELETES_AT_ONCE):
             # nats-py's own call would have the broker overwrite each message with random bytes.
             bodies = [msgspec.json.encode({"seq": seq, "no_erase": True}) for seq in numbers[at : at + DELETES_AT_ONCE]]

@@ -1,0 +1,92 @@
+"""uvicorn's protocols, with progress as the sign of life: a slow peer is waited for, and a silent one is dropped."""
+
+import asyncio
+from typing import Any, cast
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+CHECK_SECONDS = 5.0
+"""Between two looks at a connection, and two pings on a websocket."""
+HEAD_CHECKS, BODY_CHECKS, SOCKET_CHECKS = 2, 12, 12
+"""How many may find no progress: before a request, within its body, and on a websocket."""
+
+_PING_BYTES = 16
+
+
+class Http(HttpToolsProtocol):
+    """uvicorn itself times out only a connection that has had a reply, and sends nothing at all after it."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._silent = 0
+        self._timer = self.loop.call_later(CHECK_SECONDS, self._check)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._silent = 0
+        super().data_received(data)
+
+    def _check(self) -> None:
+        if self not in self.connections:  # it has become a websocket
+            return
+        cycle = self.cycle
+        requested = cycle is not None and not cycle.response_complete
+        our_turn = requested and (not cycle.more_body or self.flow.read_paused or cycle.waiting_for_100_continue)
+        self._silent = 0 if our_turn else self._silent + 1
+        if self._silent >= (BODY_CHECKS if requested else HEAD_CHECKS):
+            self.transport.close()
+        else:
+            self._timer = self.loop.call_later(CHECK_SECONDS, self._check)
+
+
+class _GatheringTransport:
+    """One system call for all that is sent in a turn of the loop. One for each ack would be a third of its cost."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.written = 0
+        self._transport = transport
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        if not self._parts:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._parts.append(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        parts, self._parts = self._parts, []
+        if parts and not self._transport.is_closing():
+            self._transport.write(data := b"".join(parts))
+            self.written += len(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+class WebSockets(WebSocketsSansIOProtocol):
+    """A pong may be behind a long message either way, so none is waited for. The pings tell the peer that we live."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._gathering, self._silent = _GatheringTransport(cast(asyncio.Transport, transport)), 0
+        self.ping_interval, self.ping_timeout = CHECK_SECONDS, None
+        super().connection_made(cast(asyncio.Transport, self._gathering))
+
+    def data_received(self, data: bytes) -> None:
+        self._silent = 0
+        super().data_received(data)
+
+    def send_keepalive_ping(self) -> None:
+        written, self._gathering.written = self._gathering.written, 0
+        self._silent = 0 if self.read_paused or written > _PING_BYTES else self._silent + 1
+        self.last_ping_rtt = 0  # or a late pong would hasten the next ping
+        if self._silent >= SOCKET_CHECKS:
+            self.keepalive_timeout()
+        else:
+            super().send_keepalive_ping()
