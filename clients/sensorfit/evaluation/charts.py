@@ -1,4 +1,4 @@
-"""Charts as SVG. Their size does not grow with the data, since marks that fall on one pixel are drawn once."""
+"""Charts as SVG. Their size does not grow with the data, since marks that fall on one spot are drawn once."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -65,10 +65,10 @@ class Chart:
         exact = np.array([self._across(x[known]), self._down(y[known])])
         shown = exact.clip(0, [[self._width], [self._height]])
         self._outside += int((shown != exact).any(axis=0).sum())
-        counts = np.bincount([1024, 1] @ np.rint(shown).astype(int))
+        counts = np.bincount([1024, 1] @ (2 * np.rint(shown / 2).astype(int)))
         pixels = np.flatnonzero(counts)
         # The most crowded pixels are drawn most often, which shows density.
-        for layer in (pixels[counts[pixels] >= least] for least in (1, 2, 4, 16)):
+        for layer in (pixels[counts[pixels] >= least] for least in (1, 3, 10, 40)):
             self._path("".join(f"M{pixel >> 10} {pixel & 1023}h0" for pixel in layer.tolist()), f"dots {style}")
         return self
 

@@ -64,7 +64,7 @@ def evaluate_files(options: FileOptions, plan: Plan) -> None:
                 progress("Starting (a first run also compiles)", 0, 1)
                 model = Model.new({"nodes": early_nodes} | fields | {"kind": each}, recording)
                 runs[each] = _run(model, recording, split, raw, progress, keep_estimates=bool(plan.report))
-        span = recording.spool.span()
+        first = recording.spool.span()[0]
     held, estimates = runs[kind]
     summaries = {each: scores(rows) for each, (rows, _) in runs.items()}
     for summary in summaries.values():
@@ -72,7 +72,7 @@ def evaluate_files(options: FileOptions, plan: Plan) -> None:
         for name, node in summary["nodes"].items():
             node["learnt"] = learnt[name]
     dates = recording.timed and is_date(split)
-    times = _written([span[0], split, span[1]], recording, dates)
+    times = _written([first, split, int(held.tick[-1])], recording, dates)
     result: dict[str, Any] = {"kind": kind, "raw": raw_name, "split": times[1], **summaries[kind]}
     result |= {"kinds": summaries} if plan.compare else {}
     if plan.target:

@@ -97,7 +97,6 @@ def read_files(
         raise BadRequest("--reference averages rows to calibrate them; for iva, name reference signals with --d")
     if not time:
         raise BadRequest("--reference joins by time, so name the sensors' time column with --time")
-    sensors = read_recording(options.files, replace(selection, d=()), resources, progress)
     theirs = replace(
         selection,
         x=(),
@@ -114,6 +113,7 @@ def read_files(
         prefix="--reference-",
     )
     reference = read_recording([options.reference], theirs, resources, progress)
+    sensors = read_recording(options.files, replace(selection, d=()), resources, progress)
     return with_reference(sensors, reference, options.reference_stamp, options.reference_interval)
 
 

@@ -145,8 +145,6 @@ class Model:
         """For the recording's rows from its start, as readings: they teach nothing, but a faulty sensor shows."""
         estimator, place = self.engine.estimator, self.engine.admission.roster.rows(recording.nodes)
         if recording.labelled:
-            if not hasattr(estimator, "health"):
-                return lambda node, x, _: estimator.predict(place[node], x) | {"quality": (0 * node).astype("u1")}
             cast("Regression", estimator).health.rewind()
             return lambda node, x, tick: estimator.answer(place[node], x, tick)
         separate = cast("Iva", estimator).separator()
