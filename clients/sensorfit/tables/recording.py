@@ -91,12 +91,15 @@ class Recording:
             yield rows
 
     def batches(self) -> Iterator[tuple[Rows, list[Reference]]]:
-        """The windows, each with the references whose spans are over by its end. The last has the rest."""
+        """The rows in order, each batch with the references whose spans are over by its end. The last has the rest."""
         if not (intervals := self.references):
             yield from ((rows, []) for rows in self.windows())
             return
         waiting = np.zeros(0, np.int64)
-        for rows, following in pairwise(chain(self.windows(), [None])):
+        # Readings are answered before their own references come, so the first batches are short.
+        edges = self.spool.span()[0] + intervals.length * 1.5 ** np.arange(40)
+        cut = (np.split(rows, np.unique(rows["tick"].searchsorted(edges))) for rows in self.windows())
+        for rows, following in pairwise(chain(filter(len, chain.from_iterable(cut)), [None])):
             assert rows is not None
             waiting = np.union1d(waiting, intervals.find(rows["node"], rows["tick"], even_missing=True))
             waiting = waiting[(waiting >= 0) & (intervals.stops[waiting] <= self.stop)]
