@@ -51,15 +51,21 @@ def _by_node(name: str, header: Sequence[str]) -> dict[str, int]:
 
 def node_columns(
     names: Sequence[str], header: Sequence[str], width: int, taken: Collection[int] = ()
-) -> dict[str, list[int]]:
-    """For each node, its column for each of `names`. One without `NODE` serves all, and is no node's own."""
+) -> tuple[dict[str, list[int]], list[str]]:
+    """For each node, its column for each of `names`. One without `NODE` serves all, and is no node's own.
+
+    Also gives a note on the columns that fit a name but were left out.
+    """
     shared = {name: find_column(name, header, width) for name in names if NODE not in name}
     free = ["" if i in taken or i in shared.values() else cell for i, cell in enumerate(header)]
     found = {name: _by_node(name, free) for name in names if NODE in name}
     nodes = [node for node in sorted(next(iter(found.values()))) if all(node in columns for columns in found.values())]
     if not nodes:
         raise FileError(f"there is no node with a column for {' and '.join(map(repr, found))}; {_listing(header)}")
-    return {node: [shared[name] if name in shared else found[name][node] for name in names] for node in nodes}
+    chosen = {node: [shared[name] if name in shared else found[name][node] for name in names] for node in nodes}
+    left = {i for columns in found.values() for i in columns.values()}.difference(*chosen.values())
+    note = f"left out, since their nodes lack another column: {', '.join(header[i] for i in sorted(left)[:_LISTED])}"
+    return chosen, [note] if left else []
 
 
 def is_position(name: str) -> bool:

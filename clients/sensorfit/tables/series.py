@@ -42,7 +42,7 @@ class _Series(NamedTuple):
 
 def as_columns(values: Spool, names: list[str], selection: Selection, account: Account) -> Iterator[Part]:
     """`values` has each series as a node, which `names` names. Those that are used are held in memory."""
-    chosen = _chosen(names, selection)
+    chosen = _chosen(names, selection, account)
     used = sorted({number for numbers in chosen.values() for number in numbers if number >= 0})
     rows = np.concatenate([rows[np.isin(rows["node"], used)] for rows in values.windows()])
     rows = rows[np.argsort(rows["node"], kind="stable")]
@@ -61,7 +61,7 @@ def as_columns(values: Spool, names: list[str], selection: Selection, account: A
         yield Part(rows[~empty], [node], 0, unfinished=int(not empty[-1]))
 
 
-def _chosen(names: list[str], selection: Selection) -> dict[str, list[int]]:
+def _chosen(names: list[str], selection: Selection, account: Account) -> dict[str, list[int]]:
     """For each node, the number of its series for each of `x` and `d`, or -1 where it has none."""
     by_node: dict[str, dict[str, int]] = defaultdict(dict)
     for number, name in enumerate(names):
@@ -70,7 +70,7 @@ def _chosen(names: list[str], selection: Selection) -> dict[str, list[int]]:
     header = list(dict.fromkeys(series for own in by_node.values() for series in own))
     try:
         if any(NODE in name for name in selection.values):
-            columns = node_columns(selection.values, header, 0)
+            columns, account.notes = node_columns(selection.values, header, 0)
             return {node: [by_node[""][header[i]] for i in own] for node, own in columns.items()}
         wanted = [header[find_column(name, header, 0)] for name in selection.values]
     except FileError as error:

@@ -1,6 +1,7 @@
 """One table, read block by block into rows."""
 
 import unicodedata
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -51,19 +52,13 @@ def open_table(grid: Text | Parquet, selection: Selection) -> "Table":
         return Table(grid, selection)
     if not (headset := find_headset(grid.layout)):
         return Table(grid, replace(selection, x=selection.x or other_numbers(grid.layout, selection)))
-    selection = replace(selection, time=())
     flat = []
     if not selection.x:
-        every = Table(grid, replace(selection, x=headset.channels), keep_head=True)
-        for _ in every.parts():
-            pass
-        flat = [
-            name for name, seen in zip(headset.channels, every.extremes.values(), strict=False) if seen.low >= seen.high
-        ]
-        selection = replace(
-            selection, x=tuple(name for name in headset.channels if name not in flat) or headset.channels
-        )
-    table = Table(grid, selection)
+        every = Table(grid, replace(selection, x=headset.channels, d=(), time=()), keep_head=True)
+        deque(every.parts(), maxlen=0)
+        flat = [name for name, seen in zip(every.x, every.extremes.values(), strict=True) if seen.low >= seen.high]
+    live = tuple(name for name in headset.channels if name not in flat)
+    table = Table(grid, replace(selection, x=selection.x or live or headset.channels, time=()))
     table.rate = headset.rate
     table.account.form = f"{headset.name}, {len(table.x)} channels" + (f", {headset.rate:g} Hz" if headset.rate else "")
     table.account.notes += [f"left out, since they never change: {listed(list(map(repr, flat)))}"] if flat else []
@@ -82,7 +77,7 @@ class Table:
             unnamed = not selection.node or (selection.node_optional and not candidates(selection.node, layout.header))
             self._node = None if unnamed else layout.column(str(selection.node))
             self._series = layout.column(selection.series) if selection.series else None
-            self._own = self._node_columns()
+            self._own, notes = self._node_columns()
         except FileError as error:
             raise FileError(f"{error}{shape_advice(layout.header, layout.rows, selection)}") from None
         self.node_column = self._node is not None
@@ -99,34 +94,30 @@ class Table:
         self.clock = Clock.of(layout, selection, self._time_blocks) if selection.time else None
         form = [*grid.form, *(["decimal commas"] if commas else []), *([self.clock.describe()] if self.clock else [])]
         form += [f"a row for each of {len(self._own)} nodes on a line"] if len(self._own) > 1 else []
-        self.account = Account(self.source.label, ", ".join(form))
+        self.account = Account(self.source.label, ", ".join(form), notes=notes)
         if not keep_head:
             grid.layout = replace(layout, rows=[])  # thousands of files may wait their turn
 
-    def _node_columns(self) -> dict[str, list[int]]:
-        """The column of each value, for each node that a line has a row for."""
+    def _node_columns(self) -> tuple[dict[str, list[int]], list[str]]:
+        """The column of each value, for each node that a line has a row for, and notes for the account."""
         layout, selection = self._grid.layout, self._selection
         if not any(NODE in name for name in selection.values):
             own = [layout.column(name) for name in selection.values]
             for group in (own[: len(self.x)], own[len(self.x) :]) if selection.signals else (own,):
                 if twice := [i for place, i in enumerate(group) if i in group[:place]]:
-                    raise FileError(
-                        f"column {selection.values[own.index(twice[0])]!r} is given twice among --x and --d"
-                    )
-            return {self.source.name: own}
+                    name = selection.values[own.index(twice[0])]
+                    raise FileError(f"column {name!r} is given twice among --x and --d")
+            return {self.source.name: own}, []
         filled = [[cell for cell in layout.cells(i) if cell not in MISSING_WORDS] for i in range(layout.width)]
         words = [i for i, cells in enumerate(filled) if cells and not any(map(is_number, cells)) and not layout.unit(i)]
-        return node_columns(
-            selection.values, layout.header, layout.width, {*words, *map(layout.column, selection.time)}
-        )
+        taken = {*words, *map(layout.column, selection.time)}
+        return node_columns(selection.values, layout.header, layout.width, taken)
 
     def parts(self) -> Iterator[Part]:
         """The usable rows, in the file's order. Blocks are parsed ahead on other threads, as Arrow frees the GIL."""
         read = partial(self._read, node_name=cache(partial(_node_name, self._decimal)))
-        folds = Folds()
-        for part, later, account, extremes in map_ahead(
-            read, self._grid.blocks([*self._words(), *self._columns]), THREADS
-        ):
+        blocks, folds = self._grid.blocks([*self._words(), *self._columns]), Folds()
+        for part, later, account, extremes in map_ahead(read, blocks, THREADS):
             if not self.clock:
                 part.rows["tick"] += self.account.rows // len(self._own)
             self.account.add(account)
@@ -190,28 +181,23 @@ class Table:
         account.unlabelled = int(np.isnan(rows["d"]).any(axis=1).sum())
         later = None if later is None else np.broadcast_to(later[:, None], kept.shape)[kept]
         extremes = {i: Extremes.of(values[lines]) for i, (values, _) in numbers.items()}
-        return _Read(
-            Part(rows, names, block.position, int(kept[-1].sum()) if cells.unfinished else 0), later, account, extremes
-        )
+        unfinished = int(kept[-1].sum()) if cells.unfinished else 0
+        return _Read(Part(rows, names, block.position, unfinished), later, account, extremes)
 
     def _names(self, cells: Cells, node_name: Callable[[str], str]) -> tuple[list[str], Indices]:
         """The names of a block's nodes, and the node of each row. In a long table each series is one."""
         columns = [cells.columns[i] for i in (self._node, self._series) if i is not None]
         if not columns:
             return list(self._own), np.arange(len(self._own))[None]
-        encoded = (
-            columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*columns, SERIES_MARK)
-        ).dictionary_encode()
-        names: list[str] = encoded.dictionary.to_pylist()
-        if self._series is None:
-            names = list(map(node_name, names))
-        else:
-            pairs = (name.rpartition(SERIES_MARK) for name in names)
-            names = [
-                SERIES_MARK.join([node_name(node) if mark else self.source.name, node_name(series)])
-                for node, mark, series in pairs
-            ]
-        return names, as_numpy(encoded.indices, np.int32, 0)[:, None]
+        both = columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*columns, SERIES_MARK)
+        encoded = both.dictionary_encode()
+
+        def with_series(cell: str) -> str:
+            node, mark, series = cell.rpartition(SERIES_MARK)
+            return (node_name(node) if mark else self.source.name) + SERIES_MARK + node_name(series)
+
+        names = map(node_name if self._series is None else with_series, encoded.dictionary.to_pylist())
+        return list(names), as_numpy(encoded.indices, np.int32, 0)[:, None]
 
     def _refuse_another_header(self, column: int, words: list[str]) -> None:
         header = self._grid.layout.header

@@ -48,7 +48,7 @@ def fit_files(
             account = model.learn(recording, progress)
         print_accounts([account] if account.skipped else [])
         if kind != "iva" and not seed and not model.engine.estimator.samples:
-            raise BadRequest("no usable row has a value for --d, so there is nothing to learn from")
+            raise BadRequest("no usable row has a value for --d and every --x, so there is nothing to learn from")
         if history:
             outputs.write_rows(history, history_rows(model.engine.curves()))
         if save:

@@ -66,6 +66,11 @@ def test_a_wide_table_gives_a_row_for_each_sensor(tmp_path, monkeypatch, time):
     assert rows.account.skipped == {"every feature is missing": 1, "'s1 (ppb)' is not a number": 1}
 
 
+def test_a_sensor_that_lacks_one_of_its_columns_is_named(tmp_path):
+    rows = read(saved(tmp_path, "pm_a,pm_b,rh_a\n5,6,7\n"), x="pm_{node}|rh_{node}")
+    assert (rows.node, rows.account.notes) == (["a"], ["left out, since their nodes lack another column: pm_b"])
+
+
 def test_a_bare_node_takes_every_other_column_of_numbers(tmp_path):
     path = saved(tmp_path, "time,roof,note,ref,park\n0,1,ok,2,3\n")
     assert read(path, x="{node}", d="ref", time="time").node == ["park", "roof"]
