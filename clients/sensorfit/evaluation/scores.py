@@ -56,7 +56,7 @@ def metrics(group: Indices, groups: int, estimate: Floats, reference: Floats) ->
 
     def total(values: Floats) -> Floats:
         sums = np.bincount(group, values, groups)
-        return np.append(sums, sums.sum())
+        return np.append(sums, float(sums.sum()))
 
     rows, error = np.append(rows, rows.sum()), estimate - reference
     with np.errstate(all="ignore"):

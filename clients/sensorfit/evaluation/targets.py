@@ -42,11 +42,12 @@ def judge(held: HeldOut, name: str, zone_offset_ms: int) -> dict[str, Any]:
     target, count = TARGETS[name], len(held.nodes)
     length = DAY_MS if target.period == "day" else DAY_MS // 24
     steps = _steps(held)
-    if np.median(steps[steps > 0] if steps.any() else 0) > 1.5 * length:
+    usual = np.median(steps[steps > 0]) if steps.any() else length
+    if usual > 1.5 * length:
         raise BadRequest(f"the target for {target.pollutant} needs a row each {target.period}, or more")
     keys, group = np.unique((held.tick + zone_offset_ms) // length * count + held.node, return_inverse=True)
     period, node = np.divmod(keys, count)
-    needed = COMPLETE * np.maximum(1, np.rint(length / np.where(steps > 0, steps, np.median(steps) or length)))[node]
+    needed = COMPLETE * np.maximum(1, np.rint(length / np.where(steps > 0, steps, usual)))[node]
     new_time = np.zeros(len(group), bool)  # a repeated row does not make a period more complete
     new_time[np.unique(held.tick * count + held.node - held.tick[0] * count, return_index=True)[1]] = True
     one_site = bool(((np.diff(held.tick) != 0) | (np.diff(held.reference) == 0)).all() and not np.diff(held.tick).all())
@@ -57,7 +58,9 @@ def judge(held: HeldOut, name: str, zone_offset_ms: int) -> dict[str, Any]:
             continue
         given = ~np.isnan(values)
         complete = np.bincount(group, given & new_time) >= needed
-        ours, theirs = (means(group, len(keys), each)[complete] for each in (values, np.where(given, held.reference, np.nan)))
+        ours, theirs = (
+            means(group, len(keys), each)[complete] for each in (values, np.where(given, held.reference, np.nan))
+        )
         figures = by_group(metrics(node[complete], count, ours, theirs))
         for i in present:
             verdict["nodes"].setdefault(held.nodes[i], {})[side] = figures[i] | _outcome(figures[i], target)

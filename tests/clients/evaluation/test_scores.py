@@ -53,6 +53,12 @@ def test_what_cannot_be_worked_out_is_none():
     )
 
 
+def test_a_fleet_whose_values_are_all_withheld_has_no_figures_and_no_verdict():
+    held = replace(held_out([1], [0]), value=np.full(240, np.nan))
+    assert (scores(held)["fleet"]["calibrated"]["rmse"], scores(held)["fleet"]["withheld"]) == (None, 1)
+    assert judge(held, "o3", 0)["nodes"]["a"]["calibrated"]["met"] is None
+
+
 def test_the_epa_target_names_what_each_node_misses():
     verdict = judge(held_out([1.1, 0.6, 1, 1.1], [1, 8, 6.5, -1.5]), "pm2.5", 0)
     missed = {name: node["calibrated"]["missed"] for name, node in verdict["nodes"].items()}
