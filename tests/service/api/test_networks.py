@@ -73,7 +73,7 @@ def test_nodes_join_leave_and_reset_while_the_others_keep_what_they_learnt(clien
     network.update(frozen=True)
     assert teach(network)["nodes"]["b"]["w"] == after["b"]["w"]
     for changes, cause in [
-        ({"features": 3}, "cannot change"),
+        ({"intercept": True}, "cannot change"),
         ({"reset": ["z"]}, "no node 'z'"),
         ({"a": 1}, "unknown"),
     ]:
@@ -117,7 +117,7 @@ def test_an_export_goes_on_as_the_original_does(client, name):
     assert copy.estimates()["id"] != original.estimates()["id"]
     with pytest.raises(Conflict):
         client.restore(name, export)
-    with pytest.raises(BadRequest, match="checksum"):
+    with pytest.raises(BadRequest, match="cut short"):
         client.restore(f"{name}-cut", export[:-20])
 
 

@@ -210,3 +210,41 @@ def test_bad_references_are_rejected_one_by_one():
     ack = network.send({"samples": [{"node": "a", "tick": 1, "x": [1, 2]}], "references": [*bad, good]})
     assert (ack.accepted, [each.index for each in ack.rejected]) == (2, [1, 2, 3, 4, 5])
     assert network.flush()["samples"] == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_run_of_readings_references_and_retractions_leaves_the_labels_of_a_plain_twin(seed):
+    rng, network = np.random.default_rng(seed), Driven(nodes=NODES)
+    readings, labels = [], {}  # of (node, tick, x), and by span and node
+
+    def span():
+        start = 10 * int(rng.integers(12))
+        return start, start + int(rng.choice([10, 10, 35]))
+
+    def some_nodes():
+        return rng.choice(NODES, rng.integers(1, 3), replace=False).tolist() if rng.random() < 0.5 else None
+
+    for _ in range(120):
+        if (action := rng.random()) < 0.45:
+            new = [(NODES[rng.integers(3)], int(rng.integers(130)), rng.normal(size=2)) for _ in range(9)]
+            new[0][2][rng.integers(2)] = np.nan
+            network.send({"samples": [{"node": node, "tick": tick, "x": x.tolist()} for node, tick, x in new]})
+            readings += new[1:]
+        elif action < 0.85:
+            new = [(*span(), rng.normal() if rng.random() < 0.8 else None, some_nodes()) for _ in range(3)]
+            network.send({"references": [dict(zip(("from", "to", "d", "nodes"), each, strict=True)) for each in new]})
+            labels |= {(start, stop, node): d for start, stop, d, nodes in new for node in nodes or NODES}
+        elif action < 0.9:
+            network.retract(*(gone := span()), nodes := some_nodes())
+            overlapping = [key for key in labels if key[0] < gone[1] and key[1] > gone[0]]
+            labels |= {key: None for key in overlapping if key[2] in (nodes or NODES)}
+        else:
+            [network.flush, network.crash, network.take_snapshot][rng.integers(3)]()
+    expected = {}
+    for (start, stop, node), d in labels.items():
+        if d is not None and (inside := [x for name, tick, x in readings if name == node and start <= tick < stop]):
+            expected[start, stop, node] = pytest.approx([d, *np.mean(inside, axis=0)])
+    kept = past.labels(network.engine, None, None, None, 1000)()
+    rows = zip(*(kept[name] for name in ("tick", "to", "node", "d", "x")), strict=True)
+    assert {(start, stop, node): [d, *x] for start, stop, node, d, x in rows} == expected
+    assert network.flush()["samples"] == len(expected) > 20

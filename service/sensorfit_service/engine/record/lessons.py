@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -200,8 +201,8 @@ class Lessons:
         return fields, nested(rounds=rounds, amendments=amendments)
 
     def load(self, fields: dict[str, Any], arrays: Arrays) -> None:
-        self.checkpoints = [Checkpoint(*each) for each in fields["checkpoints"]]
-        self.changes = [Change(*each) for each in fields["changes"]]
+        self.checkpoints = msgspec.convert(fields["checkpoints"], list[Checkpoint])
+        self.changes = msgspec.convert(fields["changes"], list[Change])
         self.next_round, self.learnt, self.spans_end = fields["counts"]
         self.rounds.load(fields["rounds"], within(arrays, "rounds"))
         self.amendments.load(fields["amendments"], within(arrays, "amendments"))

@@ -6,6 +6,7 @@ from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -178,7 +179,7 @@ class Series:
         return fields | {"pages": self.pages, "counts": [self.count, self.first_tick, self.first_arrival]}, arrays
 
     def load(self, fields: dict[str, Any], arrays: Arrays) -> None:
-        self.pages = [Page(*page) for page in fields["pages"]]
+        self.pages = msgspec.convert(fields["pages"], list[Page])
         self.count, self.first_tick, self.first_arrival = fields["counts"]
         self.tail = self._buffer = _from_stored(fields, arrays)
 
