@@ -104,6 +104,17 @@ def test_cuts_reads_and_restarts_change_nothing(kind, missing):
     np.testing.assert_equal(tuple(rounds), tuple(untouched))
 
 
+def test_a_copy_stands_alone(kind):
+    model = kind.trained()
+    model.add_nodes(1)
+    before, copied = saved(model), copy.deepcopy(model)
+    for each in copied, model:
+        assert_state(model, before)
+        each.add_nodes(1)
+        each.advance(kind.stream(NODES + 2, seed=1))
+    assert_state(copied, model.state())
+
+
 def test_asking_for_outputs_changes_nothing(kind):
     model = kind.new()
     model.advance(kind.stream(), outputs=True)

@@ -84,12 +84,15 @@ class Pooled(Regression):
         matrices = aligned_zeros(4 * (size + 1), size + 1).reshape(4, size + 1, padded(size + 1))
         self._shared = np.zeros(1, FLEET), aligned_zeros(5, size + 1), matrices
         self._gather()
-        self._record: Any = self._tables.fleet[0]
         self._record["memory"], self._record["noise"], self._record["inflation"] = self.memory, 1, 1
         self._record["due"] = 2.0**62
         self._estimate = np.zeros((2, size, size))  # Σ and the resolution
         self._set_frame(np.zeros(size), np.ones(size))
         self._set_precision(np.eye(size))
+
+    @property
+    def _record(self) -> Any:
+        return self._tables.fleet[0]
 
     def _gather(self) -> None:
         names = ("records", "grams", "inverses", "w", "seeds")

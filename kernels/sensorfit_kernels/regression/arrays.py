@@ -57,6 +57,10 @@ class NodeArrays:
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """In a copy, the arrays would no longer be views of the room."""
+        return self.__dict__ | {"_room": dict(self._arrays)}
+
     def add(self, count: int) -> None:
         """With room to spare, so that nodes that join one by one cost little."""
         self._nodes += count

@@ -28,6 +28,7 @@ from sensorfit_kernels.regression.curve import PRESENT, straightened
 from sensorfit_kernels.regression.fleet import Fleet
 from sensorfit_kernels.regression.health import Health
 from sensorfit_kernels.regression.kept import Rows, Scales
+from sensorfit_kernels.regression.msd import Deviation
 from sensorfit_kernels.regression.options import Options, Ranges
 from sensorfit_kernels.regression.screening import note_ticks
 from sensorfit_kernels.regression.state import Records, Screening
@@ -62,7 +63,7 @@ class Regression(Estimator):
         self._options = Options.of(features, feature_names, ranges, curve)
         self._columns = None if feature_names is None else tuple(feature_names)
         self.health = Health(nodes, self.feature_names, self._options.low[:-1], self._options.high[:-1])
-        self._fleet = Fleet(nodes, features)
+        self._fleet, self._msd = Fleet(nodes, features), Deviation(nodes, features, intercept)
         self._configure()
 
     @abstractmethod
@@ -204,9 +205,13 @@ class Regression(Estimator):
     def _take(self, rounds: Rounds, verdict: Codes, out: Floats) -> None:
         first, record = 0, self._fleet.record
         while first < len(rounds.tick):
-            first = self._learn(rounds, verdict, first, out)
-            if record["seen"] >= record["due"]:
-                self._fleet.attend(self)
+            stop = self._msd.watch(rounds, verdict, first)
+            watched = rounds if stop == len(rounds.tick) else rounds.part(0, stop)
+            while first < stop:
+                first = self._learn(watched, verdict, first, out)
+                if record["seen"] >= record["due"]:
+                    self._fleet.attend(self)
+            self._msd.review(self)
 
     def _outputs(self, out: Floats) -> Arrays:
         if self._options.bounds_labels:
@@ -284,12 +289,12 @@ class Regression(Estimator):
 
     def estimated_msd(self, node: Indices) -> Floats:
         """Each of these nodes' ‖w − w*‖², estimated without the truth; NaN until it can be given."""
-        return self.expected_msd(node)
+        return self._msd.nodes(self, node)
 
     def measures(self, truth: Floats | None) -> dict[str, float]:
         figures = report.network_figures(self._fleet, self.health.troubled())
         if truth is None:
-            return {"msd": float(self.expected_msd(np.arange(self.nodes)).mean()) if self.nodes else np.nan, **figures}
+            return {"msd": self._msd.network(self), **figures}
         known = np.flatnonzero(~np.isnan(truth[:, 0]))
         error = self.coefficients(known)[:, :-1] - truth[known]
         return {"msd": float(np.einsum("ki,ki->", error, error) / len(known)) if len(known) else np.nan, **figures}
@@ -306,6 +311,7 @@ class Regression(Estimator):
     def add_nodes(self, count: int) -> None:
         self._add_nodes(count)
         self.health.add_nodes(count)
+        self._msd.add_nodes(count)
         self._fleet.arrays.add(count)
         self._fleet.make_room()
         self.nodes += count
@@ -319,7 +325,7 @@ class Regression(Estimator):
         columns = np.array([places.get(name, -1) for name in new.names])
         self._reconfigure(rows, columns, options)
         self.health.rearrange(rows, new.names, new.low[:-1], new.high[:-1])
-        self._fleet = storage.rearranged(self._fleet, rows, columns)
+        self._fleet, self._msd = storage.rearranged(self._fleet, rows, columns), self._msd.rearranged(rows, columns)
         self.nodes, self.features, self._options = len(rows), features, new
         self._columns = self._columns if names is None else new.names
         self.frozen = options.get("frozen", False)
@@ -334,7 +340,7 @@ class Regression(Estimator):
         return self._kind_model() | storage.model(self._fleet) | health | {"fleet.columns": columns}
 
     def _working(self) -> Arrays:
-        return self._kind_working() | storage.working(self._fleet)
+        return self._kind_working() | storage.working(self._fleet) | self._msd.state()
 
     def _restore(self, model: Arrays, working: Arrays | None) -> None:
         self._fleet = storage.restored(self.nodes, self.features, model, working)
@@ -343,4 +349,7 @@ class Regression(Estimator):
             self.health.load(health)
         if self._columns is None and "fleet.columns" in model:
             self._columns = tuple(json.loads(model["fleet.columns"].tobytes()) or ()) or None
+        self._msd = Deviation(self.nodes, self.features, self.intercept)
+        if working is not None:
+            self._msd.load(working)
         self._kind_restore(model, working)

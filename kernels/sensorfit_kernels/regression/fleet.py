@@ -69,10 +69,13 @@ class Fleet:
         self.screening = Screening(
             self.arrays["records"], np.zeros(1, FLEET), self.arrays["aged"], kept, covered, new_curves()
         )
-        self.record: Any = self.screening.fleet[0]
         self.record["whole"] = self.record["stride"] = self.record["inflation"] = 1
         self.record["due"] = self.record["refit_due"] = self.record["most_kept"] = 1
         self.make_room()
+
+    @property
+    def record(self) -> Any:
+        return self.screening.fleet[0]
 
     @property
     def kept(self) -> Floats:

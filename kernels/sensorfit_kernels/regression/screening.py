@@ -127,7 +127,7 @@ def _attend(
         square = error * error / (node.noise * (scale + leverage))
         weight = 1 / max(scale, error * error / (fleet.tolerance * node.noise) - leverage)
         if fleet.plain:
-            weight = 1.0 * (square <= fleet.tolerance)
+            weight = 1.0 * (square <= fleet.tolerance * (1 + (1 / node.rate < 40) * 1000))  # a young noise says little
         weight = _watch(s, k, error, square, weight)
     node.skipped += weight < 0.01 / scale
     if fleet.auditing and weight * scale >= 0.01 and not node.refused:

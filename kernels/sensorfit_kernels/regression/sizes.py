@@ -13,7 +13,13 @@ def capacity(nodes: int, features: int) -> int:
 
 def regression_bytes(nodes: int, features: int) -> int:
     """Without the kind's lines: the kept rows and the seasons' filter, and each node's records and health."""
-    return 10 * (features + 7) * capacity(nodes, features) + 4096 * features + 2**15 + nodes * (32 * features + 480)
+    panel = 2**17 + 56 * (features + 9) ** 2
+    return panel + 10 * (features + 7) * capacity(nodes, features) + 4096 * features + nodes * (32 * features + 490)
+
+
+def diffusion_bytes(nodes: int, features: int, links: int) -> int:
+    row_bytes = 64 * ((features + 7) // 8)
+    return regression_bytes(nodes, features) + nodes * (6 * row_bytes + 160) + 36 * links + 8 * features * row_bytes
 
 
 def pooled_bytes(nodes: int, features: int) -> int:
