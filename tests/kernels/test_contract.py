@@ -79,7 +79,9 @@ def assert_finite(model, kind, nodes=NODES):
     assert np.isfinite(estimates.nodes[kind.field]).all()
     assert not any(np.isinf(values).any() for values in (*outputs.values(), *measures.values()))
     for name, array in model.state().items():
-        assert (np.isfinite(array) | np.isnan(array) & name.endswith(".d")).all(), name  # a reference may be missing
+        missing = np.isnan(array) & name.endswith((".d", "filling.x", "blocks.x"))  # as a reference may be
+        unbounded = np.isinf(array) & (".health." in name)  # as a fence may be
+        assert (np.isfinite(array) | missing | unbounded).all(), name
 
 
 @pytest.mark.parametrize("missing", [0.0, 0.02, 0.6])
@@ -102,6 +104,12 @@ def test_cuts_reads_and_restarts_change_nothing(kind, missing):
         assert len(rows) == len(rounds.node)
         np.testing.assert_array_equal(np.concatenate([part[name] for part in parts]), rows)
     np.testing.assert_equal(tuple(rounds), tuple(untouched))
+
+
+def test_options_that_are_set_again_change_nothing(kind):
+    model = kind.trained()
+    model.reconfigure(np.arange(NODES), kind.options)
+    assert_state(model, kind.trained().state())
 
 
 def test_a_copy_stands_alone(kind):

@@ -104,13 +104,16 @@ def _resume(fleet: Fleet) -> None:
 
 def rearranged(fleet: Fleet, rows: Indices, columns: Indices) -> Fleet:
     """With the nodes `rows` and the features `columns`, of which -1 is a new one."""
+    same_features = np.array_equal(columns, np.arange(fleet.features))
+    if same_features and np.array_equal(rows, np.arange(len(fleet.screening.nodes))):
+        return fleet
     new_row = np.full(len(fleet.screening.nodes), -1)
     new_row[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
     kept = fleet.kept.copy()
     kept[:, ROW_NODE] = new_row[kept[:, ROW_NODE].astype(np.int64)]
     kept = kept[kept[:, ROW_NODE] >= 0]
     fleet.arrays.move(rows)
-    if not np.array_equal(columns, np.arange(fleet.features)):
+    if not same_features:
         return _with_features(fleet, kept, columns)
     fleet.keep(kept)
     fleet.record["gathering"] = np.count_nonzero(fleet.screening.nodes["gathered"])
