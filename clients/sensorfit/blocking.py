@@ -115,6 +115,7 @@ class Network:
     history = _blocking(AsyncNetwork.history)
     read_outputs = _blocking(AsyncNetwork.read_outputs)
     labels = _blocking(AsyncNetwork.labels)
+    put_references = _blocking(AsyncNetwork.put_references)
     retract = _blocking(AsyncNetwork.retract)
     predict = _blocking(AsyncNetwork.predict)
     set_truth = _blocking(AsyncNetwork.set_truth)
@@ -133,8 +134,8 @@ class Network:
     ) -> AbstractContextManager[Iterator[Json]]:
         return self._subscribe(self._network.watch(nodes, fields, interval))
 
-    def outputs(self, after: int | None = None) -> AbstractContextManager[Iterator[Json]]:
-        return self._subscribe(self._network.outputs(after))
+    def outputs(self, after: int | None = None, *, live: bool = False) -> AbstractContextManager[Iterator[Json]]:
+        return self._subscribe(self._network.outputs(after, live=live))
 
     @contextmanager
     def _subscribe(self, subscription: AbstractAsyncContextManager[AsyncIterator[Json]]) -> Iterator[Iterator[Json]]:

@@ -11,10 +11,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from sensorfit.batches import encoder, name_list
+from sensorfit.batches import encode, encoder, json_messages, name_list
 from sensorfit.outbox import Outbox
-from sensorfit.protocol.errors import BadRequest, Conflict, SensorfitError
+from sensorfit.protocol.errors import BadRequest, SensorfitError
 from sensorfit.protocol.limits import NETWORK_NAME, NETWORK_NAME_RULE
+from sensorfit.protocol.messages import Reference
 from sensorfit.protocol.specs import BaseSpec, parse_spec
 from sensorfit.stream import AsyncStream, Sender
 from sensorfit.transport import Backoff, Transport
@@ -23,6 +24,7 @@ Json = dict[str, Any]
 
 RETRY_SECONDS = 300.0
 """How long a stream or a subscription goes on trying to reach a server."""
+_REPEATABLE = ("/flush", "/predict", "/theory")
 
 
 def network_path(name: str) -> str:
@@ -73,9 +75,8 @@ class AsyncClient:
 
     async def restore(self, name: str, export: bytes | IO[bytes]) -> "AsyncNetwork":
         """Create a network from an export, or from a file that holds one."""
-        await self.transport.upload(
-            f"{network_path(name)}/import", export if hasattr(export, "read") else io.BytesIO(export)
-        )
+        file = io.BytesIO(export) if isinstance(export, bytes | bytearray | memoryview) else export
+        await self.transport.upload(f"{network_path(name)}/import", file)
         return await self.network(name)
 
     async def networks(self) -> list[Json]:
@@ -149,6 +150,14 @@ class AsyncNetwork:
         """The newest kept labels with start ≤ tick < stop, as columns."""
         return await self._ask("GET", "/labels", query=_selection(nodes, None) | _given(from_=start, to=stop))
 
+    async def put_references(self, references: Sequence[Reference]) -> list[str]:
+        """Send many without a stream, and give the reasons of those that were rejected."""
+        reasons = []
+        for message in json_messages("references", list(map(encode, references))):
+            ack = await self._transport.request("POST", f"{self._path}/samples", message.body, repeatable=True)
+            reasons += [rejection["reason"] for rejection in ack["rejected"]]
+        return reasons
+
     async def retract(self, start: int, stop: int, nodes: Sequence[str] | None = None) -> int:
         """Learn again without the labels with start ≤ tick < stop, and say how many they were. `flush` waits for it."""
         await self._streams_acked()
@@ -195,15 +204,18 @@ class AsyncNetwork:
         """Subscribe to the estimates, which come at once and then on every change."""
         return _opened(self._estimates(_selection(nodes, fields) | {"interval": interval}))
 
-    def outputs(self, after: int | None = None) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
-        """Subscribe to the outputs, as columns, from a cursor or from now. Answers to readings are never missed.
+    def outputs(
+        self, after: int | None = None, *, live: bool = False
+    ) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
+        """Subscribe to the outputs: all from now on, or the kept answers after a cursor, or with `live` both.
 
-        `{"gap": n}` stands for n that the server no longer keeps, and `{"gap": None}` for an unknown number.
+        Answers to readings are never missed. `{"gap": n}` stands for n rows that the server does not keep, and
+        `{"gap": None}` for an unknown number.
         """
-        return _opened(self._outputs(after))
+        return _opened(self._outputs(after, live or after is None))
 
     async def _ask(self, method: str, route: str, body: Any = None, query: Json | None = None) -> Json:
-        reply: Json = await self._transport.request(method, self._path + route, body, query)
+        reply: Json = await self._transport.request(method, self._path + route, body, query, route in _REPEATABLE)
         return reply
 
     async def _streams_acked(self) -> None:
@@ -224,12 +236,13 @@ class AsyncNetwork:
             except SensorfitError as error:
                 await backoff.after(error)
 
-    async def _outputs(self, after: int | None) -> AsyncGenerator[Json]:
-        backoff, cursor = Backoff(self._retry_for), after
+    async def _outputs(self, cursor: int | None, live: bool) -> AsyncGenerator[Json]:
+        backoff = Backoff(self._retry_for)
         greeting: Json | None = {}
         while True:
             try:
-                async with self._transport.socket(f"{self._path}/outputs", _given(after=cursor)) as socket:
+                query = None if cursor is None else {"after": cursor, "live": live}
+                async with self._transport.socket(f"{self._path}/outputs", query) as socket:
                     if cursor is None:
                         cursor = socket.first_cursor
                     if greeting is not None:
@@ -240,8 +253,8 @@ class AsyncNetwork:
                         columns = msgspec.json.decode(await socket.recv(decode=False))
                         cursor = next(filter(None, reversed(columns.get("cursor", ()))), cursor)
                         yield columns
-            except Conflict:  # the network was made again, or restored, and its cursors are others
-                if after is not None or cursor is None:
+            except BadRequest:  # the network was made again, or restored, and has not got as far as the cursor
+                if not live or cursor is None or greeting == {}:
                     raise
                 cursor, greeting = None, {"gap": None}
             except SensorfitError as error:

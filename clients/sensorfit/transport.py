@@ -47,8 +47,6 @@ CLOSED = "the client is closed; use it, and its networks, inside its `with` bloc
 _CLOSES = {1009: TooLarge, 4401: Unauthorized, 4403: Forbidden, 4404: NotFound}
 _PASSING = (404, 408, 425, 429)
 """With 500 and up, what proxies answer while the server behind them restarts."""
-_HARMLESS = ("/flush", "/predict", "/theory")
-"""Posts that can be repeated, as every GET and PUT but an import can."""
 
 
 class _Interrupted(Unavailable):
@@ -138,10 +136,12 @@ class Transport:
         for http in self._http.values():
             await http.aclose()
 
-    async def request(self, method: str, path: str, body: Any = None, query: Mapping[str, Any] | None = None) -> Any:
-        """The decoded reply."""
+    async def request(
+        self, method: str, path: str, body: Any = None, query: Mapping[str, Any] | None = None, repeatable: bool = False
+    ) -> Any:
+        """The decoded reply. A GET or a PUT is always repeatable."""
         content = body if body is None or isinstance(body, bytes) else encode(body)
-        backoff = Backoff(self._repeat_for if method in ("GET", "PUT") or path.endswith(_HARMLESS) else 0)
+        backoff = Backoff(self._repeat_for if method in ("GET", "PUT") or repeatable else 0)
         while True:
             try:
                 async with self._response(method, path, lambda: content, query) as (url, response):
@@ -253,10 +253,10 @@ class Transport:
         """
         if self._http[self._urls[0]].is_closed:
             raise SensorfitError(CLOSED)
-        index = self._current
+        index, failures = self._current, (SensorfitError, WebSocketException, httpx.RequestError, *own)
         try:
             yield self._urls[index]
-        except (SensorfitError, WebSocketException, httpx.RequestError, *own) as cause:
+        except failures as cause:
             error = _translate(cause, self._urls[index])
             # A server that closes a socket because the network has moved is alive, and the next may be the cause.
             moved = isinstance(cause, ConnectionClosed) and cause.rcvd and cause.rcvd.code == 4000 + Unavailable.status

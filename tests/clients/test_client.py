@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import zipfile
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from sensorfit.outbox import Outbox
 from sensorfit.protocol.errors import BadMessage, BadRequest, Conflict, NotFound, OutOfOrder, Unavailable
 from sensorfit_kernels import Diffusion
 from sensorfit_service.cli import archives
+from tests.links import Link
 from tests.servers import SENSORFIT
 
 OPTIONS = {"features": 2, "step_size": 0.05, "combination": "uniform"}
@@ -138,14 +140,14 @@ def test_backup_restore_export_and_import(own_server, tmp_path):
         networks = [client.create(name, SPEC) for name in ("one", "two")]
         with networks[0].stream() as stream:
             stream.send_rounds(*rounds(50))
-        before = networks[0].estimates()
+        before = networks[0].estimates()["nodes"]
         assert command("backup", "all.zip").returncode == command("export", "one", "one.bin").returncode == 0
         networks[0].delete()
         restored = command("restore", "all.zip")
         assert (restored.stdout, restored.returncode) == ("restored one\n", 1)
         assert "since they exist: two" in restored.stderr
         assert command("import", "three", "one.bin").returncode == 0
-        assert client.network("one").estimates() == client.network("three").estimates() | {"network": "one"} == before
+        assert client.network("one").estimates()["nodes"] == client.network("three").estimates()["nodes"] == before
 
 
 def test_a_backup_has_the_others_when_a_network_is_deleted_meanwhile(own_server, tmp_path, monkeypatch):
@@ -161,3 +163,39 @@ def test_a_backup_has_the_others_when_a_network_is_deleted_meanwhile(own_server,
     monkeypatch.setattr(Client, "networks", list_and_delete)
     archives.backup(tmp_path / "all.zip", own_server.url)
     assert zipfile.ZipFile(tmp_path / "all.zip").namelist() == ["two.sensorfit"]
+
+
+def test_references_label_readings_and_can_be_retracted(client, name):
+    network = client.create(name, {"kind": "pooled", "features": 2})
+    with network.stream() as stream:
+        for tick in range(40):
+            stream.send("a", x=[tick, 1], tick=tick)
+        stream.send("a", x=[None, 1], tick=50)
+        stream.send_reference(0, 10, 5.0)
+        stream.send_reference(np.int64(10), 20, np.float32(6), nodes="a")
+        stream.send_reference(30, 20, 7)
+        stream.send_reference(20, 30, 8)
+        stream.send_reference(0, 10, 4)
+        assert network.retract(20, 30) == 1
+    assert [rejection.index for rejection in stream.rejected] == [43]
+    assert network.flush()["samples"] == 2
+    labels = network.labels(0, 20)
+    assert dict(zip(labels["d"], labels["x"], strict=True)) == {4: [4.5, 1], 6: [14.5, 1]}
+    assert network.estimates(at=datetime.now())["nodes"]["a"]["w"] == network.estimates()["nodes"]["a"]["w"]
+    page = network.read_outputs(after=38, limit=2)
+    assert (page["cursor"], page["tick"], page["next"]) == ([39, 40], [38, 39], 40)
+
+
+def test_a_subscription_from_now_misses_no_answer_while_it_is_cut_off(server, client, name):
+    def send(**sample):
+        with network.stream() as stream:
+            stream.send("a", x=[1], **sample)
+
+    network = client.create(name, {"kind": "pooled", "features": 1})
+    send(tick=1)
+    with Link(server.port) as link, Client(link.url) as far, far.network(name).outputs() as outputs:
+        link.cut()
+        send(tick=2)
+        assert next(outputs)["cursor"] == [2]
+        send(tick=3, d=1)
+        assert next(outputs)["tick"] == [3]

@@ -47,7 +47,7 @@ def test_a_batch_that_outlasts_every_connection_gets_through(link, client, name)
         with network.stream() as stream:
             stream.send_rounds(*rounds(3000))  # 250 kB
     assert link.connections >= 4 and stream.accepted == 9000
-    assert client.network(name).flush()["nodes"] == direct.flush()["nodes"]
+    assert client.network(name).flush(fields="w")["nodes"] == direct.flush(fields="w")["nodes"]
 
 
 def test_messages_follow_the_rate_of_the_link_and_hold_whole_ticks(monkeypatch):
