@@ -63,7 +63,6 @@ class Recording:
     start: int = -(2**63)
     stop: int = 2**63 - 1
     """Only the rows with `start` ≤ tick < `stop` are given."""
-    averaged = False
     x_order: list[int] | None = None
     """The order in which a network takes the columns of `x`, if not theirs."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import platformdirs
 
 from sensorfit.blocking import Client, Network
-from sensorfit.protocol.errors import BadSpec, Conflict, Forbidden, NotFound
+from sensorfit.protocol.errors import BadSpec, Conflict, Forbidden, NotFound, SensorfitError
 from sensorfit.protocol.specs import parse_spec
 from sensorfit.tables.ledger import Ledger
 from sensorfit.tables.recording import Recording
@@ -59,10 +59,20 @@ def _create(client: Client, name: str, given: dict[str, Any], recording: Recordi
     return network
 
 
-def open_ledger(network: str) -> Ledger:
+def open_ledger(client: Client, url: str, network: str) -> Ledger:
+    """Without the notes for this server's networks that were deleted."""
     path = platformdirs.user_state_path("sensorfit") / "sent.db"
     try:
-        return Ledger(path, network)
+        ledger = Ledger(path, url, network)
     except (OSError, sqlite3.Error) as error:
         tell([f"{path} cannot be used ({error}), so only an unchanged file can be resumed"])
-        return Ledger(None, network)
+        return Ledger(None, url, network)
+    if others := set(ledger.networks()) - {network}:
+        for other in others - {line["network"] for line in client.networks()}:
+            try:
+                client.network(other)  # a token for one network is shown no other, but is refused here
+            except NotFound:
+                ledger.prune(other)
+            except SensorfitError:
+                continue
+    return ledger

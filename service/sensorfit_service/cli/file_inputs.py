@@ -58,12 +58,6 @@ def _shared(names: list[str], features: list[str]) -> list[str] | str:
     return [features[found[0]] if (found := candidates(name, features)) else name for name in names]
 
 
-def read_inputs(
-    options: FileOptions, separating: bool, resources: ExitStack, progress: Progress
-) -> tuple[Recording, None]:
-    return read_files(options, separating, resources, progress), None
-
-
 def read_files(
     options: FileOptions, separating: bool, resources: ExitStack, progress: Progress, needs_target: bool = True
 ) -> Recording:

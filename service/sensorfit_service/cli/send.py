@@ -23,9 +23,9 @@ def send(
 ) -> None:
     """Stream files to a server. Run it again to send what is left or new."""
     from sensorfit.blocking import Client
-    from sensorfit.tables.replay import replay
+    from sensorfit.tables.replay import Replay
     from sensorfit_service.cli.destination import existing_network, open_ledger, prepare_network
-    from sensorfit_service.cli.file_inputs import given_fields, read_inputs
+    from sensorfit_service.cli.file_inputs import given_fields, read_files
     from sensorfit_service.cli.report import print_accounts, print_estimates, progress_bar
 
     given = given_fields(options)
@@ -33,12 +33,12 @@ def send(
         existing = existing_network(client, network, given)
         with progress_bar() as progress:
             kind = existing.spec.kind if existing else given.get("kind")
-            recording, _ = read_inputs(options, kind == "iva", resources, progress)
+            recording = read_files(options, kind == "iva", resources, progress)
         print_accounts(recording.accounts)
         if speed and not recording.ticks_per_second:
             raise BadRequest("--speed needs the recorded pace: name the time column with --time")
         destination, recording = prepare_network(client, network, existing, given, recording)
-        with progress_bar() as progress, closing(open_ledger(network)) as ledger:
-            account = replay(recording, destination, ledger, speed, again, progress)
+        with progress_bar() as progress, closing(open_ledger(client, url, network)) as ledger:
+            account = Replay(recording, destination, ledger, speed).run(again, progress)
         print_accounts([account])
         print_estimates(destination.flush, destination.spec.layout().x, options)

@@ -57,11 +57,10 @@ def test_overlapping_and_backdated_exports_teach_each_row_once(send, fleet):
 def test_a_real_fleet_is_sent_with_default_settings_and_read_back(send, server, name, public_data):
     arguments = [public_data / "fleets" / "purpleair_aqs.csv", "--node", "node", "--time", "time", "--d", "target"]
     arguments += ["--x", "A_B_Avg", "--x", "humidity_a", "--x", "temp_Celsius"]
-    run(*send, *arguments)
+    assert estimates(*send, *arguments) == estimates("fit", *arguments)
     by_rest = server.http.get(f"/v1/networks/{name}/estimates").json()
     with connect(f"{server.ws}/v1/networks/{name}/estimates") as socket:
         assert json.loads(socket.recv()) == by_rest
-    assert by_rest | {"network": None} == estimates("fit", *arguments)
     assert (by_rest["samples"], len(by_rest["nodes"])) == (5666, 18)
     assert all(0.2 < node["w"][0] < 0.8 for node in by_rest["nodes"].values())  # these sensors read about double
 
