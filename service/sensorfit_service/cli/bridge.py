@@ -12,7 +12,7 @@ from sensorfit.tables.selection import Stamp
 from sensorfit_service.cli.connection import DEFAULT_URL, Token, Url
 
 if TYPE_CHECKING:
-    from sensorfit.bridges.mqtt import Plan
+    from sensorfit.bridges.plan import Plan
 
 MERGE_SECONDS = 30.0
 
@@ -55,12 +55,15 @@ def mqtt(
         Stamp | None, typer.Option(help="Which point of an interval that time marks. [default: start]")
     ] = None,
     reference_node: Annotated[str | None, typer.Option(metavar="PATH", help="The node that it is for.")] = None,
+    drop_unreadable: Annotated[
+        bool, typer.Option("--drop-unreadable", help="Ack a backlog even if the mapping fits none of it.")
+    ] = False,
     state: Annotated[
         Path | None,
-        typer.Option(envvar="SENSORFIT_STATE", file_okay=False, help="The folder for readings that await others."),
+        typer.Option(envvar="SENSORFIT_STATE", file_okay=False, help="The folder for what has to outlive the bridge."),
     ] = None,
     kind: Annotated[
-        Literal["diffusion", "pooled"] | None, typer.Option(help="For a new network. [default: diffusion]")
+        Literal["diffusion", "pooled"] | None, typer.Option(help="For a new network. [default: pooled]")
     ] = None,
     prefix: Annotated[
         str | None, typer.Option(metavar="TOPIC", help="Where to publish. [default: sensorfit/NETWORK]")
@@ -68,6 +71,9 @@ def mqtt(
     estimates: Annotated[bool, typer.Option(help="Publish the estimates.")] = True,
     interval: Annotated[float, typer.Option(min=0.01, max=86400, help="The least seconds between estimates.")] = 1,
     predictions: Annotated[bool, typer.Option(help="Publish each sample's prediction.")] = True,
+    discovery: Annotated[bool, typer.Option(help="Announce each node to Home Assistant.")] = True,
+    discovery_prefix: Annotated[str, typer.Option(metavar="TOPIC", help="Where it looks.")] = "homeassistant",
+    device_class: Annotated[str | None, typer.Option(metavar="CLASS", help="Its class for d, as pm25.")] = None,
     broker: Annotated[
         str,
         typer.Option(
@@ -91,10 +97,10 @@ def mqtt(
     import platformdirs
 
     from sensorfit.bridges.address import parse_address
-    from sensorfit.bridges.mqtt import Plan
-    from sensorfit.bridges.payloads import time_zone
+    from sensorfit.bridges.plan import Plan
     from sensorfit.bridges.readings import Mapping, Source
     from sensorfit.bridges.topics import Pattern
+    from sensorfit.protocol.times import time_zone
 
     if not reference_topic and (reference_interval or reference_time or reference_stamp or reference_node):
         raise BadRequest("the --reference-* options need --reference-topic")
@@ -105,8 +111,9 @@ def mqtt(
         raise BadRequest("--reference-time needs the sensors' --time")
     if not reference_time and reference_stamp not in (None, "end"):
         raise BadRequest("a reference without a time ends its interval by arriving, so leave --reference-stamp out")
-    if prefix is not None and (not prefix.strip("/") or not prefix.isprintable() or {"+", "#"} & set(prefix)):
-        raise BadRequest("--prefix takes a topic without + and #")
+    for option, given in {"--prefix": prefix, "--discovery-prefix": discovery_prefix}.items():
+        if given is not None and (not given.strip("/") or not given.isprintable() or {"+", "#"} & set(given)):
+            raise BadRequest(f"{option} takes a topic without + and #")
     sensors = Source(list(map(Pattern, topic)), node, time)
     reference = Source(list(map(Pattern, reference_topic or [])), reference_node, reference_time)
     plan = Plan(
@@ -118,6 +125,7 @@ def mqtt(
         merge=merge or (MERGE_SECONDS if any(each.has_field for each in sensors.topics) else None),
         reference_interval=reference_interval,
         reference_stamp=reference_stamp or ("start" if reference_time else "end"),
+        drop_unreadable=drop_unreadable,
         state=state or platformdirs.user_state_path("sensorfit") / "mqtt",
         address=parse_address(broker, ca, cert, key),
         client_id=client_id,
@@ -126,6 +134,8 @@ def mqtt(
         interval=interval,
         estimates=estimates,
         predictions=predictions,
+        discovery_prefix=discovery_prefix.rstrip("/") if discovery else None,
+        device_class=device_class,
     )
     for pattern in sensors.topics:
         if pattern.has_field and not (pattern.has_node or node):

@@ -9,38 +9,14 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from sensorfit.bridges.mqtt import BATCH
 from sensorfit.protocol.errors import SensorfitError
 from sensorfit_service.cli.app import app
 from tests.certificates import self_signed
+from tests.clients.bridges.traffic import LMS, counts, numbered
 from tests.mosquitto import Bridge, Device, Mosquitto, needs_mosquitto
 from tests.servers import wait_for
 
 pytestmark = needs_mosquitto
-
-LMS = {"kind": "diffusion", "features": ["pm"], "shared": "all", "step_size": 0.01, "combination": "none"}
-
-
-@pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path) as running:
-        yield running
-
-
-@pytest.fixture
-def device(broker):
-    with Device(broker.port) as connected:
-        yield connected
-
-
-def numbered(first, stop):
-    """Each message is a node of its own, so the server's counts by node show exactly what was lost or doubled."""
-    return [(f"air/{number}", {"pm": 1, "d": 2}) for number in range(first, stop)]
-
-
-def counts(server, network):
-    nodes = server.http.post(f"/v1/networks/{network}/flush?fields=samples").json()["nodes"]
-    return {int(node): estimate["samples"] for node, estimate in nodes.items()}
 
 
 def test_devices_feed_a_new_network_and_hear_back(tmp_path, broker, device, server, client, name):
@@ -49,7 +25,7 @@ def test_devices_feed_a_new_network_and_hear_back(tmp_path, broker, device, serv
     device.publish([("air/stale/state", bodies[0])], retain=True)
     device.listen(f"sensorfit/{name}/#")
     mapping = "--topic air/{node}/state --topic air/a/# --x pm=pms.pm2.5 --x rh --d ref --time t --interval 0.05"
-    with Bridge(tmp_path, broker.url, server.url, "--network", name, "--kind", "pooled", *mapping.split()) as bridge:
+    with Bridge(tmp_path, broker.url, server.url, "--network", name, *mapping.split()) as bridge:
         bridge.says("subscribed")
         device.publish([("air/a/state", b"online"), *(("air/a/state", body) for body in bodies)])
         device.publish([("air/a/state", {"t": 1.8e9, "pms": {"pm2.5": 20}, "rh": 50})], qos=0)
@@ -63,13 +39,14 @@ def test_devices_feed_a_new_network_and_hear_back(tmp_path, broker, device, serv
         bridge.until(lambda: device.on(f"sensorfit/{name}/estimates/a")[-1] is None)
         assert bridge.stop() == 0
     (live,) = [each for each in device.on(f"sensorfit/{name}/predictions/a") if each["tick"] == 1.8e12]
+    assert (live["cursor"], client.network(name).spec.kind) == (1, "pooled") and "quality" in live
     assert live["value"] == pytest.approx(5, abs=0.05)
     assert device.on(f"sensorfit/{name}/estimates/a")[-2]["w"] == pytest.approx([0.5, -0.1], abs=0.01)
     assert device.on(f"sensorfit/{name}/estimates")[-1]["samples"] == 300
     assert all(text in bridge.log for text in ("not JSON", "QoS 0", "samples stored: 301, sent with d: 300"))
 
 
-def test_nothing_is_lost_when_the_bridge_and_the_server_are_killed(tmp_path, broker, device, own_server):
+def test_nothing_is_lost_or_doubled_when_the_bridge_and_the_server_are_killed(tmp_path, broker, device, own_server):
     server = own_server
     server.http.put("/v1/networks/air", json=LMS).raise_for_status()
     arguments = ["--network", "air", "--topic", "air/{node}", "--no-estimates"]
@@ -89,7 +66,6 @@ def test_nothing_is_lost_when_the_bridge_and_the_server_are_killed(tmp_path, bro
         publishing.result()
         bridge.start()
         stored(900)
-        doubled = sum(counts(server, "air").values()) - 900
 
         # More than Mosquitto queues, received and not stored: an early ack or a small window would lose them.
         server.process.send_signal(signal.SIGSTOP)
@@ -116,10 +92,7 @@ def test_nothing_is_lost_when_the_bridge_and_the_server_are_killed(tmp_path, bro
         publishing.result()
         stored(4000)
         assert bridge.stop() == 0
-    final = counts(server, "air")
-    assert set(final) == set(range(4000)) and min(final.values()) == 1
-    assert doubled <= BATCH
-    assert all(final[number] == 1 for number in range(2400, 4000))  # nothing is doubled while the bridge lives
+    assert counts(server, "air") == dict.fromkeys(range(4000), 1)
 
 
 def test_a_broker_restart_and_a_clean_stop_double_nothing(tmp_path, broker, server, client, name):

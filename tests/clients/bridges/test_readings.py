@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from sensorfit.bridges.payloads import Unusable, as_tick, time_zone
 from sensorfit.bridges.readings import Mapping, Reader, Source
 from sensorfit.bridges.tally import Tally
 from sensorfit.bridges.topics import Pattern
@@ -39,7 +38,7 @@ def test_a_node_is_named_by_a_field_or_else_by_its_whole_topic():
 
 
 def test_a_list_gives_each_of_its_good_readings():
-    assert [values for *_, values in read([{"pm": 1, "rh": 2}, {"pm": 3}, 4, {"pm": 5, "rh": 6}])] == [
+    assert [values for *_, values in read([{"pm": 1, "rh": 2}, {"rssi": 3}, 4, {"pm": 5, "rh": 6}])] == [
         [1, 2, None],
         [5, 6, None],
     ]
@@ -66,17 +65,22 @@ def test_signals_with_their_references():
         pytest.param(b"[" * 100_000, "not JSON", id="deep"),
         pytest.param(b" " * 2**20 + b"{}", "larger than", id="large"),
         (b"12", "at 'pm'"),
-        ({"pm": 1}, "at 'rh'"),
-        ({"pm": "unavailable", "rh": 1}, "at 'pm'"),
-        ({"pm": -200, "rh": 1}, "at 'pm'"),
-        ({"pm": 1, "rh": 101}, "at 'rh'"),
-        ({"pm": 10**400, "rh": 1}, "at 'pm'"),
-        (b'{"pm": 1e999, "rh": 1}', "at 'pm'"),
+        ({"pm": "unavailable", "rh": None, "d": 1}, "at 'pm'"),
     ],
 )
 def test_junk_is_skipped_with_its_reason(body, reason, caplog):
     assert read(body) == []
     assert reason in caplog.text
+
+
+@pytest.mark.parametrize("pm", ['"unavailable"', "null", "-200", "1e999", "1" + "0" * 400], ids=range(5))
+def test_a_reading_may_lack_a_feature(pm, caplog):
+    assert read(b'{"pm": %b, "rh": 1}' % pm.encode()) == [("a", 7, [None, 1, None])]
+    assert "imputed" in caplog.text and "at 'pm'" in caplog.text
+
+
+def test_a_label_outside_its_range_leaves_a_reading():
+    assert read({"pm": 1, "rh": 2, "d": -1}, spec=SPEC | {"ranges": {"d": [0, None]}}) == [("a", 7, [1, 2, None])]
 
 
 def test_no_damage_to_a_payload_raises():
@@ -85,7 +89,7 @@ def test_no_damage_to_a_payload_raises():
     payloads += [mutate_json(rng, body) for _ in range(500)]
     readings = [each for payload in payloads for each in read(payload, node="id", time="t", x=["rh=more.rh.0"])]
     assert len(readings) > 100
-    assert all(name.encode() and abs(tick) < 2**62 and None not in values[:2] for name, tick, values in readings)
+    assert all(name.encode() and abs(tick) < 2**62 and values[:2] != [None, None] for name, tick, values in readings)
 
 
 def test_a_name_that_the_network_lacks_is_refused():
@@ -93,23 +97,7 @@ def test_a_name_that_the_network_lacks_is_refused():
         read({}, x=["pm25", "rh"])
 
 
-@pytest.mark.parametrize(
-    "time",
-    [NOON / 1000 + 0.25, NOON + 250, str(NOON + 250), (NOON + 250) * 10**6, "2026-01-01 13:00:00.250000001+01:00"],
-)
-def test_times(time):
-    assert as_tick(time, None) == (NOON + 250, False)
-
-
-def test_times_without_a_zone():
-    assert as_tick("2026-01-01T12:00:00", None) == (NOON, True)
-    assert as_tick("2026-01-01T13:00:00", time_zone("Europe/Paris")) == (NOON, False)
-    assert as_tick("2026-01-01T07:00:00", time_zone("-05:00")) == (NOON, False)
-    with pytest.raises(BadRequest, match="--timezone"):
-        time_zone("Paris")
-
-
 @pytest.mark.parametrize("time", [None, True, -1, "01/02/2026", 1e30, []])
-def test_what_is_no_time(time):
-    with pytest.raises(Unusable):
-        as_tick(time, None)
+def test_a_message_without_its_time_is_skipped(time, caplog):
+    assert read({"pm": 1, "rh": 2, "t": time}, time="t") == []
+    assert "its time is missing" in caplog.text
