@@ -5,7 +5,9 @@ COPY . .
 RUN /opt/sensorfit/bin/pip install --no-cache-dir --constraint constraints.txt '.[cluster,mqtt]'
 
 FROM python:3.11-slim
-RUN useradd --uid 10001 --create-home sensorfit && install --directory --owner sensorfit --group sensorfit /data
+# A new volume takes the owner of the folder that it is first mounted on.
+RUN useradd --uid 10001 --create-home sensorfit && install --directory --owner sensorfit --group sensorfit \
+    /data /tokens /tokens/simulator /tokens/bridge /tokens/prometheus
 COPY --from=build /opt/sensorfit /opt/sensorfit
 ENV PATH=/opt/sensorfit/bin:$PATH
 ENV SENSORFIT_HOST=0.0.0.0 SENSORFIT_PORT=8000 SENSORFIT_DATA=/data SENSORFIT_STATE=/data/mqtt

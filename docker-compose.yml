@@ -11,7 +11,8 @@ x-client: &client
   <<: *sensorfit
   healthcheck: { disable: true }
   depends_on:
-    server: { condition: service_healthy }
+    tokens: { condition: service_completed_successfully }
+  entrypoint: [sh, -ec, 'export SENSORFIT_TOKEN=$$(cat /tokens/token); exec sensorfit "$$@"', sensorfit]
 
 x-token: &token ${SENSORFIT_TOKEN:?put one in .env, made by `openssl rand -hex 24`}
 
@@ -25,7 +26,7 @@ x-member: &member
   depends_on: [nats-1, nats-2, nats-3]
 
 x-nats: &nats
-  image: nats:2.12-alpine
+  image: nats:2.10.27-alpine
   profiles: [cluster]
   restart: unless-stopped
   networks: [nats]
@@ -38,11 +39,28 @@ services:
     ports: ["${SENSORFIT_BIND:-127.0.0.1}:8000:8000"]
     volumes: ["server:/data"]
 
+  # Runs once, and gives each service below a token with no more rights than it needs.
+  tokens:
+    <<: *sensorfit
+    restart: "no"
+    healthcheck: { disable: true }
+    depends_on:
+      server: { condition: service_healthy }
+    entrypoint: [sh, /etc/sensorfit/tokens.sh]
+    environment:
+      SENSORFIT_TOKEN: *token
+      SENSORFIT_URL: http://server:8000
+    volumes:
+      - ./deploy/tokens.sh:/etc/sensorfit/tokens.sh:ro
+      - server:/data
+      - simulator-token:/tokens/simulator
+      - bridge-token:/tokens/bridge
+      - prometheus-token:/tokens/prometheus
+
   simulator:
     <<: *client
     command: simulate air --network simulated --url http://server:8000
-    environment:
-      SENSORFIT_TOKEN: *token
+    volumes: ["simulator-token:/tokens:ro"]
 
   mosquitto:
     image: eclipse-mosquitto:2.0
@@ -66,20 +84,24 @@ services:
     profiles: [mqtt]
     command: >-
       bridge mqtt --url http://server:8000 --broker mqtt://sensorfit@mosquitto:1883
-      --network sensors --topic sensors/{node} --x pm --x rh --d reference
+      --network sensors --topic sensors/{node} --d reference
     environment:
-      SENSORFIT_TOKEN: *token
       SENSORFIT_MQTT_PASSWORD: ${SENSORFIT_MQTT_PASSWORD:-}
-    volumes: ["bridge:/data"]
+    volumes: ["bridge:/data", "bridge-token:/tokens:ro"]
 
   prometheus:
     image: prom/prometheus:v3.5.0
     profiles: [metrics]
     restart: unless-stopped
     command: --config.file=/etc/prometheus/prometheus.yml --storage.tsdb.path=/prometheus --web.listen-address=0.0.0.0:9090
-    configs: [{ source: metrics-token, target: /etc/prometheus/token }]
+    depends_on:
+      tokens: { condition: service_completed_successfully }
     ports: ["127.0.0.1:9090:9090"] # it asks for no password, so it stays on this machine
-    volumes: ["prometheus:/prometheus", "./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro"]
+    volumes:
+      - prometheus:/prometheus
+      - prometheus-token:/tokens:ro
+      - ./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/alerts.yml:/etc/prometheus/alerts.yml:ro
 
   member-1:
     <<: *member
@@ -104,10 +126,6 @@ services:
     command: nats-server --config /etc/nats/nats.conf --name nats-3
     volumes: ["nats-3:/data", "./deploy/nats.conf:/etc/nats/nats.conf:ro"]
 
-configs:
-  metrics-token:
-    content: ${SENSORFIT_METRICS_TOKEN:-${SENSORFIT_TOKEN}}
-
 networks:
   nats:
     internal: true # whoever reaches NATS can read and change everything
@@ -117,6 +135,9 @@ volumes:
   mosquitto:
   bridge:
   prometheus:
+  simulator-token:
+  bridge-token:
+  prometheus-token:
   nats-1:
   nats-2:
   nats-3:

@@ -3,6 +3,6 @@ scrape_configs:
   - job_name: sensorfit
     scrape_interval: 5s
     authorization:
-      credentials_file: /etc/prometheus/token
+      credentials_file: /tokens/token
     static_configs:
       - targets: ["server:8000"]

@@ -56,16 +56,21 @@ class Stack:
         service = self._config["services"][name]
         command = service.get("command")
         if "build" in service:
-            command = json.loads(*instruction("ENTRYPOINT")) + (command or json.loads(*instruction("CMD")))
+            own = service.get("entrypoint")  # which also sets the image's command aside
+            command = (own or json.loads(*instruction("ENTRYPOINT"))) + (
+                command or ([] if own else json.loads(*instruction("CMD")))
+            )
         elif command[0].startswith("-"):  # the image's entry point is the program that it is named for
             command = [service["image"].partition(":")[0].rpartition("/")[2], *command]
         for mount in service.get("volumes", []):
             if mount["type"] == "bind":
                 self._write(name, mount["target"], self._local(name, _for_this_machine(Path(mount["source"]))))
             else:
-                Path(self._local(name, mount["target"])).mkdir(parents=True, exist_ok=True)
-        for config in service.get("configs", []):
-            self._write(name, config["target"], self._config["configs"][config["source"]]["content"])
+                volume, target = self._folder / "volumes" / mount["source"], Path(self._local(name, mount["target"]))
+                for folder in (volume, target.parent):
+                    folder.mkdir(parents=True, exist_ok=True)
+                if not target.exists():
+                    target.symlink_to(volume)
         words = [self._local(name, word.replace("$$", "$")) for word in command]
         return self._resources.enter_context(Process(self._folder / f"{name}.log", words, self._environment(name)))
 
@@ -93,7 +98,7 @@ class Stack:
             return f"{'127.0.0.1:' if found[1] else ''}{self.port(found[1] or name, found[2])}"
 
         text = re.sub(rf"\b(?:({services}):)?({PORTS})\b", address, text).replace("0.0.0.0", "127.0.0.1")
-        return re.sub(r"(?<![\w/])/(?=(data|etc|mosquitto|prometheus)\b)", f"{self._folder / name}/", text)
+        return re.sub(r"(?<![\w/])/(?=(data|etc|mosquitto|prometheus|tokens)\b)", f"{self._folder / name}/", text)
 
 
 def _for_this_machine(file):

@@ -7,7 +7,8 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 
 def main() -> None:
-    port = int(os.environ.get("SENSORFIT_PORT", 8000))
+    stated = os.environ.get("SENSORFIT_PORT", "")
+    port = int(stated) if stated.isdecimal() else 8000  # Kubernetes sets it to tcp://… for a service of this name
     connection = HTTPConnection("127.0.0.1", port, timeout=4)
     if os.environ.get("SENSORFIT_TLS_CERT"):
         # The certificate is for the server's public name, and nothing secret is sent.
