@@ -69,7 +69,6 @@ class Mixture:
 
     rows: int
     channels: int = 8
-    text: bool = False
 
     def reading(self) -> dict[str, str | None]:
         return {}
@@ -79,16 +78,8 @@ class Mixture:
 
     def write(self, folder: Path) -> list[Path]:
         import numpy as np
-        import pyarrow as pa
-        import pyarrow.csv
 
         random = np.random.default_rng(0)
         sources = random.laplace(size=(self.rows, self.channels))
-        x = sources @ random.normal(size=(self.channels, self.channels))
-        if self.text:
-            pyarrow.csv.write_csv(
-                pa.table({f"c{i}": column for i, column in enumerate(x.round(3).T)}), folder / "x.csv"
-            )
-        else:
-            np.savez(folder / "x.npz", x=x)
-        return list(folder.iterdir())
+        np.savez(folder / "mixture.npz", x=sources @ random.normal(size=(self.channels, self.channels)))
+        return [folder / "mixture.npz"]

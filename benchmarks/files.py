@@ -163,8 +163,8 @@ def applying() -> None:
             run = measure([*SENSORFIT, "apply", model, *paths, *shape.columns(), *output])
         return ["iva, 8 channels" if signals else "pooled", f"{shape.rows:,}", *run[:3]]
 
-    shapes = [Fleet(MILLION), Fleet(5 * MILLION), Mixture(MILLION, text=True), Mixture(3 * MILLION, text=True)]
-    table("`apply`, from CSV into CSV", ["Kind", "Rows", "Seconds", "CPU seconds", "Peak MB"], map(row, shapes))
+    shapes = [Fleet(MILLION), Fleet(5 * MILLION), Mixture(MILLION), Mixture(3 * MILLION)]
+    table("`apply`, into CSV", ["Kind", "Rows", "Seconds", "CPU seconds", "Peak MB"], map(row, shapes))
 
 
 def main(*parts: str) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit.protocol.samples import listed
+from sensorfit.tables.npz import numeric_arrays
 from sensorfit.tables.selection import FileError, Selection
 from sensorfit.tables.source import Source, chosen_parts
 from sensorfit_kernels.estimator import Indices
@@ -94,26 +95,33 @@ def _wav(source: Source, _: Selection) -> Iterator[Channels]:
 
 
 def _npz(source: Source, selection: Selection) -> Iterator[Channels]:
-    with np.load(source.stored, allow_pickle=False) as archive:
-        arrays = {name: array for name in archive.files if (array := np.asarray(archive[name])).dtype.kind in "iuf"}
-    rate = float(fs.item()) if (fs := arrays.get("fs", np.zeros(0))).size == 1 and 0 < fs.item() < np.inf else None
-    arrays = {name: array[:, None] if array.ndim == 1 else array for name, array in arrays.items() if array.size > 1}
+    arrays = numeric_arrays(source.resources.enter_context(zipfile.ZipFile(source.stored)))
+    stated = float(arrays["fs"].rows(slice(0, 1)).item()) if "fs" in arrays and arrays["fs"].size == 1 else 0
+    rate = stated if 0 < stated < np.inf else None
+    if not (arrays := {name: array for name, array in arrays.items() if array.size > 1}):
+        raise FileError("there is no array of numbers")
     main = "x" if "x" in arrays else next(iter(arrays)) if len(arrays) == 1 else ""
     if not selection.x and not main:
         raise FileError(f"there is no array 'x'; name one with --x: {listed(list(arrays))}")
     wanted = [name if name in arrays else name.rpartition(":")[0] or main for name in selection.values]
-    channels, columns = [], []
+    channels: list[Channel] = []
+    columns: list[tuple[str, int]] = []
     for name in sorted(arrays.keys() & {*wanted, *([] if selection.x else [main])}, key=lambda name: name != main):
         if len(shape := arrays[name].shape) != 2 or shape[0] < shape[1]:
             raise FileError(f"{name!r} has the shape {shape}; save it as samples × channels, with a file for each node")
-        columns += list(arrays[name].T)
+        columns += [(name, i) for i in range(shape[1])]
         prefix = "" if name == main else f"{name}:"
         channels += [Channel(f"{prefix}{i + 1}", shape[0], rate, "", name, name == main) for i in range(shape[1])]
     if unknown := [name for name in selection.values if name not in arrays and not re.fullmatch(r"(.+:)?\d+", name)]:
         raise FileError(f"there is no array {unknown[0]!r}; the arrays are {listed(list(arrays))}")
+
+    def read(chosen: Sequence[int], rows: slice) -> NDArray[Any]:
+        blocks = {name: arrays[name].rows(rows) for name in {columns[i][0] for i in chosen}}
+        return np.stack([blocks[columns[i][0]][:, columns[i][1]] for i in chosen], axis=1)
+
     yield Channels(
         channels,
-        lambda chosen, rows: np.stack([columns[i][rows] for i in chosen], axis=1),
+        read,
         named=False,
         notes=["add --d d to use its references"] if "d" in arrays.keys() - {main, *wanted} else [],
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 
 import numpy as np
@@ -19,13 +20,19 @@ from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
 def open_signals(opener: Opener, source: Source, selection: Selection) -> list["Signals"]:
     if selection.node or selection.time or selection.series:
         raise FileError("a signal file is one node, and its samples are evenly spaced; leave out --node and --time")
-    try:
+    with _damage():
         found = list(opener(source, selection))
+    return [Signals(source, channels, selection) for channels in found]
+
+
+@contextmanager
+def _damage() -> Iterator[None]:
+    try:
+        yield
     except (FileError, OSError):
         raise
     except Exception as error:  # each library has its own ways to fail
         raise FileError(f"the file is damaged or of a kind that cannot be read ({error})") from error
-    return [Signals(source, channels, selection) for channels in found]
 
 
 class Signals:
@@ -58,9 +65,9 @@ class Signals:
         order = list(map([*self._own, *others].index, self._columns))
         for first in range(0, self._samples, step):
             span = slice(first, min(first + step, self._samples))
-            values = np.column_stack([self.file.read(self._own, span), *(each[span] for each in others.values())])[
-                :, order
-            ]
+            with _damage():
+                own = self.file.read(self._own, span)
+            values = np.column_stack([own, *(each[span] for each in others.values())])[:, order]
             rows = empty_rows(len(values), len(self.x), len(self.d))
             rows["tick"] = np.arange(span.start, span.stop) if self.file.ticks is None else self.file.ticks[span]
             rows["node"] = 0

@@ -37,7 +37,7 @@ class Source:
         self.name = name
         """Of its node, where no column names one."""
         self.form = ""
-        self._resources = resources
+        self.resources = resources
         with self.errors():
             if piped or not path.is_file():
                 pipe = sys.stdin.buffer if piped else resources.enter_context(path.open("rb"))
@@ -49,7 +49,7 @@ class Source:
                 self.signature = file.read(256)
 
     def _temporary(self) -> Path:
-        return Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="sensorfit-")), "input")
+        return Path(self.resources.enter_context(tempfile.TemporaryDirectory(prefix="sensorfit-")), "input")
 
     def converted(self, form: str, name: str) -> "Source":
         """A source under the same label, whose text the caller writes."""

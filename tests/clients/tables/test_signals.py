@@ -37,6 +37,15 @@ def test_an_npz_file_gives_arrays_by_name_and_columns_by_number(tmp_path):
     assert (chosen.x, chosen.d) == (SIGNAL[:, [2, 0]].tolist(), (2 * SIGNAL[:, [1]]).tolist())
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("layout", [{"order": "C", "dtype": ">f4"}, {"order": "F"}])
+def test_an_npz_file_is_read_piece_by_piece_however_it_is_stored(tmp_path, monkeypatch, save, layout):
+    monkeypatch.setattr(signals, "WINDOW_BYTES", 100)
+    save(tmp_path / "a.npz", x=np.array(SIGNAL, **layout), d=np.arange(4), fs=[[250]], note="text")
+    rows = read(tmp_path / "a.npz", d="d")
+    assert (rows.x, rows.d, rows.recording.sample_rate) == (SIGNAL.tolist(), [[0], [1], [2], [3]], 250)
+
+
 def test_a_value_that_is_not_finite_is_missing_and_a_sample_of_them_leaves_a_gap(tmp_path):
     np.savez(tmp_path / "a.npz", [[0, 1], [np.nan, np.inf], [-np.inf, 2], [3, 4]])
     rows = read(tmp_path / "a.npz")
@@ -52,7 +61,7 @@ def test_a_value_that_is_not_finite_is_missing_and_a_sample_of_them_leaves_a_gap
         ({"x": SIGNAL, "d": SIGNAL[:3]}, {"d": "d"}, "differ in length"),
         ({"x": SIGNAL}, {"d": "4"}, "from 1 to 3"),
         ({"x": SIGNAL}, {"d": "eog"}, "no array 'eog'"),
-        ({"x": np.array([{}, {}])}, {}, "cannot be read"),
+        ({"x": np.array([{}, {}])}, {}, "no array of numbers"),
     ],
 )
 def test_arrays_that_do_not_fit_are_refused(tmp_path, arrays, options, cause):
