@@ -22,6 +22,7 @@ from typing import Any
 import numba
 import platformdirs
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 UNUSED_SECONDS = 7 * 86400
@@ -81,7 +82,8 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
         key = repr((self._py_func.__module__, self._impl._lineno, self._index_key(signature, codegen)))
         return Path(self.cache_path, f"{self._py_func.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}")
 
-    def _load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # all that compiled code needs; Numba would import its whole compiler
         try:
             stored = self._file(signature, context.codegen()).read_bytes()
         except OSError:

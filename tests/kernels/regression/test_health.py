@@ -171,10 +171,11 @@ def test_a_slow_column_earns_longer_runs():
     assert (town.read(x)[500:] != "ok").mean() < 0.01
 
 
-def test_only_strict_screening_refuses_a_first_negative_value(town):
-    x = later(2)
+def test_a_labelled_negative_value_is_refused_only_when_it_comes_again(town):
+    x = later(3)
     x[:, 0, PM] = -1
-    assert (town.label(x[:1], strict=False)[0, 0], town.label(x[1:])[0, 0]) == ("ok", "invalid")
+    assert town.label(x[:2])[:, 0].tolist() == ["ok", "invalid"]
+    assert town.label(x[2:], strict=False)[0, 0] == "ok"
 
 
 def test_a_declared_range_takes_the_place_of_the_fences():
@@ -246,6 +247,7 @@ def test_nothing_depends_on_cuts_predictions_or_restarts():
     for name, column in expected.items():
         np.testing.assert_array_equal(np.concatenate([part[name] for part in parts]), column)
     assert_same(whole.health, cut.health)
+    assert all(np.isfinite(array).all() for array in whole.health.state().values())
 
 
 def test_what_is_learnt_from_does_not_depend_on_readings():

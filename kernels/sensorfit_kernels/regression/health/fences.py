@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sensorfit_kernels.estimator import LARGEST_VALUE, Floats
 from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER
-from sensorfit_kernels.regression.health.tables import KEPT_ROWS, Records, Stream
+from sensorfit_kernels.regression.health.tables import KEPT_ROWS, NO_VALUE, Records, Stream
 
 FIRST_FIT = 32
 FENCE_SPREADS = 64
@@ -23,8 +23,8 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def refit(stream: Stream, rows: Floats) -> None:
-    """Set the fences from a sample of rows, which may hold NaN."""
-    columns, ordered = stream.columns[:-1], np.sort(rows, axis=0)
+    """Set the fences from a sample of rows."""
+    columns, ordered = stream.columns[:-1], np.sort(np.where(rows == NO_VALUE, np.nan, rows), axis=0)
     ordered[1:][ordered[1:] == ordered[:-1]] = np.nan
     ordered.sort(axis=0)
     distinct = np.isfinite(ordered).sum(axis=0)
@@ -35,7 +35,7 @@ def refit(stream: Stream, rows: Floats) -> None:
     reach = np.where(
         known, FENCE_SPREADS * np.maximum(columns["spread"], size / 32), FENCE_FACTOR * FENCE_SPREADS * size
     )
-    reach[reach == 0] = np.inf
+    reach[reach == 0] = NO_VALUE
     columns["low"] = np.minimum(centre - reach, columns["seen_low"])
     columns["signed"] |= ((ordered < 0) & (ordered >= columns["low"])).sum(axis=0) > 1
     columns["floored"] = known & ~columns["signed"]
@@ -68,26 +68,30 @@ def keep(counts: Records, kept: Floats, x: Floats, row: int) -> None:
     chance = ((chance ^ (chance >> np.uint64(29))) * _ODD) >> np.uint64(32)
     place = counts.kept if counts.kept < KEPT_ROWS else np.int64(chance >> np.uint64(23)) % KEPT_ROWS
     for i in range(kept.shape[1]):
-        kept[place, i] = x[row, i] if abs(x[row, i]) <= LARGEST_VALUE else np.nan
+        kept[place, i] = x[row, i] if abs(x[row, i]) <= LARGEST_VALUE else NO_VALUE
     counts.kept = min(counts.kept + 1, KEPT_ROWS)
     counts.keep_at = counts.samples + 1 + np.int64(chance) % max(1, 2 * counts.samples // KEPT_ROWS - 1)
 
 
 @kernel(**INNER, forceinline=True)
-def admits(stream: Stream, k: int, i: int, value: float, strict: bool) -> bool:
-    """Whether a value outside the bounds is possible after all, which moves them."""
+def admits(stream: Stream, k: int, i: int, value: float, codes: int) -> bool:
+    """Whether a value outside the bounds is possible after all, which moves them.
+
+    A feature's only negative value is taken for an error code from its first showing, its second, or never: `codes`
+    is 1, 2 or 0.
+    """
     column, last, side = stream.columns[i], stream.last, int(value > stream.bounds[1, i])
     if not (column.least <= value <= column.most and abs(value) <= LARGEST_VALUE):
         return False
-    if column.low <= value <= column.high:  # it is negative: for the first time, or always the same as an error code is
-        if np.isnan(column.negative) or value == column.negative:
-            column.negative = value
-            return not strict
+    if column.low <= value <= column.high:
+        if column.negative in (0.0, value):
+            showing, column.negative = 2 if column.negative else 1, value
+            return not 0 < codes <= showing
     else:
         asked = alike = 0
         for step in range(min(len(last) - 1, 1), min(len(last), PEERS_ASKED)):  # a lone node asks its own last value
             other = last[(k + step) % len(last), i]
-            asked += not np.isnan(other)
+            asked += other != NO_VALUE
             alike += other != value and 0.25 < (other - column.centre) / (value - column.centre) < 4
         if not alike or 4 * alike < asked:
             return False

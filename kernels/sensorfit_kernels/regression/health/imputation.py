@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.regression.health.tables import NO_VALUE
 
 SHRINKAGE = 0.01
 
@@ -20,8 +21,8 @@ class Moments(NamedTuple):
 
 
 def moments_of(rows: Floats, centre: Floats, spread: Floats) -> Moments:
-    """From rows that may hold NaN. They are winsorised, so that one wild value does not set a variance."""
-    rows = np.clip(np.where(np.isnan(rows), centre, rows), centre - 8 * spread, centre + 8 * spread)
+    """From rows that may hold `NO_VALUE`. They are winsorised, so that one wild value does not set a variance."""
+    rows = np.clip(np.where(rows == NO_VALUE, centre, rows), centre - 8 * spread, centre + 8 * spread)
     mean, scale = (rows.mean(axis=0), rows.std(axis=0)) if len(rows) else (centre, spread)
     scaled, features = (rows - mean) / np.where(scale > 0, scale, 1), len(centre)
     shrinkage = max(SHRINKAGE, features / (features + len(rows)))

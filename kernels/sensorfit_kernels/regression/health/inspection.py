@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.estimator import INVALID, OK, SUSPECT, Floats, Indices
+from sensorfit_kernels.estimator import INVALID, LARGEST_VALUE, OK, SUSPECT, Floats, Indices
 from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER
 from sensorfit_kernels.jit.vectors import LANES, all_below, load, load_first, prefetch, rarely, store
@@ -11,7 +11,7 @@ from sensorfit_kernels.regression.health.drift import close_epoch
 from sensorfit_kernels.regression.health.fences import admits, keep
 from sensorfit_kernels.regression.health.runs import AT_REST, count_run, is_usual_rest
 from sensorfit_kernels.regression.health.silence import hear
-from sensorfit_kernels.regression.health.tables import IMPOSSIBLE, MISSING, NO_COLUMN, Fleet, Stream
+from sensorfit_kernels.regression.health.tables import IMPOSSIBLE, MISSING, NO_COLUMN, NO_VALUE, Fleet, Stream
 
 REFUSAL_FADING = 0.9
 MOST_REFUSALS = 3.0
@@ -19,9 +19,7 @@ ROWS_AHEAD = 32
 
 
 @kernel(**INNER)
-def _examine(
-    stream: Stream, k: int, x: Floats, label: float, strict: bool, marks: NDArray[np.bool_]
-) -> tuple[int, int]:
+def _examine(stream: Stream, k: int, x: Floats, label: float, codes: int, marks: NDArray[np.bool_]) -> tuple[int, int]:
     """For a sample with a value that is out of bounds or repeated: a column that is refused, and one that is stuck.
 
     A stuck column of `len(x)` stands for all. The label is NaN for a reading.
@@ -32,7 +30,7 @@ def _examine(
     source.label_stuck = count_run(stream, k, features, label == source.label)
     source.repeating = runs[k, features] > 0
     for i in range(features):
-        if not stream.bounds[0, i] <= x[i] <= stream.bounds[1, i] and not admits(stream, k, i, x[i], strict):
+        if not stream.bounds[0, i] <= x[i] <= stream.bounds[1, i] and not admits(stream, k, i, x[i], codes):
             refused, marks[i] = i, True
         overdue = count_run(stream, k, i, x[i] == stream.last[k, i])
         # A label and a feature that came to rest together bear each other out.
@@ -41,7 +39,7 @@ def _examine(
             stuck = i
         too_long, resting, borne_out = too_long + overdue, resting + (runs[k, i] >= AT_REST), borne_out + int(together)
         source.repeating |= runs[k, i] > 0
-        stream.last[k, i] = x[i]
+        stream.last[k, i] = x[i] if abs(x[i]) <= LARGEST_VALUE else NO_VALUE
     source.label_stuck &= not borne_out
     return refused, features if too_long and resting == features > 1 else stuck
 
@@ -56,7 +54,7 @@ def inspect(
     x: Floats,
     d: Floats,
     first: int,
-    strict: bool,
+    codes: int,
     quality: NDArray[np.uint8],
     marks: NDArray[np.bool_],
 ) -> int:
@@ -86,7 +84,7 @@ def inspect(
             verdict, refused, stuck = OK, NO_COLUMN, NO_COLUMN
             if rarely(not plain):
                 own_marks = marks[min(int(np.int64(row)), len(marks) - 1)]
-                refused, stuck = _examine(stream, node[row], x[row], label, strict, own_marks)
+                refused, stuck = _examine(stream, node[row], x[row], label, codes, own_marks)
                 verdict = INVALID if refused != NO_COLUMN else SUSPECT * (stuck != NO_COLUMN or source.label_stuck)
             if newest or not labelled:
                 sensor.stuck = stuck

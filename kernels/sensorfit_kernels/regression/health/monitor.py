@@ -19,6 +19,7 @@ from sensorfit_kernels.regression.health.tables import (
     BY_NODE,
     KEPT_ROWS,
     NO_COLUMN,
+    NO_VALUE,
     REJECTED,
     Fleet,
     Stream,
@@ -54,18 +55,19 @@ class Health:
 
     def _set_ranges(self, low: Floats, high: Floats) -> None:
         for stream in (self._labelled, self._readings):
-            stream.columns["least"][:-1], stream.columns["most"][:-1] = low, high
+            stream.columns["least"][:-1], stream.columns["most"][:-1] = np.clip([low, high], -NO_VALUE, NO_VALUE)
             fences.set_bounds(stream)
 
     def screen(self, rounds: Rounds, strict: bool = True) -> NDArray[np.uint8]:
         """OK for each labelled sample that may be learnt from, SUSPECT if a value is stuck, INVALID if impossible.
 
-        That depends on labelled samples alone. Unless `strict`, a feature's first negative value is let through.
+        That depends on labelled samples alone. Their labels check a feature's first negative value, and only a repeat of it
+        is refused, if `strict`.
         """
         starts, node, x, d, tick = rounds
         quality, marks, turn = np.zeros(len(node), np.uint8), np.empty((1, x.shape[1]), np.bool_), 0
         while turn < len(tick):
-            turn = inspect(self._labelled, self._fleet, starts, tick, node, x, d, turn, strict, quality, marks)
+            turn = inspect(self._labelled, self._fleet, starts, tick, node, x, d, turn, 2 * strict, quality, marks)
             self._refit_if_due(self._labelled)
         return quality
 
@@ -91,7 +93,7 @@ class Health:
             return part(slice(None))
         starts, marks, parts, first = np.arange(len(node) + 1), np.zeros(x.shape, np.bool_), [], 0
         while first < len(node):
-            stop = inspect(self._readings, self._fleet, starts, tick, node, x, _NO_LABELS, first, True, quality, marks)
+            stop = inspect(self._readings, self._fleet, starts, tick, node, x, _NO_LABELS, first, 1, quality, marks)
             parts.append(part(slice(first, stop)))
             self._refit_if_due(self._readings)
             first = stop
@@ -188,9 +190,9 @@ class Health:
         source = np.array([*(before.get(name, NO_COLUMN) for name in names), len(before)])
         nodes, columns, self._names = np.flatnonzero(rows >= 0), np.flatnonzero(source >= 0), tuple(names)
         self._labelled, self._readings, self._fleet = self._room = self._new_tables(len(rows))
-        self._fitted, self._moments = np.full((len(self._fitted), len(names)), np.nan), None
+        self._fitted, self._moments = np.full((len(self._fitted), len(names)), NO_VALUE), None
         for stream, name in ((self._labelled, "labelled"), (self._readings, "readings")):
-            stream.kept[:], stream.counts["kept"] = np.nan, len(old[f"{name}.kept"])
+            stream.kept[:], stream.counts["kept"] = NO_VALUE, len(old[f"{name}.kept"])
         for name, new in self.state().items():
             into, taken = [np.arange(size) for size in new.shape], [np.arange(size) for size in new.shape]
             if any(part in BY_NODE for part in name.split(".")):

@@ -12,6 +12,8 @@ Records = Any
 
 MISSING, IMPOSSIBLE, REJECTED = range(1, 4)
 NO_COLUMN = -1
+NO_VALUE = 2 * LARGEST_VALUE
+"""Stands for a value that was missing, or not seen yet, so that the state is finite."""
 KEPT_ROWS = 512
 MOST_PEERS = 31
 
@@ -26,7 +28,7 @@ COLUMN = np.dtype(
         ("seen_high", "f8"),
         ("least", "f8"),  # the user's range
         ("most", "f8"),
-        ("negative", "f8"),  # the one negative value that it has shown
+        ("negative", "f8"),  # the one negative value that it has shown, or 0
         ("run_ages", "f8"),  # over the samples of finished runs, the sum of how long each had stood
         ("lent_ages", "f8"),  # the same of the other stream
         ("floored", "?"),  # it is taken never to be negative
@@ -103,7 +105,7 @@ def new_stream(nodes: int, features: int) -> Stream:
         runs=np.zeros((nodes, features + 1), np.uint16),
     )
     stream.bounds[:, features:] = [[-1], [1], [1], [1]]
-    stream.last[:, :features] = stream.sources["label"] = stream.columns["negative"] = np.nan
+    stream.last[:, :features] = stream.sources["label"] = NO_VALUE
     stream.columns[["low", "high", "seen_low", "seen_high"]] = tuple(LARGEST_VALUE * np.array([-1, 1, 1, -1]))
     return stream
 
