@@ -11,16 +11,18 @@ import pickle
 import re
 import shutil
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 import platformdirs
+from numba.core import event
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
@@ -48,7 +50,7 @@ def _read(source: Path) -> tuple[str, list[Path]]:
     text = source.read_text(encoding="utf-8")
     modules = (f"{home}/{name}" for home, names in _KERNEL_IMPORT.findall(text) for name in ("", *names.split(", ")))
     paths = dict.fromkeys((_PACKAGE / module.replace(".", "/")).with_suffix(".py") for module in modules)
-    return text, [path for path in paths if path.is_file()]
+    return text, [path for path in paths if path.is_file() and path != Path(__file__)]
 
 
 @cache
@@ -64,6 +66,28 @@ def remove_unused() -> None:
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime > UNUSED_SECONDS:
                 shutil.rmtree(folder)
+
+
+class NotCached(Exception):
+    pass
+
+
+class _OnlyCached(event.Listener):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def on_start(self, _: event.Event) -> None:
+        if threading.get_ident() == self._thread:
+            raise NotCached
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def only_cached() -> AbstractContextManager[Any]:
+    """Within it, a kernel that this thread would have to compile raises `NotCached`."""
+    listening: AbstractContextManager[Any] = event.install_listener("numba:compile", _OnlyCached())
+    return listening
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]

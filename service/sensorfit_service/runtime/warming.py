@@ -9,12 +9,14 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
-from numba.core import event
 
+from sensorfit.protocol.errors import SensorfitError
 from sensorfit.protocol.specs import KINDS
+from sensorfit_kernels.jit.caching import NotCached, only_cached, remove_unused
 from sensorfit_service.engine.queues import Queues
 from sensorfit_service.engine.screening import screen
 
@@ -22,22 +24,8 @@ _LOCKS = {kind: threading.Lock() for kind in KINDS}
 _THREADS = ThreadPoolExecutor(len(KINDS), thread_name_prefix="warming")
 
 
-class _NotCached(Exception):
-    pass
-
-
-class _OnlyCached(event.Listener):  # type: ignore[misc]
-    """Stops the thread that made it from compiling."""
-
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-
-    def on_start(self, _: event.Event) -> None:
-        if threading.get_ident() == self._thread:
-            raise _NotCached
-
-    def on_end(self, _: event.Event) -> None:
-        pass
+class NotCompiled(SensorfitError):
+    code, status = "not_compiled", 500
 
 
 @cache
@@ -52,13 +40,15 @@ def warm(kind: str) -> None:
     """Make one kind of network ready to run. The first time on a machine this takes a while."""
     with _LOCKS[kind]:
         try:
-            with event.install_listener("numba:compile", _OnlyCached()):
-                _load(kind)
-        except _NotCached:
+            with suppress(NotCached), only_cached():
+                return _load(kind)
+            remove_unused()
             command = [sys.executable, "-P", "-m", __name__, kind]
             with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
                 child.wait()
             _load(kind)  # compiles here after all, if the child failed or no cache is writable
+        except Exception as error:
+            raise NotCompiled(f"the kernels of {kind!r} cannot be compiled: {type(error).__name__}: {error}") from error
 
 
 @cache
