@@ -20,6 +20,9 @@ class Stretch:
     """A ring for each node. It starts afresh when the nodes or the number of their signals change."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self._start([], [0, 0, 0])
 
     def _start(self, names: Sequence[str], widths: list[int]) -> None:

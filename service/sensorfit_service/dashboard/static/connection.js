@@ -2,9 +2,9 @@
 
 import { setText } from "./dom.js";
 import { duration } from "./format.js";
-import { poll, reopenSockets } from "./server.js";
+import { poll, socketsFail } from "./server.js";
 
-const SILENT_SECONDS = 6;
+const SILENT_MS = 6000;
 
 /** Says what a server that has just started is waiting for, until it is ready. */
 export function followStart(banner) {
@@ -22,30 +22,40 @@ export function followStart(banner) {
   });
 }
 
-export function connectionIndicator(state, banner) {
+export function connectionIndicator(state, staleBanner, socketsBanner) {
   let heardAt = null;
-  let waitingSince = performance.now();
+  let waitingSince = Date.now();
   let lost = false;
   let locked = false;
 
   function show() {
-    const stale = lost || performance.now() - waitingSince > 1000 * SILENT_SECONDS;
-    const [text, tone] = stale ? ["Offline", "bad"] : locked ? ["Locked", "quiet"] : ["Live", "good"];
-    if (stale || heardAt !== null) setText(state, text);
+    const offline = lost || Date.now() - waitingSince > SILENT_MS;
+    const old = Date.now() - heardAt > SILENT_MS; // as when the tab comes back into sight
+    const [, text, tone] = [
+      [offline, "Offline", "bad"],
+      [old, "Connecting", "quiet"],
+      [locked, "Locked", "quiet"],
+      [socketsFail(), "Polling", "quiet"],
+      [true, "Live", "good"],
+    ].find(([holds]) => holds);
+    setText(state, text);
     state.dataset.tone = tone;
-    banner.hidden = !stale;
-    document.body.classList.toggle("stale", stale);
-    const age = heardAt === null ? "" : ` These figures are ${duration((performance.now() - heardAt) / 1000)} old.`;
-    setText(banner, `The server is not answering.${age} Trying again…`);
+    document.body.classList.toggle("stale", offline || old);
+    socketsBanner.hidden = text !== "Polling";
+    staleBanner.hidden = !offline;
+    const age = heardAt === null ? "" : ` These figures are ${duration((Date.now() - heardAt) / 1000)} old.`;
+    setText(staleBanner, `The server is not answering.${age} Trying again…`);
   }
 
   setInterval(() => document.hidden || show(), 1000);
-  document.addEventListener("visibilitychange", () => (waitingSince = performance.now()));
+  document.addEventListener("visibilitychange", () => {
+    waitingSince = Date.now();
+    show();
+  });
 
   return {
     answered({ needsToken = false } = {}) {
-      if (lost) reopenSockets();
-      heardAt = waitingSince = performance.now();
+      heardAt = waitingSince = Date.now();
       [lost, locked] = [false, needsToken];
       show();
     },

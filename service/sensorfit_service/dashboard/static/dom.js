@@ -45,3 +45,8 @@ export function onResize(element, signal, resized) {
   observer.observe(element);
   signal.addEventListener("abort", () => observer.disconnect());
 }
+
+const pageStyle = getComputedStyle(document.documentElement);
+
+/** A colour of the theme, for a canvas. */
+export const themed = (name) => pageStyle.getPropertyValue(`--${name}`);

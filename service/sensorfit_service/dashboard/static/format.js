@@ -16,11 +16,15 @@ export const tick = orDash((value) => {
   return extreme(rounded) ? rounded.toExponential() : String(rounded);
 });
 export const decibels = orDash((value) => `${value.toFixed(1)} dB`);
+export const hundredths = orDash((value) => value.toFixed(2));
+export const percent = orDash((share) => `${Math.round(100 * share)}%`);
+export const measured = (value, unit) => (unit && Number.isFinite(value) ? `${figure(value)} ${unit}` : figure(value));
 export const rate = orDash((value) => `${short(value < 10 ? value.toFixed(1) : Math.round(value))}/s`);
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 export function duration(seconds) {
   if (seconds < 90) return `${Math.round(seconds)} s`;
-  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
+  return seconds < 48 * 3600 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86_400)} days`;
 }

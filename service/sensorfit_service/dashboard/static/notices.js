@@ -1,7 +1,7 @@
-// The pages that stand in for a network: none yet, no such one, and a server that wants a token.
+// The pages that stand in for a network: none yet, no such one, one out of reach, and a server that wants a token.
 
 import { html } from "./dom.js";
-import { NETWORKS, address, hasToken, setToken } from "./server.js";
+import { NETWORKS, address, hasToken, setToken, signOut } from "./server.js";
 
 const notice = (title, ...body) => html("section", { class: "notice" }, html("h1", {}, title), ...body);
 const paragraph = (text) => html("p", {}, text);
@@ -21,13 +21,13 @@ export function noNetworks() {
     commands(`sensorfit simulate --url ${url}`),
     html("h2", {}, "From a file"),
     commands(
-      `sensorfit send readings.csv --network air --url ${url} \\`,
+      `sensorfit send readings.csv --network logger --url ${url} \\`,
       "  --node sensor --d reference --x pm --x rh",
     ),
     html("h2", {}, "From your own gateway"),
     commands(
-      ...curl("PUT", "/air", { kind: "pooled", features: ["pm", "rh"] }),
-      ...curl("POST", "/air/samples", { node: "a", d: 11.7, x: [10.6, 62.2] }),
+      ...curl("PUT", "/street", { kind: "pooled", features: ["pm", "rh"] }),
+      ...curl("POST", "/street/samples", { node: "a", d: 11.7, x: [10.6, 62.2] }),
     ),
   );
 }
@@ -36,6 +36,14 @@ export function noSuchNetwork(name) {
   return notice(
     "No such network",
     paragraph(`This server has no network called “${name}”. It will show here if it is created.`),
+  );
+}
+
+export function noAccess(name, allowed) {
+  return notice(
+    "No access",
+    paragraph(`Your token is for the network “${allowed}” only. To see “${name}”, sign out and give another token.`),
+    html("button", { class: "primary", onclick: signOut }, "Sign out"),
   );
 }
 
@@ -56,8 +64,14 @@ export function tokenForm() {
   };
   const element = notice(
     "This server needs a token",
-    paragraph("One that can read is enough. It is kept in this tab until you close it."),
-    html("form", { onsubmit }, html("label", { for: "token" }, "Access token"), input, html("button", {}, "Unlock")),
+    paragraph("One that can read is enough. It is kept in this tab until you close it or sign out."),
+    html(
+      "form",
+      { onsubmit },
+      html("label", { for: "token" }, "Access token"),
+      input,
+      html("button", { class: "primary" }, "Unlock"),
+    ),
     problem,
   );
   queueMicrotask(() => input.focus());

@@ -9,5 +9,9 @@ export const featureNames = (spec) => names(spec.features, "x");
 export const channelNames = (spec, node) =>
   names(Object.hasOwn(spec.node_channels, node) ? spec.node_channels[node] : spec.channels, "x");
 
-/** In the order of their rows among the sources: the streamed signals, then the templates. */
-export const referenceNames = (spec) => [...names(spec.references, "d"), ...names(spec.templates?.length, "template ")];
+/** In the order of their rows among the sources: the streamed signals, the templates, the blinks. */
+export const referenceNames = (spec) => [
+  ...names(spec.references, "d"),
+  ...names(spec.templates?.length, "template "),
+  ...(spec.blinks ? ["blinks"] : []),
+];

@@ -10,7 +10,7 @@ export const byStatus = (entries) => ({ classes: entries.map(({ status }) => ton
 /** A logarithmic ramp over the healthy nodes. A node with a problem keeps its status's colour. */
 export function byError(entries) {
   const errors = entries.map((entry) =>
-    entry.mse > 0 && toneOf(entry.status) !== "bad" ? Math.log10(entry.mse) : NaN,
+    entry.error > 0 && toneOf(entry.status) !== "bad" ? Math.log10(entry.error) : NaN,
   );
   const sorted = Float64Array.from(errors.filter(Number.isFinite)).sort();
   if (!sorted.length) return byStatus(entries);

@@ -1,50 +1,49 @@
-// The learning curves: the server's history, and then the points that were seen live.
+// The learning curves: the server's history, and the points that were seen live.
 
 import { html, setText } from "../dom.js";
 import { decibels, figure } from "../format.js";
 import { poll } from "../server.js";
-import { extended } from "../trail.js";
+import { rowsOf, trail } from "../trail.js";
 import { lineChart } from "../widgets/chart.js";
 import { card, segmented } from "../widgets/controls.js";
 
-const HISTORY_MS = 15_000;
+const HISTORY_MS = 3000;
 
-const MSD_LINES = [
-  { label: "True", colour: "line-0" },
-  { label: "Estimated", colour: "line-2", spanGaps: true },
-  { label: "Theory", colour: "muted", dash: [5, 4] },
-];
+const root = (square) => Math.sqrt(square ?? NaN);
+
 const PREDICTION = {
   title: "Prediction error",
-  unit: "MSE",
-  whyEmpty: "Waiting for samples with a label",
+  whyEmpty: "Needs samples with a reference",
   lines: [
-    { field: "mse", label: "Network", colour: "line-0" },
-    { field: "solo_mse", label: "Solo filters", colour: "line-1" },
+    { label: "Held-out", colour: "line-0", read: (point) => point.holdout_rmse },
+    { label: "Next sample", colour: "line-2", read: (point) => root(point.mse) },
+    { label: "Solo filters", colour: "line-1", read: (point) => root(point.solo_mse) },
   ],
 };
 const SEPARATION = {
-  title: "Leak between sources",
-  unit: "0 is none",
+  title: "Leak",
   whyEmpty: "Needs more samples",
   lines: [
-    { field: "isi", label: "True ISI", colour: "line-0" },
-    { field: "crosstalk", label: "Estimated crosstalk", colour: "line-2", spanGaps: true },
+    { label: "True ISI", colour: "line-0", read: (point) => point.isi },
+    { label: "Estimated crosstalk", colour: "line-2", spanGaps: true, read: (point) => point.crosstalk },
   ],
 };
 
-function pointsOf(history) {
-  const columns = Object.entries(history);
-  return history.round.map((_, i) => Object.fromEntries(columns.map(([name, column]) => [name, column[i]])));
-}
-
-export function curvePanels(path, separates, signal) {
+export function curvePanels({ path, separates, signal }) {
   const error = separates ? SEPARATION : PREDICTION;
-  const msdChart = lineChart({ title: "MSD in dB", lines: MSD_LINES, format: decibels, leastSpan: 6, signal });
-  const errorChart = lineChart({ title: error.title, lines: error.lines, format: figure, log: true, signal });
+  const msdChart = lineChart({ title: "MSD in dB, by round", format: decibels, leastSpan: 6, signal });
+  const errorChart = lineChart({ title: `${error.title}, by round`, format: figure, log: true, signal });
+  const errorUnit = html("span", { class: "unit" });
   const theoryNote = html("p", { class: "detail", hidden: "" });
   const whyNot = html("button", { class: "plain", hidden: "", "aria-expanded": false, onclick: explain }, "No theory");
-  let [past, live, level, recent] = [[], [], null, false];
+  const points = trail("round");
+  let [round, revision, level, recent] = [null, null, null, false];
+
+  const msdLines = [
+    { label: "True", colour: "line-0", read: (point) => (point.exact ? point.msd_db : null) },
+    { label: "Estimated", colour: "line-2", spanGaps: true, read: (point) => (point.exact ? null : point.msd_db) },
+    { label: "Theory", colour: "muted", dash: [5, 4], read: () => level },
+  ];
 
   function explain() {
     theoryNote.hidden = !theoryNote.hidden;
@@ -52,31 +51,20 @@ export function curvePanels(path, separates, signal) {
   }
 
   function draw() {
-    const earlier = recent && live.length > 1 ? [] : past.filter(({ round }) => round < (live[0]?.round ?? Infinity));
-    const points = [...earlier, ...live];
-    const column = (read) => points.map(read);
-    const rounds = column(({ round }) => round);
-    const msd = [true, false].map((exact) => column((point) => (point.exact === exact ? point.msd_db : null)));
-    msdChart.draw(rounds, [...msd, column(() => level)], rounds.at(-1) ? "Needs more samples" : "Waiting for samples");
-    errorChart.draw(
-      rounds,
-      error.lines.map(({ field }) => column((point) => point[field])),
-      error.whyEmpty,
-    );
+    const shown = points.all(recent);
+    const rounds = shown.map((point) => point.round);
+    const filled = (lines) => lines.map((line) => ({ ...line, values: shown.map(line.read) }));
+    msdChart.draw("round", rounds, filled(msdLines), round ? "Needs more samples" : "Nothing has been learnt yet");
+    errorChart.draw("round", rounds, filled(error.lines), error.whyEmpty);
   }
 
   poll(`${path}/history`, {
     signal,
+    stamp: () => `${round} ${revision}`,
     received(history) {
-      past = pointsOf(history);
-      // What was learnt while this page was not listening fills the holes between the live points.
-      const seen = new Set(live.map(({ round }) => round));
-      const missed = past.filter(
-        ({ round }) => round > live[0]?.round && round < live.at(-1).round && !seen.has(round),
-      );
-      live = [...live, ...missed].sort((a, b) => a.round - b.round);
+      points.recorded(rowsOf(history));
       draw();
-      return past.length ? HISTORY_MS : undefined;
+      return history.round.length && HISTORY_MS;
     },
   });
 
@@ -84,23 +72,22 @@ export function curvePanels(path, separates, signal) {
     recent = choice === "Recent";
     draw();
   });
-  const unit = (text) => html("span", { class: "unit" }, text);
+  const msdControls = [html("span", { class: "unit" }, "MSD, dB"), whyNot, span];
   return {
     element: html(
       "div",
       { class: "curves" },
-      card(
-        "msd",
-        separates ? "Demixing error" : "Weight error",
-        [unit("MSD, dB"), whyNot, span],
-        theoryNote,
-        msdChart.element,
-      ),
-      card("error", error.title, [unit(error.unit)], errorChart.element),
+      card("msd", separates ? "Demixing error" : "Weight error", msdControls, theoryNote, msdChart.element),
+      card("error", error.title, [errorUnit], errorChart.element),
     ),
+    listed(line) {
+      if (line.revision !== revision) points.forgetSeen(); // it may have learnt again, without some labels
+      revision = line.revision;
+      setText(errorUnit, separates ? "between sources" : ["RMSE", line.unit].filter(Boolean).join(", "));
+    },
     summary(summary) {
-      if (summary.round < live.at(-1)?.round) [past, live] = [[], []]; // deleted and made again
-      live = extended(live, { ...summary, msd_db: summary.msd?.db, exact: summary.msd?.source === "truth" });
+      round = summary.round;
+      if (round) points.seen({ ...summary, msd_db: summary.msd?.db, exact: summary.msd?.source === "truth" });
       draw();
     },
     theory(theory) {

@@ -1,20 +1,25 @@
 // The row of headline figures.
 
+import { ago, secondsSince } from "../clock.js";
 import { html, setText } from "../dom.js";
-import { compact, count, decibels, duration, figure, rate } from "../format.js";
-import { toneOf } from "../status.js";
+import { compact, count, decibels, figure, plural, rate } from "../format.js";
+import { tally } from "../status.js";
+import { term } from "../terms.js";
 import { trace } from "../widgets/trace.js";
 
 const QUIET_SECONDS = 5;
 
 function tile(label, ...more) {
-  const [value, note] = [html("dd", { class: "value" }, "–"), html("dd", { class: "note" })];
+  const [number, unit, note] = [html("span", {}, "–"), html("small"), html("dd", { class: "note" })];
+  const value = html("dd", { class: "value" }, number, unit);
+  const element = html("div", { "data-figure": label }, html("dt", {}, term(label)), value, note, ...more);
   return {
-    element: html("div", { "data-figure": label }, html("dt", {}, label), value, note, ...more),
-    set(text, remark, tone = "") {
-      setText(value, text);
+    element,
+    set(text, remark, { suffix = "", tone = "" } = {}) {
+      setText(number, text);
+      setText(unit, suffix && ` ${suffix}`);
       setText(note, remark);
-      note.dataset.tone = tone;
+      element.dataset.tone = tone;
     },
   };
 }
@@ -22,47 +27,55 @@ function tile(label, ...more) {
 const leak = ({ isi, crosstalk }) =>
   isi === null ? [figure(crosstalk), "estimated crosstalk"] : [figure(isi), "ISI, against the truth"];
 
-function errorNote({ mse, cooperation_gain_db: gain }) {
-  if (mse === null) return "no predictions yet";
-  if (!Number.isFinite(gain)) return "on unseen samples";
-  return `${decibels(Math.abs(gain))} ${gain < 0 ? "worse" : "better"} than solo`;
+function heldOut({ holdout_rmse: error, unit, samples }) {
+  if (Number.isFinite(error)) return [figure(error), "RMSE, on later data", { suffix: unit ?? "" }];
+  return ["–", samples ? "not known yet" : "needs references"];
 }
 
-export function figuresPanel(separates) {
+function health({ nodes, statuses }) {
+  const [bad, waiting] = [tally(statuses, "bad"), tally(statuses, "quiet")];
+  const suffix = `of ${compact(nodes)} in trouble`;
+  if (bad.nodes) return [count(bad.nodes), bad.words, { suffix, tone: "bad" }];
+  return [count(nodes), waiting.words || (nodes ? "all ok" : "none yet")];
+}
+
+function flow(line) {
+  const quiet = line.last_seen && secondsSince(line.last_seen) > QUIET_SECONDS;
+  const notes = [line.rejected && `${compact(line.rejected)} rejected`, quiet && `last heard ${ago(line.last_seen)}`];
+  return [rate(line.rate), notes.filter(Boolean).join(", ") || "samples"];
+}
+
+export function figuresPanel({ separates }) {
   const spark = trace();
-  const [msd, error, nodes, samples] = ["MSD", separates ? "Leak" : "MSE", "Nodes", "Samples"].map((label) =>
-    tile(label),
-  );
+  const labels = ["Nodes", separates ? "Leak" : "Held-out error", "MSD", "Samples"];
+  const [nodes, error, msd, samples] = labels.map((label) => tile(label));
   const ingest = tile("Ingest", html("dd", { class: "spark" }, spark.element));
-  let health = [""];
+  let readings = 0;
+  let latest = null;
+
+  function showSamples() {
+    if (!latest) return;
+    const total = latest.samples + readings;
+    const note = readings ? plural(readings, "reading") : `round ${count(latest.round)}`;
+    samples.set(total < 1e7 ? count(total) : compact(total), note);
+  }
+
   return {
-    element: html("dl", { class: "figures" }, ...[msd, error, ingest, nodes, samples].map((each) => each.element)),
+    element: html("dl", { class: "figures" }, ...[nodes, error, msd, samples, ingest].map((each) => each.element)),
     summary(summary) {
       const source = { truth: "against the truth", estimated: "estimated" }[summary.msd?.source];
       msd.set(decibels(summary.msd?.db), source ?? "not known yet");
       if (separates) error.set(...leak(summary));
-      else error.set(figure(summary.mse), errorNote(summary));
-      samples.set(
-        summary.samples < 1e7 ? count(summary.samples) : compact(summary.samples),
-        `round ${count(summary.round)}`,
-      );
+      latest = summary;
+      showSamples();
     },
     listed(line) {
-      const quiet = line.quietSeconds > QUIET_SECONDS;
-      const note = quiet ? `none for ${duration(line.quietSeconds)}` : "samples";
-      if (line.rejected)
-        ingest.set(rate(line.rate), `${compact(line.rejected)} rejected${quiet ? `, ${note}` : ""}`, "bad");
-      else ingest.set(rate(line.rate), note);
+      nodes.set(...health(line));
+      if (!separates) error.set(...heldOut(line));
+      ingest.set(...flow(line));
       spark.draw(line.rates, Math.max(2, line.rates.length), 0, Math.max(1, ...line.rates));
-      nodes.set(count(line.nodes), ...health);
+      readings = line.readings ?? 0;
+      showSamples();
     },
-    nodes({ entries }) {
-      const having = (tone) => entries.filter(({ status }) => toneOf(status) === tone).length;
-      const [bad, quiet] = [having("bad"), having("quiet")];
-      if (bad) health = [`${count(bad)} need${bad === 1 ? "s" : ""} attention`, "bad"];
-      else health = [quiet ? `${count(quiet)} waiting` : entries.length ? "all ok" : "none yet"];
-      nodes.set(count(entries.length), ...health);
-    },
-    tooManyNodes: () => (health = [""]),
   };
 }

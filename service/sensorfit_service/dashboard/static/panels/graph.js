@@ -6,13 +6,14 @@ import { graphDrawing } from "../graph/drawing.js";
 import { gridLayout, linkLayout } from "../graph/layout.js";
 import { byError, byStatus } from "../graph/shades.js";
 import { card, segmented } from "../widgets/controls.js";
+import { MOST_ROWS } from "./roster.js";
 
 const REACH = 28;
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 const same = (a, b) => a.length === b.length && a.every((value, i) => value === b[i]);
 
-export function graphPanel(choose, signal) {
+export function graphPanel({ choose, signal }) {
   const drawing = graphDrawing();
   let [names, entries, rows, pairs] = [[], [], new Map(), []];
   let [links, size, selected, colouring] = [null, null, null, "Error"];
@@ -27,7 +28,10 @@ export function graphPanel(choose, signal) {
     const k = under(event);
     tip.hidden = k < 0 || event.pointerType === "touch";
     if (k < 0) return;
-    tip.replaceChildren(html("b", {}, names[k]), `${entries[k].status} · MSE ${figure(entries[k].mse)}`);
+    tip.replaceChildren(
+      html("b", {}, names[k]),
+      `${entries[k].status} · ${measure.textContent} ${figure(entries[k].error)}`,
+    );
     const [x, y] = drawing.position(k);
     tip.style.left = `${Math.max(0, Math.min(x - tip.offsetWidth / 2, size[0] - tip.offsetWidth))}px`;
     tip.style.top = `${y - tip.offsetHeight - 14}px`;
@@ -63,8 +67,8 @@ export function graphPanel(choose, signal) {
     tip,
   );
 
-  const [low, high] = [html("span"), html("span")];
-  const ramp = html("li", { class: "ramp" }, "MSE", low, html("i"), high);
+  const [measure, low, high] = [html("span"), html("span"), html("span")];
+  const ramp = html("li", { class: "ramp" }, measure, low, html("i"), high);
   const key = (tone, text) => html("li", { class: "state", "data-tone": tone }, text);
   const keys = { good: key("good", "ok"), quiet: key("quiet", "waiting"), bad: key("bad", "needs attention") };
   const linkKey = html("li", { class: "link" }, "weight given");
@@ -105,14 +109,12 @@ export function graphPanel(choose, signal) {
     paint();
   });
 
+  const legend = html("ul", { class: "legend" }, ramp, ...Object.values(keys), linkKey);
+  const element = card("graph", "Graph", [control], frame, legend);
   return {
-    element: card(
-      "graph",
-      "Graph",
-      [control],
-      frame,
-      html("ul", { class: "legend" }, ramp, ...Object.values(keys), linkKey),
-    ),
+    element,
+    // Without links, a small network's list says all that its graph would.
+    listed: (line) => (element.hidden = !links?.length && line.nodes <= MOST_ROWS),
     spec(spec) {
       const changed = !links || !same(links.flat(), (spec.links ?? []).flat());
       links = spec.links ?? [];
@@ -120,7 +122,8 @@ export function graphPanel(choose, signal) {
     },
     nodes(nodes) {
       entries = nodes.entries;
-      setText(empty, entries.length ? "" : "A node joins with its first sample");
+      setText(measure, nodes.errorLabel ?? "");
+      setText(empty, "");
       if (same(names, nodes.names)) return paint();
       names = nodes.names;
       rows = new Map(names.map((name, k) => [name, k]));

@@ -1,21 +1,22 @@
 // The nodes as a list, with problems first, and a search over all of them.
 
+import { ago } from "../clock.js";
 import { html, keyedList, setText } from "../dom.js";
-import { compact, count, figure } from "../format.js";
-import { toneOf } from "../status.js";
+import { count, figure } from "../format.js";
+import { showStatus, toneOf } from "../status.js";
+import { term } from "../terms.js";
 import { card, segmented } from "../widgets/controls.js";
 
-const MOST_ROWS = 100;
+export const MOST_ROWS = 100;
 const STEPS = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" };
 
-export function rosterPanel(separates, choose) {
-  const [field, label, format] = separates ? ["samples", "Samples", compact] : ["mse", "MSE", figure];
+export function rosterPanel({ separates, choose }) {
   let [names, entries, selected, worstFirst, listed] = [[], [], null, false, true];
 
   function row(name) {
-    const [status, number] = [html("span", { class: "state" }), html("span", { class: "number" })];
+    const [status, value, number] = ["state", "number", "number"].map((kind) => html("span", { class: kind }));
     const attributes = { role: "option", title: name, onclick: () => choose(name) };
-    return { element: html("button", attributes, html("bdi", {}, name), status, number), status, number };
+    return { element: html("button", attributes, html("bdi", {}, name), status, value, number), status, value, number };
   }
 
   function onkeydown(event) {
@@ -27,9 +28,9 @@ export function rosterPanel(separates, choose) {
   }
 
   function matching() {
-    const wanted = search.value.toLowerCase();
+    const wanted = search.value.trim().toLowerCase();
     const found = [...names.keys()].filter((k) => !wanted || names[k].toLowerCase().includes(wanted));
-    if (worstFirst) found.sort((a, b) => (entries[b].mse ?? -1) - (entries[a].mse ?? -1));
+    if (worstFirst) found.sort((a, b) => (entries[b].error ?? -1) - (entries[a].error ?? -1));
     const troubled = (k) => toneOf(entries[k].status) === "bad";
     return [...found.filter(troubled), ...found.filter((k) => !troubled(k))];
   }
@@ -40,22 +41,24 @@ export function rosterPanel(separates, choose) {
     const rows = arrange(shown.map((k) => names[k]));
     const tabStop = rows.has(selected) ? selected : names[shown[0]];
     for (const k of shown) {
-      const { element, status, number } = rows.get(names[k]);
+      const { element, status, value, number } = rows.get(names[k]);
       element.ariaSelected = names[k] === selected;
       element.tabIndex = names[k] === tabStop ? 0 : -1;
-      status.dataset.tone = toneOf(entries[k].status);
-      setText(status, entries[k].status);
-      setText(number, format(entries[k][field]));
+      showStatus(status, entries[k].status);
+      setText(value, "value" in entries[k] ? figure(entries[k].value) : "");
+      setText(number, separates ? ago(entries[k].last_seen) : figure(entries[k].error));
     }
     if (!listed) setText(remark, "Type a node’s whole name, and press Enter.");
     else if (found.length > shown.length)
       setText(remark, `${shown.length} of ${count(found.length)}. Search for the others.`);
-    else setText(remark, names.length && !found.length ? "No node has such a name." : "");
+    else if (!names.length) setText(remark, "A node joins with its first sample.");
+    else setText(remark, found.length ? "" : "No node has such a name.");
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    const name = !listed || names.includes(search.value) ? search.value : names[matching()[0]];
+    const typed = [search.value, search.value.trim()];
+    const name = listed ? (typed.find((each) => names.includes(each)) ?? names[matching()[0]]) : typed[1];
     if (name) choose(name);
   }
 
@@ -72,7 +75,7 @@ export function rosterPanel(separates, choose) {
     worstFirst = choice === "Worst first";
     draw();
   });
-  const columns = ["Node", "Status", label].map((text) => html("span", {}, text));
+  const columns = ["Node", "Status", "", ""].map((text) => html("span", {}, text));
 
   return {
     element: card(
@@ -86,8 +89,12 @@ export function rosterPanel(separates, choose) {
     ),
     nodes(nodes) {
       [names, entries, listed] = [nodes.names, nodes.entries, true];
+      const label = separates ? "Last heard" : nodes.errorLabel;
+      setText(columns[2], "value" in (entries[0] ?? {}) ? "Latest" : "");
+      if (!columns[3].textContent.startsWith(label)) columns[3].replaceChildren(term(label));
       draw();
     },
+    listed: () => separates && draw(),
     tooManyNodes() {
       [names, entries, listed] = [[], [], false];
       draw();

@@ -1,11 +1,12 @@
 // Cards, and the controls in their headers.
 
 import { html } from "../dom.js";
+import { term } from "../terms.js";
 
 let groups = 0;
 
 export function card(kind, title, controls, ...body) {
-  const heading = html("h2", {}, title);
+  const heading = html("h2", {}, term(title));
   return html("section", { class: `card ${kind}` }, html("header", {}, heading, ...controls), ...body);
 }
 
@@ -20,22 +21,23 @@ export function segmented(label, choices, changed) {
   return html("div", { class: "segmented", role: "radiogroup", "aria-label": label }, ...buttons);
 }
 
+/** Gives a `select` these options, and leaves it alone, open or not, if it has them. */
+export function setOptions(select, texts) {
+  if (texts.length === select.length && texts.every((text, i) => text === select[i].value)) return;
+  select.replaceChildren(...texts.map((text) => html("option", { value: text }, text)));
+}
+
 /** Steps through a long list. It shows only while there is more than one page. */
 export function pager(label, size, changed) {
   const element = html("select", { "aria-label": label, hidden: "", onchange: changed });
-  let total = 0;
   return {
     element,
-    /** The indices on the current page of so many items. */
-    page(items) {
-      if (items !== total) {
-        total = items;
-        const range = (_, i) => html("option", {}, `${i * size + 1}–${Math.min(items, (i + 1) * size)} of ${items}`);
-        element.replaceChildren(...Array.from({ length: Math.ceil(items / size) }, range));
-        element.hidden = items <= size;
-      }
-      const first = Math.max(0, element.selectedIndex) * size;
-      return Array.from({ length: Math.min(size, items - first) }, (_, i) => first + i);
+    /** The indices of the names that are on the current page. */
+    page(names) {
+      const range = (_, i) => `${names[i * size]} to ${names[Math.min(names.length, (i + 1) * size) - 1]}`;
+      setOptions(element, Array.from({ length: Math.ceil(names.length / size) }, range));
+      element.hidden = names.length <= size;
+      return [...names.keys()].slice(element.selectedIndex * size).slice(0, size);
     },
   };
 }
