@@ -4,6 +4,7 @@ import pty
 import re
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -100,30 +101,47 @@ def drawn(screen, width, height):
     return captured.get().splitlines()
 
 
-def listing(accepted):
-    figures = {"nodes": 500, "samples": accepted, "msd": None, "mse": None}
-    return [{"network": "air", "kind": "pooled", "accepted": accepted, "rejected": 0, "failure": None, **figures}]
+def minutes_ago(minutes):
+    return 1000 * (time.time() - 60 * minutes)
+
+
+def listing(accepted, **figures):
+    line = {"network": "air", "kind": "pooled", "nodes": 500, "accepted": accepted, "rejected": 0, "failure": None}
+    return [line | {"msd": None, "last_seen": None, "statuses": {"ok": 500}} | figures]
 
 
 def test_the_rate_comes_from_successive_listings_and_is_never_negative():
     screen = Screen(None)
     screen.take_listing(listing(1000), 0.0)
     screen.take_listing(listing(4000), 2.0)
-    assert drawn(screen, 80, 24)[-1].split() == ["air", "pooled", "500", "4,000", "1,500/s", "-", "-"]
+    assert drawn(screen, 80, 24)[-1].split() == ["air", "pooled", "500", "1,500/s", "never", "-", "-"]
     screen.take_listing(listing(5), 3.0)
-    assert drawn(screen, 80, 24)[-1].split()[4] == "-"
+    assert drawn(screen, 80, 24)[-1].split()[3] == "-"
+
+
+def test_the_list_shows_trouble_and_the_error_in_its_units():
+    statuses = {"ok": 490, "warming": 7, "silent": 2, "faulty": 1}
+    screen = Screen(None)
+    screen.take_listing(listing(0, statuses=statuses, holdout_rmse=2.5, unit="ppb", last_seen=minutes_ago(20)), 0.0)
+    assert " ".join(drawn(screen, 100, 24)[-1].split()) == "air pooled 2 silent, 1 faulty 500 - 20 min ago 2.50 ppb -"
 
 
 def test_a_large_network_fits_the_screen_with_its_faults_first():
-    nodes = {f"n{k}": {"status": "ok", "samples": 9, "mse": None, "w": [-0.123456] * 40} for k in range(500)}
-    nodes["n499"] |= {"status": "faulty", "detail": "its label is stuck"}
+    node = {"status": "warming", "last_seen": minutes_ago(300), "value": 7.0, "w": [-0.123456] * 40}
+    nodes = {f"n{k}": node for k in range(500)}
+    nodes["n498"] = node | {"status": "silent", "detail": "it has stopped"}
+    nodes["n499"] = node | {"status": "faulty", "detail": "its label is stuck"}
     screen = Screen("air")
     screen.take_listing(listing(0), 0.0)
     screen.take_start(parse_spec({"kind": "pooled", "features": 40}).layout(), {"msd_db": [None, 0.0, -10.0]})
-    msd = {"db": -21.0, "source": "estimated"}
-    screen.take_estimates({"network": "air", "kind": "pooled", "round": 9, "samples": 9, "msd": msd, "nodes": nodes})
+    figures = {"round": 9, "samples": 9, "readings": 0, "msd": {"db": -21.0, "source": "estimated"}}
+    screen.take_estimates({"network": "air", "kind": "pooled", **figures, "nodes": nodes})
     lines = drawn(screen, 60, 20)
     assert len(lines) < 20
     assert lines[2] == "MSD -21.0 dB (estimated)  █▅▁"
-    assert lines[5].split() == ["n499", "faulty", "9", "-", "-0.123", "-0.123"]
-    assert lines[-2:] == ["n499: its label is stuck", "and 488 more nodes; choose some with --node"]
+    assert " ".join(lines[6].split()) == "n499 faulty 5 h ago 7.00 -0.123 -0.123"
+    assert lines[-3:] == [
+        "n498: it has stopped",
+        "n499: its label is stuck",
+        "and 489 more nodes; choose some with --node",
+    ]

@@ -47,10 +47,12 @@ async def show_screen(
             screen.take_listing(listing, time.monotonic())
 
     async def follow_estimates(name: str) -> None:
-        opened = await client.network(name)
-        screen.take_start(opened.spec.layout(), await opened.history())
-        async with opened.watch(nodes, NODE_FIELDS, interval) as updates:
+        version = None
+        async with (await client.network(name)).watch(nodes, NODE_FIELDS, interval) as updates:
             async for estimates in updates:
+                if version != (version := (estimates["id"], estimates["revision"])):
+                    opened = await client.network(name)
+                    screen.take_start(opened.spec.layout(), await opened.history())
                 screen.take_estimates(estimates)
 
     async def draw() -> None:
