@@ -7,7 +7,11 @@ import numpy as np
 
 from sensorfit.protocol.samples import SampleId
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_service.engine.narrowing import narrowed, widen
 from sensorfit_service.engine.records import pack, unpack
+
+NARROWED_ROWS = 512
+"""Fewer take less time to store than to narrow."""
 
 
 class Span(NamedTuple):
@@ -104,15 +108,19 @@ _WORKED_OUT = ("replacing", "withdrawn", "relearning")
 
 
 def encode_entry(entry: Entry) -> bytes:
-    fields, arrays = {"type": type(entry).__name__}, {}
+    fields: dict[str, Any] = {"type": type(entry).__name__}
+    arrays = {}
     for name, value in vars(entry).items():
         if isinstance(value, np.ndarray):
             arrays[name] = value
         elif name not in _WORKED_OUT:
             fields[name] = value
+    if isinstance(entry, Admitted) and len(entry.node) >= NARROWED_ROWS:
+        fields["narrowed"], arrays = narrowed(arrays)
     return pack(fields, arrays)
 
 
 def decode_entry(record: bytes) -> Entry:
     fields, arrays = unpack(record)
+    arrays |= {name: widen(recipe, arrays[name]) for name, recipe in fields.pop("narrowed", {}).items()}
     return _TYPES[fields.pop("type")](**{**fields, **arrays})

@@ -19,11 +19,11 @@ def upgraded(fields: dict[str, Any], arrays: Arrays) -> State:
     if "record" in fields:
         return fields, arrays
     nodes, arrays = len(fields["nodes"]), dict(arrays)
-    columns = [("number", "<i8"), ("node", "<i4"), ("tick", "<i8"), ("time", "<i8")]
+    columns = {name: ("<i8", [0], 0) for name in ("number", "node", "tick", "time")}
     series = {"columns": columns, "pages": [], "counts": [0, int(NO_TICK), 0]}
     lessons = {"checkpoints": [], "changes": [], "counts": [0, 0, int(NO_TICK)], "rounds": series, "amendments": series}
     for name in ("readings", "lessons/rounds", "lessons/amendments"):
-        arrays[f"record/{name}/rows"] = np.empty(0, np.uint8)
+        arrays |= {f"record/{name}/{column}": np.empty(0, np.int64) for column in columns}
     for name, never in {"joined": 0, "last_seen": 0, "value": np.nan, "std": np.nan, "quality": -1}.items():
         arrays[f"activity/{name}"] = np.full(nodes, never)
     x = arrays.pop("awaited/x")

@@ -199,7 +199,7 @@ def test_signals_are_kept_only_if_asked_for():
         ("serials", lambda serials: serials * 0),
         ("activity/quality", lambda quality: quality + 9),
         ("identified/rows", lambda rows: rows[:0]),
-        ("record/lessons/rounds/rows", lambda rows: rows[:-1]),
+        ("record/lessons/rounds/x", lambda x: x[:-1]),
     ],
 )
 def test_a_state_that_does_not_hold_together_is_refused(name, damage):

@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 
 from sensorfit.protocol.errors import Gone
 from sensorfit_kernels.estimator import NO_TICK, Arrays, Indices
+from sensorfit_service.engine.narrowing import narrowed, widen
 from sensorfit_service.engine.records import pack, unpack
 
 PAGE_BYTES = 2**20
+MAX_PAGE_ROWS = 2**22
+"""More than a page and the largest round."""
 LAST_TICK = 2**63 - 1
 
 Rows = NDArray[np.void]
@@ -26,11 +29,18 @@ def _absent(key: str) -> bytes:
 
 
 def _as_stored(rows: Rows) -> tuple[dict[str, Any], Arrays]:
-    return {"columns": rows.dtype.descr}, {"rows": rows.view(np.uint8)}
+    recipes, arrays = narrowed({name: rows[name] for name in rows.dtype.names or ()})
+    return {"columns": recipes}, arrays
 
 
 def _from_stored(fields: dict[str, Any], arrays: Arrays) -> Rows:
-    rows: Rows = arrays["rows"].view(np.dtype([tuple(column) for column in fields["columns"]]))
+    recipes = fields["columns"]
+    dtype = np.dtype([(name, kind, tuple(shape[1:])) for name, (kind, shape, _) in recipes.items()])
+    if dtype.hasobject or (count := recipes["number"][1][0]) > MAX_PAGE_ROWS:
+        raise ValueError("a page of the record does not hold together")
+    rows = np.empty(count, dtype)
+    for name, recipe in recipes.items():
+        widen(recipe, arrays[name], rows[name])
     return rows
 
 
