@@ -98,7 +98,7 @@ class Recording:
         # Readings are answered before their own references come, so the first batches are short.
         edges = self.spool.span()[0] + intervals.length * 1.5 ** np.arange(40)
         cut = (np.split(rows, np.unique(rows["tick"].searchsorted(edges))) for rows in self.windows())
-        for rows, following in pairwise(chain(filter(len, chain.from_iterable(cut)), [None])):
+        for rows, following in pairwise(chain((rows for pieces in cut for rows in pieces if len(rows)), [None])):
             assert rows is not None
             waiting = np.union1d(waiting, intervals.find(rows["node"], rows["tick"], even_missing=True))
             waiting = waiting[(waiting >= 0) & (intervals.stops[waiting] <= self.stop)]

@@ -53,5 +53,5 @@ def test_the_guide_goes_from_the_station_into_the_field(tmp_path, monkeypatch, s
         return url.replace("http://127.0.0.1:8000", "").replace("/air/", f"/{name}/")
 
     run(*send, "--url", server.url, "--network", name)
-    assert len(values(server.http.get(path(outputs[0])).text)) == 1360
+    assert values(server.http.get(path(outputs[0])).text)[100:] == pytest.approx(true[100:1360], abs=1)
     assert server.http.post(path(retract[0]), content=retract[-1]).json() == {"retracted": 23}
