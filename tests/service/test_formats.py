@@ -4,13 +4,16 @@ import json
 from pathlib import Path
 from zipfile import ZipFile
 
+import numpy as np
 import pytest
 
 from tests.servers import Server
 
+FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("format-*.zip"))
+
 
 def assert_holds(now, then):
-    """Later versions may say more, and another processor may round a replay differently."""
+    """Later versions may say more, and may round differently."""
     if isinstance(then, dict):
         for key, value in then.items():
             assert_holds(now[key], value)
@@ -18,12 +21,27 @@ def assert_holds(now, then):
         for pair in zip(now, then, strict=True):
             assert_holds(*pair)
     else:
-        assert now == (pytest.approx(then, rel=1e-6, abs=1e-9) if isinstance(then, float) else then)
+        assert now == (pytest.approx(then, rel=1e-9, abs=1e-12) if isinstance(then, float) else then)
 
 
-@pytest.mark.parametrize("version", [1])
-def test_a_released_store_and_its_exports_open(tmp_path, version):
-    with ZipFile(Path(__file__).parent / "fixtures" / f"format-{version}.zip") as archive:
+def assert_estimates_hold(now, then, replayed):
+    """From a snapshot the model is the same. A replay takes today's algorithm, so is within the model's error."""
+    assert_holds(now, {field: then[field] for field in ("kind", "round", "samples", "waiting")})
+    assert list(now["nodes"]) == list(then["nodes"])
+    for node, old in zip(now["nodes"].values(), then["nodes"].values(), strict=True):
+        assert node["samples"] == old["samples"]
+        if not replayed:
+            assert_holds(node, {field: old[field] for field in ("w", "intercept", "demixing", "mean") if field in old})
+        elif "w" in old:
+            assert np.sum(np.square(np.subtract(node["w"], old["w"]))) < old["msd"]
+            assert node["intercept"] == pytest.approx(old["intercept"], abs=old["msd"] ** 0.5)
+        else:
+            np.testing.assert_allclose(np.dot(node["demixing"], old["mixing"]), np.eye(len(old["demixing"])), atol=0.1)
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_a_released_store_and_its_exports_open(tmp_path, fixture):
+    with ZipFile(fixture) as archive:
         archive.extractall(tmp_path)
     with Server(tmp_path) as server:
         http = server.http
@@ -31,15 +49,19 @@ def test_a_released_store_and_its_exports_open(tmp_path, version):
         http.headers["Authorization"] = f"Bearer {(tmp_path / 'token').read_text()}"
         for kind in ("diffusion", "pooled", "iva"):
             said = json.loads((tmp_path / kind / "said.json").read_text())
-            assert said["/estimates"].pop("network") == kind
             assert http.put("/v1/networks/copy/import", content=(tmp_path / kind / "export").read_bytes()).is_success
-            for path in (f"/v1/networks/{kind}", "/v1/networks/copy"):
-                assert_holds({route: http.get(path + route).json() for route in said}, said)
+            for path, replayed in ((f"/v1/networks/{kind}", True), ("/v1/networks/copy", False)):
+                now = {route: http.get(path + route).json() for route in said}
+                assert_holds(now[""], said[""])
+                assert_estimates_hold(now["/estimates"], said["/estimates"], replayed)
+                for name, column in said["/history"].items():  # the last point is not stored: it is the present
+                    assert_holds(now["/history"][name][: -1 - replayed], column[: -1 - replayed])
                 resent = http.post(f"{path}/samples", content=(tmp_path / kind / "last-frame").read_bytes())
                 assert resent.json()["duplicate"]
                 flushed = http.post(f"{path}/flush").json()
                 assert (said["/estimates"]["waiting"], flushed["waiting"]) == (20, 0)
+                if kind == "pooled":
+                    assert (
+                        http.post(f"{path}/samples", json={"node": "b", "id": "late", "d": 1}).json()["accepted"] == 1
+                    )
             http.delete("/v1/networks/copy")
-        assert (
-            http.post("/v1/networks/pooled/samples", json={"node": "b", "id": "late", "d": 1}).json()["accepted"] == 1
-        )
