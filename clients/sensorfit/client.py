@@ -247,7 +247,7 @@ class AsyncNetwork:
                         cursor = socket.first_cursor
                     if greeting is not None:
                         yield greeting
-                    greeting = None if self.spec.layout().labelled and cursor is not None else {"gap": None}
+                    greeting = None if self.spec.keep_days else {"gap": None}
                     backoff.reset()
                     while True:
                         columns = msgspec.json.decode(await socket.recv(decode=False))

@@ -253,7 +253,8 @@ class Transport:
         """
         if self._http[self._urls[0]].is_closed:
             raise SensorfitError(CLOSED)
-        index, failures = self._current, (SensorfitError, WebSocketException, httpx.RequestError, *own)
+        index = self._current
+        failures: tuple[type[Exception], ...] = (SensorfitError, WebSocketException, httpx.RequestError, *own)
         try:
             yield self._urls[index]
         except failures as cause:

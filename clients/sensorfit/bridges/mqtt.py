@@ -48,7 +48,7 @@ class Bridge:
                 task.result()
             broker.inbox.close()
             with suppress(TimeoutError):
-                async with asyncio.timeout(STOP_SECONDS):
+                async with asyncio.timeout(STOP_SECONDS if broker.connections else 0):
                     await tasks[0]
                     for task in tasks[2:]:
                         task.cancel()

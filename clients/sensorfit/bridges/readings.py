@@ -90,13 +90,15 @@ class Reader:
             else:
                 yield reading
 
-    def misfit(self, topic: str, payload: bytes, partial: bool, nodes: Collection[str] | None) -> str | None:
-        """Why a message does not show the mapping to be right. It does by giving a whole reading of a known node."""
+    def misfit(
+        self, topic: str, payload: bytes, partial: bool, whole: bool, nodes: Collection[str] | None
+    ) -> str | None:
+        """Why a message does not show the mapping to be right. It does by giving a `whole` reading of a known node."""
         cause = "its topic matches no pattern"
         for reading in self._attempts(topic, payload, 0, partial):
             if isinstance(reading, Unusable):
                 cause = str(reading)
-            elif not partial and (lacking := self._lacking(reading.node, reading.x)):
+            elif whole and (lacking := self._lacking(reading.node, reading.x)):
                 cause = lacking
             elif nodes is not None and reading.x and reading.node not in nodes:
                 cause = f"the network has no node {reading.node!r}"

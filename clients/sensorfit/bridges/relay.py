@@ -12,7 +12,7 @@ from sensorfit.bridges.broker import OFFLINE, ONLINE, Broker
 from sensorfit.bridges.inbox import Delivery
 from sensorfit.bridges.joins import Merger, Spans
 from sensorfit.bridges.journal import Journal, messages_of
-from sensorfit.bridges.plan import Plan
+from sensorfit.bridges.plan import Plan, digest
 from sensorfit.bridges.readings import Reader, Reading
 from sensorfit.bridges.state import State
 from sensorfit.bridges.tally import Tally
@@ -44,6 +44,7 @@ class Relay:
         self._merger = Merger(state, plan.merge, d_needed, tally) if plan.merge else None
         interval, timed = plan.reference_interval, mapping.reference.time is not None
         self._spans = Spans(state, interval, plan.reference_stamp, timed) if interval else None
+        self._paths, self._proven = digest(mapping.x, self._layout.x), False
         self._unacked: list[Delivery] = []
         self.caught_up = asyncio.Event()
         """Set once the server has what an earlier run left in the journal."""
@@ -76,6 +77,8 @@ class Relay:
         if not await self._broker.resumed:
             return held
         unfit, cause, deadline = 0, "", time.monotonic() + BACKLOG_SECONDS
+        # A feature that every message lacks is a misspelt path, unless these paths have worked before.
+        whole, nodes = not self._merger and self._state.get("proven") != self._paths, self._network.spec.nodes
         with suppress(TimeoutError):
             while time.monotonic() < deadline:
                 async with asyncio.timeout(BACKLOG_PAUSE_SECONDS):
@@ -84,9 +87,7 @@ class Relay:
                 held += taken
                 for topic, payload, _, wanted, *_ in taken:
                     if wanted and not topic.startswith(self._own_topics):
-                        if not (
-                            misfit := self._reader.misfit(topic, payload, bool(self._merger), self._network.spec.nodes)
-                        ):
+                        if not (misfit := self._reader.misfit(topic, payload, bool(self._merger), whole, nodes)):
                             return held
                         unfit, cause = unfit + 1, f"{topic[:200]!r} with {payload[:200]!r}: {misfit}"
         if unfit >= LEAST_BACKLOG:
@@ -134,7 +135,11 @@ class Relay:
         values: Any = x
         if self._layout.labelled:
             values = dict(zip(self._layout.x, x, strict=True))  # by name, in case the features have just changed
-            label = None if math.isnan(sum(x)) else label
+            if math.isnan(sum(x)):
+                label = None
+            elif not self._proven:
+                self._proven = True
+                self._state.put("proven", self._paths)
         self._tally.labelled += label is not None
         # The time of arrival differs from node to node, so as a tick it would keep labelled samples' rounds apart.
         return Sample(node, values, label, tick if self._plan.mapping.sensors.time or self._spans else None)

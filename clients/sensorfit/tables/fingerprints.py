@@ -43,7 +43,7 @@ class Fingerprints:
                 distinct, which = np.unique(prints, return_inverse=True)
                 prints = prints + running_totals(which, np.ones_like(prints), np.zeros_like(distinct)) - np.uint64(1)
             return prints
-        partial = np.isnan(x).any(axis=1)
+        partial = np.asarray(np.isnan(x).any(axis=1))
         if partial.any() or self._partial_rows.any():
             tick = np.where(partial, tick, tick - running_totals(node, partial.astype(np.int64), self._partial_rows))
         own = mixed(self._nodes[node], (tick, *rows["d"].T, *x.T))

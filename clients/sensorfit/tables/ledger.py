@@ -17,7 +17,6 @@ from sensorfit.tables.fingerprints import Prints
 from sensorfit.tables.spool import Rows
 
 _SCHEMA = """
-PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS messages (
     network TEXT, producer TEXT, seq INTEGER, first_tick INTEGER, last_tick INTEGER, prints BLOB,
     UNIQUE (network, producer, seq)

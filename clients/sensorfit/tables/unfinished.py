@@ -48,7 +48,7 @@ class Unfinished:
 
     def _rows_of(self, rows: Rows, node: str, tick: int) -> NDArray[np.intp]:
         first, stop = rows["tick"].searchsorted([tick, tick + 1])
-        return np.arange(first, stop)[rows["node"][first:stop] == self._numbers.get(node, -1)]
+        return int(first) + np.flatnonzero(rows["node"][first:stop] == self._numbers.get(node, -1))
 
     def _retract(self, node: str, tick: int) -> bool:
         """Only a label can be, and only a time names it alone."""

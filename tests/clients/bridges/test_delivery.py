@@ -138,3 +138,17 @@ def test_a_broker_that_gives_less_is_named_as_the_cause(bridge, greeting, cause)
     with odd_broker(bytes.fromhex(greeting)) as url, bridge(broker_url=url) as running:
         wait_for(lambda: cause in running.log or running.process.poll())
         assert cause in running.log
+
+
+def test_a_backlog_that_lacks_a_feature_waits_only_if_its_path_never_worked(bridge, device, client, name):
+    network = client.network(name)
+    network.update(features=["pm", "rh"])
+    with bridge() as running:
+        assert running.says("subscribed").stop() == 0
+        device.publish([("air/a", {"pm": 1})] * 5)
+        assert running.start().process.wait(120) == 1 and "at 'rh'" in running.log
+        device.publish([("air/a", {"pm": 1, "rh": 2})])
+        running.start().until(lambda: network.estimates()["readings"] == 6)
+        assert running.stop() == 0
+        device.publish([("air/a", {"pm": 1})] * 5)
+        running.start().until(lambda: network.estimates()["readings"] == 11)

@@ -54,6 +54,15 @@ def test_a_sensor_appears_by_itself_and_goes_with_its_bridge_or_its_node(
             )
             assert abs(state[0]["value"] - 10) < 0.5 and state[0]["quality"] == "ok"
 
+        with network.stream() as stream:  # one node falls silent, by the ticks, and comes back
+            for tick in range(40):
+                for node in nodes[: 1 + (tick < 10)]:
+                    stream.send(node, x=[10 + tick % 7], tick=tick)
+        bridge.until(lambda: sum(available(assistant, each) for each in announced.values()) == 1)
+        with network.stream() as stream:
+            stream.send(nodes[1], x=[12], tick=40)
+        bridge.until(lambda: all(available(assistant, each) for each in announced.values()))
+
         bridge.kill()
         network.update(remove_nodes=nodes[:1])
         wait_for(lambda: not any(available(assistant, each) for each in announced.values()))
