@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sensorfit.protocol.specs import BaseSpec, parse_spec
-from sensorfit_kernels.estimator import Arrays, Indices
+from sensorfit_kernels.estimator import NO_TICK, Arrays, Indices
 from sensorfit_kernels.theory.operating_point import Analysable
 from sensorfit_service.engine.activity import Activity
 from sensorfit_service.engine.entries import Admitted, Changed, Entry, Forced, Relearnt, Retracted, Trimmed, TruthGiven
@@ -111,9 +111,9 @@ class Progress:
             ids = {at: by_row[row] for at, row in enumerate(np.arange(len(entry.node))[rows].tolist()) if row in by_row}
         answers, record = Outputs(entry.node[rows], entry.tick[rows], columns, ids, self.record.cursor + 1), self.record
         self.activity.answer(answers.node, columns)
-        record.add_answers(answers, entry.x[rows], self.time)
-        if record.keeps and record.lessons.spans_end > answers.tick.min():
-            labelling.join_late(record, record.readings.tail[-len(answers.node) :], self.time)
+        kept = record.add_answers(answers, entry.x[rows], self.time)
+        if kept and record.lessons.spans_end > NO_TICK:
+            labelling.join_late(record, kept, self.time)
         return answers
 
     def _learn(self, closed: Closed | None, outputs: bool) -> list[Outputs]:

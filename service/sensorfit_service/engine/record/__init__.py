@@ -17,7 +17,7 @@ from sensorfit_service.engine.learner import Learner, nested, within
 from sensorfit_service.engine.outputs import Outputs
 from sensorfit_service.engine.queues import Closed
 from sensorfit_service.engine.record.lessons import JOINING, SAMPLE, Change, Checkpoint, Lessons, lesson_dtype
-from sensorfit_service.engine.record.pages import LAST_TICK, Rows, Shelf
+from sensorfit_service.engine.record.pages import LAST_TICK, Columns, Shelf
 from sensorfit_service.engine.record.readings import Readings
 
 REGRESSION_DAYS = 366
@@ -38,6 +38,7 @@ class Record:
         self.lessons = Lessons(self.shelf, lesson_dtype(len(self.columns), len(learner.layout.d)))
         self.next_step = 0
         """The time at which the record ages next."""
+        self._tidied = 0  # how many pages had been made then
         self.follow(learner)
         if not self.keeps:
             self.lessons.clear()
@@ -115,38 +116,46 @@ class Record:
         kept[:, self.features] = x
         return kept
 
-    def add_answers(self, outputs: Outputs, x: Floats | None, time: int) -> None:
+    def add_answers(self, outputs: Outputs, x: Floats | None, time: int) -> Columns | None:
+        """Gives their rows, if they are kept."""
         if self.keeps:
-            self.readings.add(outputs, x if x is None else self.as_kept(x), time)
-        else:
-            self.readings.count += len(outputs.node)
+            return self.readings.add(outputs, x if x is None else self.as_kept(x), time)
+        self.readings.count += len(outputs.node)
+        return None
 
-    def new_rounds(self, rounds: int, rows: int) -> tuple[int, Rows] | None:
-        """The number of the first, and rows to fill in, if lessons are kept. Call it before they are taught."""
+    def add_lessons(self, rows: Columns, rounds: int) -> None:
+        """Keep the next so many rounds, before they are taught."""
         lessons = self.lessons
         if not lessons.checkpoints:
             if not self.correctable:
-                return None
+                return
             self._add_checkpoint(self._learner.time)
+        lessons.rounds.append(rows, lessons.dtype)
         lessons.next_round += rounds
-        return lessons.next_round - rounds, lessons.rounds.extend(rows, lessons.dtype)
 
     def add_rounds(self, closed: Closed, time: int) -> None:
-        rounds = closed.rounds
-        if room := self.new_rounds(len(rounds.tick), len(rounds.node)):
-            first, rows = room
-            one_each = np.arange(first, first + len(rounds.tick))
-            rows["number"] = first if len(one_each) == 1 else one_each.repeat(np.diff(rounds.starts))
-            rows["node"], rows["count"] = self._learner.nodes.serials[rounds.node], SAMPLE
-            rows["tick"], rows["key"], rows["time"] = closed.tick, closed.arrival, time
-            rows["d"], rows["x"] = rounds.d, self.as_kept(rounds.x)
-        else:
-            self.lessons.rounds.first_tick = min(int(rounds.tick[-1]) + 1, LAST_TICK)
-            self.lessons.rounds.first_arrival = int(closed.arrival[-1]) + 1
+        rounds, lessons = closed.rounds, self.lessons
+        if not (lessons.checkpoints or self.correctable):
+            lessons.rounds.first_tick = min(int(rounds.tick[-1]) + 1, LAST_TICK)
+            lessons.rounds.first_arrival = int(closed.arrival[-1]) + 1
+            return
+        first, count = lessons.next_round, len(rounds.tick)
+        rows = {
+            "number": first if count == 1 else np.arange(first, first + count).repeat(np.diff(rounds.starts)),
+            "node": self._learner.nodes.serials[rounds.node],
+            "count": SAMPLE,
+            "tick": closed.tick,
+            "key": closed.arrival,
+            "time": time,
+            "d": rounds.d,
+            "x": self.as_kept(rounds.x),
+        }
+        self.add_lessons(rows, count)
 
     def add_nodes(self, count: int, time: int) -> None:
-        if self.lessons.checkpoints and (room := self.new_rounds(1, 1)):
-            room[1][0] = room[0], JOINING, SAMPLE, NO_TICK, count, time, np.nan, np.nan
+        if self.lessons.checkpoints:
+            row = self.lessons.next_round, JOINING, SAMPLE, NO_TICK, count, time, np.nan, np.nan
+            self.add_lessons(np.array([row], self.lessons.dtype), 1)
 
     def add_change(self, entry: Changed, time: int) -> None:
         """Call it before the learner changes, and afterwards `follow` and `review`."""
@@ -175,7 +184,13 @@ class Record:
     def tidy(self, time: int) -> None:
         """After each entry: make pages of full tails, leave checkpoints, and drop what is past its age or the size."""
         lessons, steps = self.lessons, time >= self.next_step
-        if not (steps or self.readings.full or lessons.rounds.full or lessons.amendments.full):
+        if not (
+            steps
+            or self.shelf.made > self._tidied
+            or self.readings.full
+            or lessons.rounds.full
+            or lessons.amendments.full
+        ):
             return
         ages = steps and self.next_step > 0
         for series in (self.readings, lessons.rounds, lessons.amendments):
@@ -186,6 +201,7 @@ class Record:
             self._add_checkpoint(time)
         if steps:
             self.next_step = _NEVER
+        self._tidied = self.shelf.made
         self.review(time)
 
     def review(self, time: int) -> None:
@@ -244,6 +260,7 @@ class Record:
     def load(self, fields: dict[str, Any], arrays: Arrays) -> None:
         self.columns = fields["columns"]
         self.shelf.made, self.next_step = fields["counts"]
+        self._tidied = self.shelf.made
         self.readings.load(fields["readings"], within(arrays, "readings"))
         self.lessons.load(fields["lessons"], within(arrays, "lessons"))
         self.follow(self._learner)

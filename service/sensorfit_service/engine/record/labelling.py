@@ -13,7 +13,7 @@ from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
 from sensorfit_service.engine.entries import Span
 from sensorfit_service.engine.record import Record
 from sensorfit_service.engine.record.lessons import EVERY_NODE, SAMPLE, cell, cells, is_label, latest
-from sensorfit_service.engine.record.pages import Rows
+from sensorfit_service.engine.record.pages import Columns, Rows
 
 Mask = NDArray[np.bool_]
 
@@ -68,18 +68,19 @@ def _add_references(record: Record, spans: Sequence[Span], serials: Indices, tim
     same = (before == rows["d"][:, 0]) | (np.isnan(before) & np.isnan(rows["d"][:, 0]))
     lessons.amend(rows[(rows["number"] < first_new) & ~(same & (_find(known, cells(rows)) >= 0))], time)
     rows = rows[rows["number"].searchsorted(first_new) :]
-    if len(rows) and (room := record.new_rounds(next_round - first_new, len(rows))):
+    if len(rows):
         rows["time"] = time
-        room[1][:] = rows
+        record.add_lessons(rows, next_round - first_new)
         lessons.spans_end = max(lessons.spans_end, int(rows["key"].max()))
     return rows
 
 
-def join_late(record: Record, readings: Rows, time: int) -> None:
+def join_late(record: Record, readings: Columns, time: int) -> None:
     """Add readings to the references whose spans they fall in."""
     lessons, ticks = record.lessons, readings["tick"]
-    ticks = np.unique(ticks[(ticks < lessons.spans_end) & (ticks != NO_TICK)])
-    if not len(ticks):
+    if ticks.min() >= lessons.spans_end:
+        return
+    if not len(ticks := np.unique(ticks[(ticks < lessons.spans_end) & (ticks != NO_TICK)])):
         return
 
     def holds_one(rows: Rows) -> Mask:
@@ -155,7 +156,7 @@ def _covering(references: Rows, rows: Rows) -> Indices:
     return np.where(own >= 0, own, _find(references, cell(rows["number"], EVERY_NODE)))
 
 
-def _totals(record: Record, spans: Rows, lots: Iterable[Rows]) -> Rows:
+def _totals(record: Record, spans: Rows, lots: Iterable[Columns]) -> Rows:
     """A row for each span and node, with the count and the sum of the readings in it that have every feature."""
     width, parts = len(record.columns), [spans[:0]]
     for lot in lots:

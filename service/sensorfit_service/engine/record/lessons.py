@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import NO_TICK, Arrays, Indices
 from sensorfit_service.engine.learner import nested, within
-from sensorfit_service.engine.record.pages import Page, Rows, Series, Shelf
+from sensorfit_service.engine.record.pages import Columns, Page, Rows, Series, Shelf
 
 EVERY_NODE, JOINING = -1, -2
 """Rows of no node: a reference for all of them, and `key` new ones."""
@@ -62,10 +62,10 @@ def widened(rows: Rows, dtype: np.dtype[np.void]) -> Rows:
 
 
 class _Rounds(Series):
-    def _reach(self, rows: Rows) -> Indices:
+    def _reach(self, rows: Columns) -> Indices:
         return np.where(rows["count"] == SAMPLE, rows["tick"], rows["key"] - 1)
 
-    def _arrivals(self, rows: Rows) -> int:
+    def _arrivals(self, rows: Columns) -> int:
         return int(rows["key"].max(where=(rows["count"] == SAMPLE) & (rows["node"] >= 0), initial=-1)) + 1
 
 
@@ -125,7 +125,7 @@ class Lessons:
     def amend(self, rows: Rows, time: int) -> None:
         if len(rows):
             rows["time"] = time
-            self.amendments.extend(len(rows), self.dtype)[:] = rows
+            self.amendments.append(rows, self.dtype)
 
     def with_ticks(self, first: int, last: int, chosen: Callable[[Rows], NDArray[np.bool_]]) -> Rows:
         """The chosen rows as they stand now. None of them may lie outside these ticks."""

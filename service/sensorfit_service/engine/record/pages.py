@@ -1,7 +1,7 @@
 """Rows that only ever grow at the end, held as immutable pages. Whoever runs the engine stores those."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -22,14 +22,19 @@ LAST_TICK = 2**63 - 1
 
 Rows = NDArray[np.void]
 """Every row has a `number`, a `node` (a serial number), a `tick` and a `time`."""
+Columns = Mapping[str, Any] | Rows
 
 
 def _absent(key: str) -> bytes:
     raise KeyError(key)
 
 
-def _as_stored(rows: Rows) -> tuple[dict[str, Any], Arrays]:
-    recipes, arrays = narrowed({name: rows[name] for name in rows.dtype.names or ()})
+def _by_column(rows: Rows) -> Arrays:
+    return {name: rows[name] for name in rows.dtype.names or ()}
+
+
+def _as_stored(columns: Arrays) -> tuple[dict[str, Any], Arrays]:
+    recipes, arrays = narrowed(columns)
     return {"columns": recipes}, arrays
 
 
@@ -103,11 +108,11 @@ class Series:
         self.first_tick, self.first_arrival = int(NO_TICK), 0
         """Where the rows begin that are still kept."""
         self.tail: Rows = np.empty(0, [("number", "<i8"), ("node", "<i4"), ("tick", "<i8"), ("time", "<i8")])
-        self._buffer = self.tail
+        self._buffer, self._paged_bytes = self.tail, 0
 
     @property
     def size(self) -> int:
-        return sum(page.size for page in self.pages) + self.tail.nbytes
+        return self._paged_bytes + self.tail.nbytes
 
     @property
     def full(self) -> bool:
@@ -119,55 +124,69 @@ class Series:
         view.pages = list(self.pages)
         return view
 
-    def extend(self, count: int, dtype: np.dtype[np.void]) -> Rows:
-        """New rows to fill in. `dtype` may change only after `seal`."""
-        used = len(self.tail)
+    def append(self, columns: Columns, dtype: np.dtype[np.void]) -> None:
+        """Any column but `node` may be one value for all. `dtype` may change only after `seal`."""
+        count, used, names = len(columns["node"]), len(self.tail), dtype.names or ()
+        if count * dtype.itemsize >= PAGE_BYTES // 2:  # straight into pages
+            self.seal()
+            typed = {name: np.asarray(columns[name], dtype[name].base) for name in names}
+            self.count += count
+            self._write({name: np.broadcast_to(typed[name], (count, *dtype[name].shape)) for name in names}, dtype)
+            return
         if used + count > len(self._buffer):
             self._buffer = np.empty(2 * used + count, dtype)
             if used:
                 self._buffer.view(np.uint8)[: self.tail.nbytes] = self.tail.view(np.uint8)
+        rows = self._buffer[used : used + count]
+        for name in names:
+            rows[name] = columns[name]
         self.tail = self._buffer[: used + count]
         self.count += count
-        return self.tail[used:]
 
     def seal(self) -> None:
         """Make pages of the tail."""
-        rows, offset, first = self.tail, self.count - len(self.tail), 0
-        step = max(1, PAGE_BYTES // rows.itemsize)
-        while first < len(rows):
-            stop = len(rows)
-            if stop - first >= 2 * step:
-                rest = rows["number"][first + step - 1 :]
-                stop = first + step - 1 + (_first_change(rest) or len(rest))
-            fields, arrays = _as_stored(part := rows[first:stop])
-            key, size = self.shelf.put(self.kind, fields | self._notes(part), arrays)
-            self.pages.append(self._line(key, size, offset + first, part))
-            first = stop
-        self.tail = self._buffer = np.empty(0, rows.dtype)
+        self._write(_by_column(self.tail), self.tail.dtype)
+        self.tail = self._buffer = np.empty(0, self.tail.dtype)
 
-    def _notes(self, rows: Rows) -> dict[str, Any]:
+    def _write(self, columns: Arrays, dtype: np.dtype[np.void]) -> None:
+        """Make pages of the last rows that were counted."""
+        count, first, step = len(columns["node"]), 0, max(1, PAGE_BYTES // dtype.itemsize)
+        while first < count:
+            stop = count
+            if stop - first >= 2 * step:
+                rest = columns["number"][first + step - 1 :]
+                stop = first + step - 1 + (_first_change(rest) or len(rest))
+            part = {name: column[first:stop] for name, column in columns.items()}
+            fields, arrays = _as_stored(part)
+            key, size = self.shelf.put(self.kind, fields | self._notes(part), arrays)
+            self.pages.append(self._line(key, size, self.count - count + first, part))
+            self._paged_bytes += size
+            first = stop
+
+    def _notes(self, rows: Columns) -> dict[str, Any]:
         """What a page needs beside its rows."""
         return {}
 
-    def _reach(self, rows: Rows) -> Indices:
+    def _reach(self, rows: Columns) -> Indices:
         """The last tick that each row concerns."""
-        return rows["tick"]
+        return np.asarray(rows["tick"])
 
-    def _arrivals(self, rows: Rows) -> int:
+    def _arrivals(self, rows: Columns) -> int:
         return 0
 
-    def _line(self, key: str, size: int, offset: int, rows: Rows) -> Page:
+    def _line(self, key: str, size: int, offset: int, rows: Columns) -> Page:
         tick, reach, number = rows["tick"].copy(), self._reach(rows), rows["number"]
         low, high = int(tick.min()), int(reach.max())
         early = tick <= (low + high) // 2
         ticks = low, int(reach.max(where=early, initial=low)), int(tick.min(where=~early, initial=high)), high
         edge = _tick_after(tick) or (self.pages[-1].edge if self.pages else self.first_tick)
         numbers = int(number.min()), int(number.max())
-        return Page(key, size, offset, len(rows), *numbers, ticks, int(rows["time"][-1]), edge, self._arrivals(rows))
+        return Page(key, size, offset, len(tick), *numbers, ticks, int(rows["time"][-1]), edge, self._arrivals(rows))
 
     def drop(self, pages: int) -> None:
         for page in self.pages[:pages]:
             self.first_tick, self.first_arrival = page.edge, max(self.first_arrival, page.arrivals)
+            self._paged_bytes -= page.size
         del self.pages[:pages]
 
     def clear(self) -> None:
@@ -185,11 +204,12 @@ class Series:
         yield from () if backwards else tail
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        fields, arrays = _as_stored(self.tail)
+        fields, arrays = _as_stored(_by_column(self.tail))
         return fields | {"pages": self.pages, "counts": [self.count, self.first_tick, self.first_arrival]}, arrays
 
     def load(self, fields: dict[str, Any], arrays: Arrays) -> None:
         self.pages = msgspec.convert(fields["pages"], list[Page])
+        self._paged_bytes = sum(page.size for page in self.pages)
         self.count, self.first_tick, self.first_arrival = fields["counts"]
         self.tail = self._buffer = _from_stored(fields, arrays)
 

@@ -13,7 +13,7 @@ from sensorfit.protocol.errors import BadRequest, Gone
 from sensorfit.protocol.samples import SampleId
 from sensorfit_kernels.estimator import NO_TICK, QUALITIES, Arrays, Floats, Indices
 from sensorfit_service.engine.outputs import Outputs
-from sensorfit_service.engine.record.pages import LAST_TICK, Rows, Series, Shelf
+from sensorfit_service.engine.record.pages import LAST_TICK, Columns, Rows, Series, Shelf
 from sensorfit_service.engine.roster import Nodes
 
 MAX_SCANNED_PAGES = 128
@@ -31,22 +31,23 @@ class Readings(Series):
         """Those of the rows in the tail."""
         self._ids: list[tuple[int, SampleId]] = []  # by cursor, in the tail
 
-    def add(self, outputs: Outputs, x: Floats | None, time: int) -> None:
+    def add(self, outputs: Outputs, x: Floats | None, time: int) -> Columns:
+        """Gives the new rows."""
         columns = outputs.columns if x is None else {"x": x, **outputs.columns}
         dtype = self.tail.dtype
         if not len(self.tail):
             dtype = np.dtype([*_OWN_COLUMNS, *((name, each.dtype, each.shape[1:]) for name, each in columns.items())])
-        first = self.count + 1
+        first, serials = self.count + 1, self.nodes.serials[outputs.node]
         self._ids += [(first + row, sample_id) for row, sample_id in outputs.ids.items()]
-        rows = self.extend(len(outputs.node), dtype)
-        rows["number"], rows["node"] = np.arange(first, self.count + 1), self.nodes.serials[outputs.node]
-        rows["tick"], rows["time"] = outputs.tick, time
-        for name, column in columns.items():
-            rows[name] = column
+        rows = {"number": np.arange(first, first + len(serials)), "node": serials, "tick": outputs.tick, "time": time}
+        self.append(rows := rows | columns, dtype)
+        if not len(self.tail):
+            self._ids = []
+        return rows
 
     def seal(self) -> None:
         super().seal()
-        self._ids = []
+        self._ids = [each for each in self._ids if each[0] > self.count]
 
     def clear(self) -> None:
         super().clear()
@@ -57,8 +58,8 @@ class Readings(Series):
         view.nodes, view._ids = self.nodes.frozen(), list(self._ids)
         return view
 
-    def _notes(self, rows: Rows) -> dict[str, Any]:
-        if not len(rows):
+    def _notes(self, rows: Columns) -> dict[str, Any]:
+        if not len(rows["node"]):
             return {}
         serials = np.unique(rows["node"])
         names = [self.nodes.names[row] for row in self.nodes.rows(serials).tolist()]
