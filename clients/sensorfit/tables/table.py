@@ -118,7 +118,9 @@ class Table:
         read = partial(self._read, node_name=cache(partial(_node_name, self._decimal)))
         blocks, folds = self._grid.blocks([*self._words(), *self._columns]), Folds()
         for part, later, account, extremes in map_ahead(read, blocks, THREADS):
-            if not self.clock:
+            if self.rate:  # a headset's other lines are events, and take no time
+                part.rows["tick"] = self.account.rows - self.account.skipped.total() + np.arange(len(part.rows))
+            elif not self.clock:
                 part.rows["tick"] += self.account.rows // len(self._own)
             self.account.add(account)
             for i, more in extremes.items():

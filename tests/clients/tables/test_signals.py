@@ -1,3 +1,5 @@
+import struct
+
 import edfio
 import numpy as np
 import pytest
@@ -158,3 +160,39 @@ def test_a_boards_text_gives_its_live_electrodes_at_the_stated_rate(tmp_path):
         rows = read(path, signals=True, d="2", **options)
         assert (rows.recording.x["log"], rows.recording.sample_rate) == (("2", "4", "5"), 200)
         assert (rows.x[4], rows.d[4], rows.tick[4]) == ([1.5, 4.25, 4], [1.5], 4)
+
+
+def test_a_muse_gives_its_raw_electrodes_and_not_its_bands_or_events(tmp_path):
+    lines = [f"2024-01-31 10:00:00.1,0.5,{i},{i % 3},{i % 5},{i % 7},9,\n" for i in range(30)]
+    lines.insert(5, "2024-01-31 10:00:00.1,,,,,,,/muse/elements/blink\n")
+    header = "TimeStamp,Delta_TP9,RAW_TP9,RAW_AF7,RAW_AF8,RAW_TP10,AUX_RIGHT,Elements\n"
+    rows = read(saved(tmp_path, header + "".join(lines)), signals=True)
+    assert (rows.x[7], rows.tick, rows.recording.sample_rate) == ([7, 1, 2, 0], list(range(30)), 256)
+
+
+def xdf(path, **starts):
+    """For each name, `SIGNAL` as a stream of 100 Hz that begins at that second."""
+
+    def chunk(tag, content):
+        return struct.pack("<BIH", 4, len(content) + 2, tag) + content
+
+    labels = "".join(f"<channel><label>{name}</label><unit>uV</unit></channel>" for name in ("Fz", "Cz", "Pz"))
+    chunks = [b"XDF:", chunk(1, b"<info><version>1.0</version></info>")]
+    for number, (name, start) in enumerate(starts.items(), 1):
+        tags = {"name": name, "type": "EEG", "channel_count": 3, "nominal_srate": 100, "channel_format": "float32"}
+        info = "".join(f"<{tag}>{text}</{tag}>" for tag, text in tags.items())
+        samples = b"".join(struct.pack("<Bd3f", 8, start + i / 100, *row) for i, row in enumerate(SIGNAL))
+        header = f"<info>{info}<desc><channels>{labels}</channels></desc></info>".encode()
+        chunks += [chunk(2, struct.pack("<I", number) + header), chunk(3, struct.pack("<IBB", number, 1, 4) + samples)]
+    path.write_bytes(b"".join(chunks))
+    return path
+
+
+def test_xdf_streams_are_chosen_by_name_and_keep_their_offsets(tmp_path):
+    path = xdf(tmp_path / "a.xdf", left=50.0, right=50.02)
+    with pytest.raises(FileError, match=r"--stream.*'left', 'right'"):
+        read(path)
+    one = read(path, parts="right", d="cz")
+    assert (one.x, one.recording.x, one.recording.d) == (SIGNAL.tolist(), {"a": ("Fz", "Cz", "Pz")}, ("Cz",))
+    both = read(path, parts="left|right")
+    assert [tick for tick, node in zip(both.tick, both.node, strict=True) if node == "right"] == [2, 3, 4, 5]
