@@ -1,13 +1,9 @@
 """The augmented Lagrangian that keeps row m similar to reference m (Vu, "Corrections", 2024, equations 6 and 8)."""
 
-import math
-
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.iva.matrices import LEAF, dot
 from sensorfit_kernels.iva.references import Targets
-from sensorfit_kernels.jit.compiling import kernel
 
 PULL = 2.0
 """Without a threshold, a reference attracts its row with the force PULL / √samples, which fades as the data speak."""
@@ -29,47 +25,34 @@ NEARLY = 0.995
 """A threshold is cut to this share of the reach, where the multiplier would otherwise grow without bound."""
 
 
-@kernel(**LEAF)
-def penalty_gradient(w: Floats, r: Floats, threshold: float, multiplier: float, gamma: float, out: Floats) -> float:
-    """The gradient of (max(0, γh + μ)² − μ²) / 2γ, where h = ρ − |wᵀr| ≤ 0 is the constraint. Returns the new μ.
+def penalty_gradient(
+    w: Floats, r: Floats, threshold: Floats, multiplier: Floats, gamma: Floats
+) -> tuple[Floats, Floats]:
+    """The gradient of (max(0, γh + μ)² − μ²) / 2γ, where h = ρ − |wᵀr| ≤ 0 is the constraint, and the new μ.
 
     The multiplier is updated first, μ′ = max(0, μ + γh). The gradient at the old μ is then −μ′ sign(wᵀr) r.
     """
-    similarity = dot(w, r)
-    multiplier = max(0.0, multiplier + gamma * (threshold - abs(similarity)))
-    for j in range(len(r)):
-        out[j] = -multiplier * math.copysign(1.0, similarity) * r[j]
-    return multiplier
+    similarity = np.sum(w * r, axis=-1)
+    multiplier = np.maximum(0, multiplier + gamma * (threshold - np.abs(similarity)))
+    return -np.copysign(multiplier, similarity)[..., None] * r, multiplier
 
 
-@kernel
-def constrain(
-    w: Floats, targets: Targets, thresholds: Floats, multipliers: Floats, count: Floats, gradient: Floats
-) -> Floats:
-    """Update the `multipliers`, add the penalties to the relative `gradient`, and return their stiffness by row.
+def constrain(w: Floats, targets: Targets, thresholds: Floats, count: Floats, gradient: Floats) -> Floats:
+    """Update the multipliers, add the penalties to the relative `gradient`, and return their stiffness by row.
 
-    A threshold of NaN asks for the fading pull alone.
+    `thresholds` is (nodes, rows). NaN there asks for the fading pull alone.
     """
-    stiffness, force = np.zeros(w.shape[:2]), np.empty(w.shape[1])
-    for k in range(len(w)):
-        for m in range(len(thresholds)):
-            if not (targets.significant[k, m] and count[k]):
-                multipliers[k, m] = 0
-                continue
-            row, r, reach = w[k, m], targets.vectors[k, m, 0], targets.reach[k, m]
-            similarity = dot(row, r)
-            if math.isnan(thresholds[m]) or similarity == 0:
-                multipliers[k, m] = 0
-                for j in range(len(r)):
-                    force[j] = -math.copysign(PULL, similarity) / math.sqrt(count[k]) * r[j] / reach
-            else:
-                threshold = min(thresholds[m], NEARLY * reach)
-                nearest = min(abs(similarity), threshold)
-                gamma = FIRMNESS / (reach * reach - nearest * nearest)
-                updated = penalty_gradient(row, r, threshold, multipliers[k, m], gamma, force)
-                stiffness[k, m] = FIRMNESS if updated or multipliers[k, m] else 0.0
-                kept = multipliers[k, m] + RELAXATION * (updated - multipliers[k, m])
-                multipliers[k, m] = kept if updated or kept > RELEASED else 0.0
-            for j in range(len(r)):
-                gradient[k, m, j] += dot(force, w[k, j])
+    r, reach, multipliers = targets.vectors, targets.reach, targets.multipliers
+    similarity, active = np.sum(w * r, axis=2), reach > 0
+    pull = active * PULL / np.sqrt(np.maximum(count, 1))[:, None] / np.where(active, reach, 1)
+    force, firm = -np.copysign(pull, similarity)[..., None] * r, active & ~np.isnan(thresholds) & (similarity != 0)
+    stiffness, old = np.zeros(reach.shape), multipliers[firm]
+    multipliers[:] = 0
+    if firm.any():
+        threshold = np.minimum(thresholds[firm], NEARLY * reach[firm])
+        gamma = FIRMNESS / (reach[firm] ** 2 - np.minimum(np.abs(similarity[firm]), threshold) ** 2)
+        force[firm], updated = penalty_gradient(w[firm], r[firm], threshold, old, gamma)
+        kept = old + RELAXATION * (updated - old)
+        stiffness[firm], multipliers[firm] = FIRMNESS * (updated + old > 0), kept * ((updated > 0) | (kept > RELEASED))
+    gradient += force @ w.swapaxes(1, 2)
     return stiffness

@@ -1,124 +1,129 @@
-"""The demixing, and all that it is learnt from."""
+"""The demixing, all that it is learnt from, and one step on that."""
 
-import math
-from typing import Any, NamedTuple, Self
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from sensorfit_kernels.estimator import Arrays, Floats, Indices
-from sensorfit_kernels.iva.matrices import LEAF
-from sensorfit_kernels.iva.options import Options
-from sensorfit_kernels.iva.references import Signals, Targets
-from sensorfit_kernels.iva.score import Score
+from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.iva.alignment import align
+from sensorfit_kernels.iva.axes import Flags, rearrange
+from sensorfit_kernels.iva.channels import Blocks
+from sensorfit_kernels.iva.constraints import constrain
+from sensorfit_kernels.iva.newton import newton_step, take_step
+from sensorfit_kernels.iva.references import Signals, Targets, add_signals
+from sensorfit_kernels.iva.score import Score, derivatives, rescale
 from sensorfit_kernels.iva.screening import Watch
-from sensorfit_kernels.iva.statistics import Sums
-from sensorfit_kernels.iva.whitening import Basis
-from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.iva.statistics import Sums, add_products, output_correlations
+from sensorfit_kernels.iva.whitening import Basis, Batch, orthonormal, principal_axes
 
-BY_PAIR_OF_NODES = ("products", "envelopes")
-"""The arrays whose second axis is the node too."""
+RIDGE, EARLY_RIDGE = 0.1, 0.3
+"""Of the Gaussian term. A smaller one is more exact, but from few samples it finds the sources less often."""
 
+DOMINANT, DISTINCT = 0.7, 0.3
+"""A row is what its reference is about if it has this share of the best similarity, and this much information."""
 
-def flattened(**parts: Any) -> Arrays:
-    """The arrays among `parts`, and those in its named tuples as `part.field`."""
-    arrays: Arrays = {}
-    for name, part in parts.items():
-        fields = part._asdict() if hasattr(part, "_asdict") else {"": part}
-        arrays |= {f"{name}.{field}".rstrip("."): array for field, array in fields.items()}
-    return arrays
+ASSUMED_SLOPE = 2.0
+"""Of the score, in sums that were rebuilt from a demixing. It is a Laplace source's."""
 
 
 class Fit(NamedTuple):
-    """The first axis of every array is the node."""
-
     watch: Watch
     basis: Basis
     sums: Sums
     score: Score
     signals: Signals
     targets: Targets
-    w: Floats  # the demixing of each node's whitened channels; rows past the node's rank are zero
-    envelopes: Floats
-    multipliers: Floats
-    jitter: Floats  # the estimated variance of each source's leak into each output; zero until it is known
-
-    @classmethod
-    def zeros(cls, options: Options) -> Self:
-        nodes, sources, referenced = options.nodes, options.sources, len(options.thresholds)
-        return cls(
-            Watch.zeros(nodes, sources),
-            Basis.zeros(nodes, options.channels, sources),
-            Sums.zeros(nodes, sources),
-            Score.zeros(nodes, sources),
-            Signals.zeros(nodes, options.references, sources),
-            Targets.zeros(nodes, referenced, sources),
-            w=np.zeros((nodes, sources, sources)),
-            envelopes=np.zeros((nodes, nodes, sources, sources)),
-            multipliers=np.zeros((nodes, referenced)),
-            jitter=np.zeros((nodes, sources, sources)),
-        )
-
-    def arrays(self) -> Arrays:
-        return flattened(**self._asdict())
-
-    def copy_from(self, other: "Fit") -> None:
-        for array, values in zip(self.arrays().values(), other.arrays().values(), strict=True):
-            array[:] = values
+    w: Annotated[Floats, "node row axis"]  # the demixing of the whitened channels; rows past the rank are zero
+    envelopes: Annotated[Floats, "node peer row peer_row"]
+    jitter: Annotated[Floats, "node row row"]  # the variance of each source's leak into each output; 0 until known
 
 
-@kernel(**LEAF)
-def _permute(flat: Floats, order: Indices, width: int, spare: Floats) -> None:
-    """Seen as (…, sources, width), row n becomes the old row `order[n]`."""
-    size = len(order) * width
-    for first in range(0, len(flat), size):
-        for i in range(size):
-            spare[i] = flat[first + i]
-        for n in range(len(order)):
-            for i in range(width):
-                flat[first + n * width + i] = spare[order[n] * width + i]
+def patterns(fit: Fit) -> Floats:
+    """The mixing's columns, as (nodes, sources, channels)."""
+    live, inside = np.asarray(fit.w.any(axis=2)), np.arange(fit.w.shape[1]) < fit.basis.rank[:, None]
+    inverse = np.linalg.inv(fit.w) if live.all() else np.linalg.pinv(fit.w * inside[:, None])
+    return np.asarray(inverse.swapaxes(1, 2) @ fit.basis.colouring * live[..., None])
 
 
-@kernel
-def reorder(fit: Fit, order: Indices, signs: Floats) -> None:
-    """Row n of node k becomes its old row `order[k, n]`, times `signs[k, n]`."""
-    nodes, sources = order.shape
-    w, score, envelopes = fit.w, fit.score, fit.envelopes
-    spare = np.empty(score.linear[0].size + score.moments[0].size)
-    single = sources // sources  # a literal 1 would compile `_permute` again
-    for k in range(nodes):
-        for rows in (w, fit.jitter, score.rest, score.curvature, score.moments, score.shape):
-            _permute(rows[k].ravel(), order[k], rows.shape[2], spare)
-        _permute(score.linear[k].ravel(), order[k], sources * sources, spare)
-        _permute(envelopes[k].ravel(), order[k], sources, spare)
-        for columns in (score.overlap[k], fit.jitter[k].ravel(), score.curvature[k].ravel()):
-            _permute(columns, order[k], single, spare)
-        for other in range(nodes):
-            _permute(envelopes[other, k].ravel(), order[k], single, spare)
-        for n in range(sources):
-            for j in range(sources):
-                w[k, n, j] *= signs[k, n]
-                score.rest[k, n, j] *= signs[k, n]
-        for m in range(fit.multipliers.shape[1]):
-            fit.multipliers[k, m] *= order[k, m] == m
+def add_moments(batch: Batch, blocks: Blocks, first: int, fit: Fit) -> Floats:
+    """Add the sums that hold for any demixing, of a batch from the slot `first` on. Returns its samples by node."""
+    if references := blocks.sent.shape[2]:
+        slots = slice(first, first + len(batch.z))
+        add_signals(batch, blocks.x[slots, :, -references:], blocks.sent[slots], fit.signals)
+    return add_products(batch, fit.sums)
 
 
-@kernel(**LEAF)
-def _scale(flat: Floats, factor: float) -> None:
-    for i in range(len(flat)):
-        flat[i] *= factor
+def reorder(fit: Fit, order: Indices, signs: Floats) -> bool:
+    """Row n of node k becomes its old row `order[k, n]`, times `signs[k, n]`. Returns whether any changed."""
+    moved = order != np.arange(order.shape[1])
+    if not (moved.any() or signs.min() < 0):
+        return False
+    for k in np.flatnonzero(moved.any(axis=1)).tolist():
+        rearrange(fit, k, order[k], "row")
+        fit.envelopes[:, k] = fit.envelopes[:, k][..., order[k]]
+    for rows in (fit.w, fit.score.rest):
+        rows *= signs[..., None]
+    fit.targets.multipliers[moved] = 0
+    return True
 
 
-@kernel
-def forget(fit: Fit, memory: float) -> None:
+def descend(
+    fit: Fit, thresholds: Floats | None, damping: Floats, early: bool, free: Flags | None, starting: bool
+) -> tuple[Floats, float]:
+    """Take one Newton step, after putting the rows of any `free` nodes in order. Returns it, and its largest entry."""
+    w, count = fit.w, fit.sums.count
+    correlations = output_correlations(w, fit.sums)
+    if free is not None and reorder(fit, *align(w, correlations, fit.envelopes, fit.targets, count, free, starting)):
+        correlations = output_correlations(w, fit.sums)
+    gradient, curvature = derivatives(w, fit.score, count, correlations)
+    stiffness = np.zeros(w.shape[:2]) if thresholds is None else constrain(w, fit.targets, thresholds, count, gradient)
+    step = newton_step(gradient, curvature, stiffness, correlations, EARLY_RIDGE if early else RIDGE, damping)
+    length = take_step(w, step)
+    rescale(w, fit.score, fit.sums.products, count)
+    return step, length
+
+
+def judge_matches(fit: Fit, doubted: Flags) -> None:
+    """Decide which referenced rows may be removed for good.
+
+    A signal on the head also shows the brain, and without artefacts its row is just some of that. So a `doubted` one
+    must be about one source, and that source far from Gaussian or, with several nodes, all that it shows.
+    """
+    reach, similarity = fit.targets.reach, np.abs(np.sum(fit.w * fit.targets.vectors, axis=2))
+    distinct = (fit.score.shape[:, :, 3] > DISTINCT) | ((similarity > 0.95 * reach) & (len(reach) > 1))
+    sure = fit.sums.count[:, None] >= min(max(4 * fit.w.shape[1] ** 2, 1024), 4096)  # or brain looks distinct by chance
+    single = distinct & (similarity > DOMINANT * reach) & (sure | (reach < 0.8))
+    fit.targets.matched[:] = (reach > 0) & (single | ~doubted)
+
+
+def forget(fit: Fit, memory: float | Floats) -> None:
     """Scale each node's sums down to `memory` samples."""
-    count, products, score, signals = fit.sums.count, fit.sums.products, fit.score, fit.signals
-    for k in range(len(count)):
-        if count[k] > memory:
-            keep, count[k] = memory / count[k], memory
-            for sums in (score.rest, score.curvature, score.moments, signals.power):
-                _scale(sums[k].ravel(), keep)
-            for nested in (score.linear, signals.cross):
-                _scale(nested[k].ravel(), keep)
-            for other in range(len(count)):
-                _scale(products[k, other].ravel(), math.sqrt(keep))
-                _scale(products[other, k].ravel(), math.sqrt(keep))
+    keep = memory / np.maximum(fit.sums.count, memory)
+    for sums in (fit.sums.count, *fit.score.sums, *fit.signals[1:]):
+        np.multiply(sums.T, keep, out=sums.T)
+    np.multiply(fit.sums.products, np.sqrt(np.outer(keep, keep))[..., None, None], out=fit.sums.products)
+
+
+def assume(fit: Fit, nodes: Flags) -> None:
+    """Make up the sums of these nodes: those of `count` samples that the present rows separate exactly."""
+    count, w, score = fit.sums.count[nodes, None, None], fit.w[nodes], fit.score
+    columns = np.linalg.pinv(w).swapaxes(1, 2)
+    products = count * columns.swapaxes(1, 2) @ columns
+    fit.sums.products[nodes] = fit.sums.products[:, nodes] = score.moments[nodes] = fit.watch.pooled[nodes] = 0
+    fit.sums.products[nodes, nodes], score.linear[nodes] = products, ASSUMED_SLOPE * products[:, None]
+    score.rest[nodes], score.curvature[nodes] = (1 - ASSUMED_SLOPE) * count * columns, ASSUMED_SLOPE * count
+    score.overlap[nodes], fit.watch.w[nodes] = 1, w
+
+
+def narrow(fit: Fit, nodes: Flags, columns: Floats) -> None:
+    """Go on with the channels that are left, on which the sources have these patterns, (nodes, sources, channels).
+
+    Each row becomes its source's regression on them. Those that the lost channels took with them become zero.
+    """
+    basis, sources = fit.basis, fit.w.shape[1]
+    on_outputs = fit.signals.cross[nodes] @ fit.w[nodes].swapaxes(1, 2)
+    principal_axes(columns.swapaxes(1, 2) @ columns, basis, nodes)
+    regression = columns @ basis.whitening[nodes, :sources].swapaxes(1, 2)
+    regression *= (np.arange(sources) < basis.rank[nodes, None])[:, None]
+    fit.w[nodes], fit.signals.cross[nodes] = orthonormal(regression, basis.rank[nodes]), on_outputs @ regression
+    assume(fit, nodes)

@@ -1,190 +1,156 @@
-"""What happens to each sample on arrival: its tick is checked, and it is separated and put into a block."""
+"""What happens to each sample on arrival: it is filtered, judged, put into a block and, if wanted, separated."""
 
-import math
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices
-from sensorfit_kernels.iva.matrices import LEAF, Singles, dot
+from sensorfit_kernels.estimator import Arrays, Floats, Indices
+from sensorfit_kernels.iva import bursts
+from sensorfit_kernels.iva.attendance import Attendance
+from sensorfit_kernels.iva.axes import Codes, Flags
+from sensorfit_kernels.iva.channels import (
+    HINDSIGHT,
+    MISSING,
+    Blocks,
+    Filling,
+    Guard,
+    close_block,
+    gather,
+    impute,
+    review,
+)
+from sensorfit_kernels.iva.filters import MAINS, Chain, Filters, has_line, run_chain
+from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.jit.compiling import REORDER, kernel
 
-BLOCK = 256
-"""Rounds that are learnt from at a time."""
-
-STUCK_AFTER = 32
-"""A sample that has been repeated this often is a stuck sensor's, and teaches nothing."""
-
-SENT, CHECKSUM, REPEATS, STUCK_AT, RINGING = TALLY = range(5)
-"""The columns of a node's tally: its samples, a checksum of the last one, how often that has been repeated, the
-checksum at which it was last stuck, and for how many more samples the filter rings from that."""
+MAINS_BLOCKS = 16
+"""The longest interval between two searches for mains."""
 
 
-class Attendance(NamedTuple):
-    """When each node was heard. Every field is (nodes,)."""
+class Streams(NamedTuple):
+    """What the arriving samples leave behind, and lasts across releases."""
 
-    ticks: Indices  # samples that had a tick
-    last_tick: Indices
-    spacing: Floats  # the usual difference of ticks
-    gaps: Indices
-    gap_at: Indices  # `ticks` at the last gap
-    jump: Indices  # the difference of ticks there
-    adrift: Indices  # 1 from a gap until the node shares a round with most others
-    last_round: Indices
-    missed: Indices  # rounds without this node since it last shared one with most others
-
-    @classmethod
-    def zeros(cls, nodes: int) -> Self:
-        return cls._make(np.zeros(nodes, np.float64 if name == "spacing" else np.int64) for name in cls._fields)
+    attendance: Attendance
+    filters: Filters
+    blinks: bursts.Blinks
+    samples: Annotated[Indices, "node"]
+    mains: Annotated[Flags, "2"]  # which of MAINS were found
 
 
-class Blocks(NamedTuple):
-    """Filtered samples, in slots of one block each. A round that a node missed is not usable."""
-
-    x: Floats  # (nodes, slots, BLOCK, channels)
-    d: Floats  # (nodes, slots, references, BLOCK)
-    usable: Singles  # (nodes, slots, BLOCK), 0 or 1
-    trusted: NDArray[np.bool_]  # (nodes, slots), False for a block that is set aside as a whole
-
-    @classmethod
-    def zeros(cls, nodes: int, slots: int, channels: int, references: int) -> Self:
-        return cls(
-            np.zeros((nodes, slots, BLOCK, channels)),
-            np.zeros((nodes, slots, references, BLOCK)),
-            np.zeros((nodes, slots, BLOCK), np.float32),
-            np.zeros((nodes, slots), np.bool_),
-        )
-
-    def resized(self, slots: int) -> Self:
-        nodes, old, _, channels = self.x.shape
-        if slots == old:
-            return self
-        blocks = self.zeros(nodes, slots, channels, self.d.shape[2])
-        for name in self._fields:
-            getattr(blocks, name)[:, :old] = getattr(self, name)[:, :slots]
-        return blocks
+class Working(NamedTuple):
+    guard: Guard
+    filling: Filling
+    gate: bursts.Gate
 
 
-@kernel(**LEAF)
-def is_bounded(values: Floats) -> bool:
-    """Whether none is NaN or beyond LARGEST_VALUE, in one pass."""
-    within = 0
-    for i in range(len(values)):
-        within += abs(values[i]) <= LARGEST_VALUE
-    return within == len(values)
+class Separation(NamedTuple):
+    """The demixing of the moment, and what follows from it."""
+
+    mean: Floats  # (nodes, channels)
+    demixing: Floats  # (nodes, sources, channels), like the next two
+    patterns: Floats  # the columns of the mixing
+    removed: Floats  # those of the sources that are removed throughout, and zero for the others
+    precision: Floats  # (nodes, channels, channels), the inverse covariance
+    gated: Flags  # (nodes, 1): whether blinks are removed
 
 
-@kernel(**LEAF)
-def attend(seen: Attendance, clock: int, starts: Indices, node: Indices, tick: Indices) -> int:
-    """Note gaps and absences, and return the new `clock`, which counts rounds.
-
-    A round that holds only nodes whose ticks have jumped is not counted: the others are not to blame for missing it.
-    """
-    ticks, last_tick, spacing, gaps, gap_at, jump, adrift, last_round, missed = seen
-    for r in range(len(tick)):
-        if tick[r] == NO_TICK and r + 2 < len(starts) and starts[r + 2] - starts[r] == 2 * len(ticks):
-            clock += 1  # all nodes are here, and the next round will say the same of them
-            continue
-        together = 2 * (starts[r + 1] - starts[r]) > len(ticks)
-        counted = together
-        for row in range(starts[r], starts[r + 1]):
-            k = node[row]
-            if tick[r] != NO_TICK:
-                step = tick[r] - last_tick[k]
-                if ticks[k] > 0 and step != spacing[k]:
-                    if step < 0 or step > 1.9 * spacing[k] > 0:
-                        gaps[k] += 1
-                        gap_at[k], jump[k], adrift[k] = ticks[k], step, 1
-                    if spacing[k] == 0:
-                        spacing[k] = max(step, 0)
-                    elif step > 0:
-                        spacing[k] += (min(step, 2 * spacing[k]) - spacing[k]) / 32
-                ticks[k] += 1
-                last_tick[k] = tick[r]
-            counted |= adrift[k] == 0
-        for row in range(starts[r], starts[r + 1]):
-            k = node[row]
-            missed[k] = 0 if together else missed[k] + clock - last_round[k]
-            adrift[k] *= not together
-            last_round[k] = clock + counted
-        clock += counted
-    return clock
-
-
-@kernel(**LEAF)
-def share_references(starts: Indices, d: Floats) -> None:
-    """Within each round, the first value that was sent for a reference serves the nodes that sent none."""
-    for r in range(len(starts) - 1):
-        for m in range(d.shape[1]):
-            sent = math.nan
-            for row in range(starts[r + 1] - 1, starts[r] - 1, -1):
-                sent = sent if math.isnan(d[row, m]) else d[row, m]
-            for row in range(starts[r], starts[r + 1]):
-                d[row, m] = sent if math.isnan(d[row, m]) else d[row, m]
-
-
-@kernel(**LEAF, fastmath=REORDER)
-def gather(
-    blocks: Blocks,
-    slot: int,
-    filled: int,
-    tally: Floats,
-    settling: float,
-    starts: Indices,
-    node: Indices,
-    raw: Floats,
-    x: Floats,
-    d: Floats,
-) -> None:
-    """Append the rounds of `starts` to the block in `slot`, which has `filled` rounds and room for these.
-
-    Samples that are all zero or stuck, as judged before the filter, are not usable. Nor are the `settling` samples
-    after a stuck stretch, in which the filter rings, unless the signal crosses the stuck value and so made no step.
-    """
-    block_x, block_d, usable, _ = blocks
-    if filled == 0:
-        for each in range(len(tally)):
-            for place in range(BLOCK):
-                usable[each, slot, place] = 0
-    for r in range(len(starts) - 1):
-        t = np.uint64(filled + r)
-        for row in range(np.uint64(starts[r]), np.uint64(starts[r + 1])):
-            k = np.uint64(node[row])
-            checksum, last = 0.0, tally[k, CHECKSUM]
-            for c in range(x.shape[1]):
-                block_x[k, slot, t, c] = x[row, c]
-                checksum += (c + math.pi) * raw[row, c]
-            for m in range(d.shape[1]):
-                block_d[k, slot, m, t] = d[row, m]
-            repeats = tally[k, REPEATS] + 1 if checksum == last else 0.0
-            tally[k, SENT], tally[k, CHECKSUM], tally[k, REPEATS] = tally[k, SENT] + 1, checksum, repeats
-            usable[k, slot, t] = checksum != 0 and tally[k, RINGING] <= 0
-            if tally[k, RINGING] > 0:
-                crossed = (checksum - tally[k, STUCK_AT]) * (last - tally[k, STUCK_AT]) < 0
-                tally[k, RINGING] = 0 if crossed else tally[k, RINGING] - 1
-            if repeats >= STUCK_AFTER:
-                tally[k, RINGING], tally[k, STUCK_AT] = settling, checksum
-            if repeats >= STUCK_AFTER or (repeats and t == BLOCK - 1):  # a block's end cannot wait to see
-                for back in range(min(int(repeats), STUCK_AFTER, filled + r) + 1):
-                    usable[k, slot, filled + r - back] = 0
-
-
-@kernel
+@kernel(_nrt=False, fastmath=REORDER)
 def separate(
-    mean: Floats, demixing: Floats, removed: Floats, node: Indices, x: Floats, sources: Floats, cleaned: Floats
+    mean: Floats, demixing: Floats, removed: Floats, node: Indices, x: Floats, y: Floats, cleaned: Floats
 ) -> None:
-    """y = demixing (x − mean), and cleaned = x − removedᵀ y.
-
-    `removed` is (nodes, sources, channels): the mixing column of each source that is removed, and zero for the others.
-    """
-    centred = np.empty(x.shape[1])
+    """y = demixing (x − mean), and cleaned −= removedᵀ y."""
     for row in range(len(node)):
         k = node[row]
-        for c in range(len(centred)):
-            centred[c] = x[row, c] - mean[k, c]
-            cleaned[row, c] = x[row, c]
-        for n in range(sources.shape[1]):
-            y = sources[row, n] = dot(demixing[k, n], centred)
-            for c in range(len(centred)):
-                cleaned[row, c] -= removed[k, n, c] * y
+        for n in range(y.shape[1]):
+            source = 0.0
+            for c in range(mean.shape[1]):
+                source += demixing[k, n, c] * (x[row, c] - mean[k, c])
+            y[row, n] = source
+            for c in range(mean.shape[1]):
+                cleaned[row, c] -= removed[k, n, c] * source
+
+
+@dataclass
+class Intake:
+    options: Options
+    streams: Streams
+    working: Working
+    filled: int = 0
+    """Rounds in the block that is being filled."""
+    closed: int = 0
+    """Blocks so far."""
+
+    def __post_init__(self) -> None:
+        self.chain: Chain = self.options.chain(self.streams.mains)
+
+    def filter(self, filters: Filters, node: Indices, resumed: Flags, raw: Floats) -> list[Floats]:
+        """The columns as they are shown, separated and learnt from."""
+        if not len(self.chain.sections):
+            return [raw] * 3
+        tapped = run_chain(*self.chain[:3], filters, node, resumed, raw)
+        return [tapped[place] for place in self.chain.places]
+
+    def take(self, starts: Indices, node: Indices, raw: Floats, learnt: Floats) -> int:
+        """Add rounds for which the block has room. Returns how many samples had a fault."""
+        options, (guard, filling, _) = self.options, self.working
+        faulty = gather(guard, filling, self.filled, options.widths, options.patience, starts, node, raw, learnt)
+        self.filled += len(starts) - 1
+        return faulty
+
+    def last_faults(self, starts: Indices, node: Indices) -> Codes:
+        """Of the rounds that were just taken, as they were judged on arrival."""
+        rounds = np.repeat(np.arange(self.filled + 1 - len(starts), self.filled), np.diff(starts))
+        return self.working.filling.faults[node, rounds] % HINDSIGHT
+
+    def answer(
+        self, view: Separation, gate: bursts.Gate, node: Indices, faults: Codes | None, shown: Floats, x: Floats
+    ) -> Arrays:
+        """The outputs. A bad value stays in `cleaned`, unless it is missing, and reaches no other channel or source."""
+        channels = self.options.channels
+        sources, cleaned = np.empty((len(x), self.options.sources)), shown[:, :channels].copy()
+        if faults is not None:
+            impute(view.mean, view.precision, node, faults, x := x.copy())
+            np.copyto(cleaned, x[:, :channels], where=faults[:, :channels] == MISSING)
+        separate(view.mean, view.demixing, view.removed, node, x, sources, cleaned)
+        if pace := self.options.pace:
+            blinks, codes = self.streams.blinks, np.zeros(x.shape, np.uint8) if faults is None else faults
+            bursts.subtract(blinks.row, blinks.pattern * view.gated, gate, pace, node, x, codes, cleaned)
+        return {"sources": sources, "cleaned": cleaned}
+
+    def search(self) -> bool:
+        """Look for blinks. Returns whether a node had a burst."""
+        options, blinks, gate, found = self.options, self.streams.blinks, self.working.gate, False
+        assert options.pace
+        for k in np.flatnonzero(gate.kept >= options.pace.least).tolist():
+            used = ~self.working.guard.excluded[k] & (np.arange(options.channels) < options.widths[k])
+            if used.any():
+                found |= bursts.search(blinks, gate, k, options.pace.rate, used, not options.blinks, not options.frozen)
+        return found
+
+    @property
+    def mains_due(self) -> bool:
+        """Whether the block that is being filled will be searched for mains."""
+        closed = self.closed
+        return self.options.seeks_mains and (closed < 4 or closed % MAINS_BLOCKS == 0) and not self.streams.mains.any()
+
+    def close(self, blocks: Blocks, slot: int) -> bool:
+        """Move the block into its slot. Returns whether it has anything to learn from."""
+        options, (guard, filling, _) = self.options, self.working
+        if self.mains_due and self._find_mains():
+            filling.present[:] = guard.bend[:] = guard.spread[:] = guard.bends[:] = guard.hold[:] = guard.age[:] = 0
+        if True in filling.troubled.tolist():
+            for k in np.flatnonzero(filling.troubled).tolist():
+                if len(jumped := review(guard, filling, k, options.widths[k], options.blinks)):
+                    for part in self.streams.filters:
+                        part[k][..., jumped] = 0
+        self.filled, self.closed = 0, self.closed + 1
+        return close_block(guard, filling, options.widths, blocks, slot) > 0
+
+    def _find_mains(self) -> bool:
+        filling, channels = self.working.filling, self.options.channels
+        sound = (filling.present[..., None] > 0) & (filling.faults[..., :channels] != MISSING)
+        x = np.where(sound, filling.x[..., :channels], np.nan).swapaxes(0, 1).reshape(sound.shape[1], -1)
+        self.streams.mains[:] = [has_line(x, frequency / self.options.sample_rate) for frequency in MAINS]
+        self.chain = self.options.chain(self.streams.mains)
+        return bool(self.streams.mains.any())

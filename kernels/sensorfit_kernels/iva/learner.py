@@ -1,23 +1,30 @@
 """What runs when: the start, the steps that follow it, and the restart after a change."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from sensorfit_kernels.iva.fit import Fit
-from sensorfit_kernels.iva.intake import BLOCK, Blocks, gather
-from sensorfit_kernels.iva.options import SHORTEST_START, Options
-from sensorfit_kernels.iva.references import add_signals, aim
-from sensorfit_kernels.iva.routine import ALIGN_EVERY, REFIT_DAMPING, Feed, Rules, descend, learn_blocks
+from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.iva import clocks
+from sensorfit_kernels.iva.axes import BLOCK, Flags, adopt, copy, zeros
+from sensorfit_kernels.iva.channels import Blocks
+from sensorfit_kernels.iva.fit import Fit, add_moments, descend, forget, judge_matches, patterns
+from sensorfit_kernels.iva.options import LONGEST_PERIOD, SHORTEST_START, Options
+from sensorfit_kernels.iva.references import aim
 from sensorfit_kernels.iva.score import add_scores, fit_shapes, rescale
-from sensorfit_kernels.iva.screening import CHANGED, EMPTY, NOTICE_BLOCKS, SUSPECT_BLOCKS, screen
-from sensorfit_kernels.iva.start import distrust_ringing, fit_basis, orthonormalise, untangle_tones
-from sensorfit_kernels.iva.statistics import add_envelopes, add_products
-from sensorfit_kernels.iva.whitening import Batch
+from sensorfit_kernels.iva.screening import SUSPECT_BLOCKS, screen
+from sensorfit_kernels.iva.start import ALIGN_EVERY, Refit
+from sensorfit_kernels.iva.statistics import add_envelopes
+from sensorfit_kernels.iva.whitening import Batch, whiten
 
-REFIT_STEPS, LATE_REFIT_STEPS = 8, 32
-"""Steps on running sums cannot take the rows far, so a refit that may be the last has to arrive."""
+STEP_SHARE = 1 / 12
+"""A step on the running sums is taken once they have grown by this share."""
+
+DAMPING = 4.0
+"""Its Hessian's diagonal gains this × sources / samples."""
 
 UNSETTLED = 0.08
 """The start goes on while some leak is thought to exceed this. Running sums date when their rows move that far."""
@@ -25,183 +32,272 @@ UNSETTLED = 0.08
 CALM_BLOCKS = 2
 """A restart is taken back when this many blocks in a row suit the fit from before it."""
 
+CLOCK_BLOCKS = 32
+"""The longest interval between two comparisons of the nodes' clocks."""
+
 
 @dataclass
 class Progress:
-    slot: int = 0  # of the block that is being filled; while starting, the slots before it hold the start's blocks
-    filled: int = 0  # rounds in that block
-    next_refit: int = 1  # blocks; 0 once the start is over
+    """Counts of blocks. Slots before `learnt` hold those of the start, and the ones from there on wait for a step."""
+
+    learnt: int = 0
+    screened: int = 0
+    held: int = 0
+    period: int = 1  # from one step to the next
+    next_refit: int = 1  # 0 once the start is over
+    refitting: int = 0  # how many blocks the refit that is under way fits; 0 if there is none
+    arrived: int = 0  # 1 if the last refit converged so early that the start may end before the next
+    probation: int = 0  # calm blocks that would still be needed to take the restart back; 0 if it cannot be
+    time: int = 0  # all blocks that were ever screened
+    next_clock: int = 2
     restarts: int = 0
     steps: int = 0
-    probation: int = 0  # calm blocks that would still be needed to take the restart back; 0 if it cannot be
-    arrived: int = 0  # 1 if the last refit converged so early that the next one may not be needed
 
 
-def _next_refit(held: int, last: int) -> int:
-    """Refits come at growing intervals, and sooner while they are cheap."""
-    following = math.ceil(1.4 * held) if held < 16 else 2 * held
-    return following if 1.3 * following < last else last
+class Nodes(NamedTuple):
+    settled: Annotated[Flags, "node"]  # its start is over
+    changed: Annotated[Flags, "node"]  # the next refit is its first since a change
+    restarted: Annotated[Flags, "node"]  # its start follows a change
+    cues: Annotated[Floats, "node target channel"]  # the `Targets.patterns` for the next step
+    clocks: clocks.Clocks
 
 
 class Learner:
+    """Works through the blocks in its slots. The result does not depend on how many wait there at a time."""
+
     def __init__(self, options: Options) -> None:
-        self.options = options
-        self.progress = Progress()
-        self.blocks = Blocks.zeros(options.nodes, options.start_blocks, options.channels, options.references)
-        self.fit = Fit.zeros(options)
-        self.former = Fit.zeros(options)
+        self.options, self.progress = options, Progress()
+        self.fit, self.nodes = zeros(Fit, options.sizes), zeros(Nodes, options.sizes)
+        self.former: Fit | None = None
         """The fit from before a restart, while that is on probation."""
-        self._newest = Batch.empty(1, options.nodes, options.sources)
-        self._rules = Rules(options.thresholds, options.templates, options.memory, options.settling)
+        self.blocks = zeros(Blocks, options.sizes | {"slot": 2})
+        self._batch = zeros(Batch, options.sizes | {"slot": LONGEST_PERIOD})
+        self._refit: tuple[Refit, Iterator[None]] | None = None
 
     @property
     def starting(self) -> bool:
         return self.progress.next_refit > 0
 
     @property
-    def _steady(self) -> bool:
-        return bool(self.fit.jitter.max() <= UNSETTLED**2)
+    def due(self) -> int:
+        """How many blocks are held when there is next more to do than screening."""
+        progress = self.progress
+        if progress.refitting or progress.probation:
+            return progress.screened + 1
+        return max(min(progress.learnt + progress.period, progress.next_refit or 2**62), progress.screened + 1)
 
-    def resume(self, progress: Progress) -> None:
-        self.progress = progress
-        self._make_room()
+    def free_slot(self) -> int:
+        held = self.progress.held
+        if held == len(self.blocks.x):
+            self._resize(max(2 * held, self.options.start_blocks if self.starting else 0, LONGEST_PERIOD + 3))
+        return held
 
-    def _make_room(self) -> None:
-        self.blocks = self.blocks.resized(
-            max(self.progress.next_refit, self.options.start_blocks) if self.starting else 2
-        )
+    def _resize(self, slots: int) -> None:
+        old, self.blocks = self.blocks, zeros(Blocks, self.options.sizes | {"slot": slots})
+        for new, part in zip(self.blocks, old, strict=True):
+            new[: self.progress.held] = part[: self.progress.held]
 
-    def take(self, feed: Feed, first: int, stop: int) -> int:
-        """Take the rounds from `first` to the block's end or further, but not past `stop`. Returns the next round."""
-        progress, (tally, starts), rows = self.progress, feed[:2], feed[2:]
-        end = min(first + BLOCK - progress.filled, stop)
-        gather(self.blocks, progress.slot, progress.filled, tally, self._rules.settling, starts[first : end + 1], *rows)
-        progress.filled = (progress.filled + end - first) % BLOCK
-        if progress.filled or (progress.probation and self._take_back()):
-            return end
-        following = Feed(tally, starts[end : (end if progress.probation else stop) + 1], *rows)
-        place = progress.slot, progress.next_refit, progress.steps
-        verdict, progress.slot, progress.steps, taken = learn_blocks(
-            self.fit, self._rules, self.blocks, self._newest, following, *place
-        )
-        if verdict == CHANGED:
-            self._restart()
-        elif verdict != EMPTY and progress.arrived and self._steady:  # another refit would change nothing
-            self._add(self._newest, progress.slot)
-            add_scores(self._newest, self.fit.w, self.fit.score)
-            self._end_start(progress.slot + 1)
-        elif verdict != EMPTY:
-            self._refit(progress.slot + 1)
-        return end + taken
-
-    def _add(self, batch: Batch, first_slot: int) -> None:
-        add_products(batch, self.fit.sums)
-        if self.options.references:
-            add_signals(batch, self.blocks, first_slot, self.fit.signals)
-
-    def _restart(self) -> None:
-        """Start again from the last two blocks. The suspect one before them may straddle the change."""
-        slot, watch = self.progress.slot, self.fit.watch
-        if not self.starting:
-            self.former.copy_from(self.fit)
-            self.progress.probation = CALM_BLOCKS
-        last_two = [slot - 1 if self.starting else 1 - slot, slot]
-        changed = watch.suspects >= SUSPECT_BLOCKS
+    def _drop(self, count: int) -> None:
+        """Free the first slots."""
+        progress = self.progress
         for part in self.blocks:
-            part[:, :2] = part[:, last_two]
-        self.blocks.trusted[changed, :2] = True
-        watch.spikes[changed & (watch.notice == NOTICE_BLOCKS)] -= 1  # it was loud because it had changed
-        watch.notice[changed] = watch.excess[changed] = watch.suspects[:] = 0
+            part[: progress.held - count] = part[count : progress.held]
+        progress.held, progress.screened = progress.held - count, progress.screened - count
+        progress.learnt = max(progress.learnt - count, 0)
+
+    def resume(self) -> None:
+        """Work out again what is not saved: the blocks that wait as whitened, and the refit that is under way."""
+        progress = self.progress
+        self._refit = None
+        if progress.refitting:
+            _, slices = self._refit = self._new_refit(progress.refitting, False)
+            for _ in range(progress.screened - progress.refitting + 1):
+                next(slices, None)
+        else:
+            whiten(
+                self.blocks, progress.learnt, self.fit.basis, self._batch.part(0, progress.screened - progress.learnt)
+            )
+
+    def replan(self) -> None:
+        """Go on under new options, with a step at the next block, and any refit begun anew."""
+        self.progress.period, self.progress.refitting = 1, self.progress.refitting and self.progress.screened
+        if self.progress.refitting:
+            self._begin_refit()
+        else:
+            self.resume()
+
+    def learn(self) -> None:
+        progress = self.progress
+        while progress.screened < progress.held:
+            if self._refit:
+                progress.screened, progress.time = progress.screened + 1, progress.time + 1
+                self._continue_refit(*self._refit)
+            elif not (progress.probation and self._take_back()):
+                self._screen(self.due)
+
+    def finish(self) -> None:
+        """Learn from every block now, and end the start."""
+        progress = self.progress
+        if self.starting and progress.held:
+            refit, slices = self._new_refit(progress.held, True)
+            for _ in slices:
+                pass
+            progress.screened = progress.held
+            self._adopt(refit)
+            self._end_start()
+        else:
+            self.learn()
+            if progress.screened > progress.learnt and not self._refit:
+                self._follow()
+
+    def _screen(self, due: int) -> None:
+        progress, fit, first = self.progress, self.fit, self.progress.screened
+        batch = self._batch.part(first - progress.learnt, min(due, progress.held) - progress.learnt)
+        whiten(self.blocks, first, fit.basis, batch)
+        judged = screen(batch, fit.basis.rank, fit.sums.count, fit.watch, self.starting)
+        progress.screened, progress.time = first + judged, progress.time + judged
+        self.blocks.ignored[first : first + judged] = (batch.unfit[:judged] > 0) & (fit.sums.count > 0)
+        if fit.watch.suspects.max() >= SUSPECT_BLOCKS:
+            self._restart(fit.watch.suspects >= SUSPECT_BLOCKS)
+        elif progress.screened < due:
+            return
+        elif self.starting and progress.screened >= progress.next_refit:
+            self._begin_refit()
+        else:
+            self._follow()
+            if progress.arrived and self._steady():  # another refit would change nothing
+                self._end_start()
+
+    def _steady(self) -> bool:
+        return bool(self.fit.jitter[~self.nodes.settled].max(initial=0) <= UNSETTLED**2)
+
+    def _follow(self) -> None:
+        """Add the blocks that wait to the running sums, and take one step on those."""
+        options, progress, fit, count = self.options, self.progress, self.fit, self.fit.sums.count
+        batch, starting = self._batch.part(0, progress.screened - progress.learnt), self.starting
+        fresh = add_moments(batch, self.blocks, progress.learnt, fit)
+        known = np.maximum(count, 1)
+        fit.basis.mean[:] += batch.shift.sum(axis=0) / known[:, None]
+        add_scores(batch, fit.w, fit.score)
+        rescale(fit.w, fit.score, fit.sums.products, count)
+        fit_shapes(fit.score)
+        if options.constrained:
+            fit.targets.patterns[:] = self.nodes.cues
+            aim(fit.signals, options.templates, fit.basis, fit.sums, fit.targets)
+        free = None
+        if (progress.period == 1 and options.constrained) or progress.steps % ALIGN_EVERY == 0:
+            free = count > 0 if options.ordered(fit.basis.rank) else None
+        if free is not None and options.nodes > 1:
+            add_envelopes(batch.part(-1, len(batch.z)), fit.w, fit.envelopes, 0.1)
+            free &= ~self.nodes.settled | (not starting)
+        thresholds, early = options.row_thresholds(fit.targets, starting), starting and count.max() < 8 * BLOCK
+        step, _ = descend(fit, thresholds, DAMPING * options.sources / known, early, free, starting)
+        self._track_jitter(step, fresh / known)
+        if options.constrained:
+            judge_matches(fit, options.doubted)
+            self.hold_picks(self.nodes.settled)
+        if count.max() > options.memory:
+            forget(fit, options.memory)
+        np.copyto(fit.watch.w, fit.w, where=fit.watch.suspects[:, None, None] == 0)
+        if options.nodes > 1 and progress.time >= progress.next_clock:
+            clocks.measure(batch.z[-1], progress.time, self.nodes.clocks)
+            progress.next_clock = progress.time + min(2 * progress.time, CLOCK_BLOCKS)
+        fewest = count.min(initial=options.memory, where=fresh > 0)
+        progress.period = min(math.ceil(STEP_SHARE * fewest / BLOCK), LONGEST_PERIOD)
+        progress.learnt, progress.steps = progress.screened, progress.steps + 1
+        if not starting:
+            self._drop(progress.learnt - 1)
+
+    def _track_jitter(self, step: Floats, fresh: Floats) -> None:
+        """A running mean moves by √fresh times its own error, whatever the signal's spectrum."""
+        jitter, stepped = self.fit.jitter, fresh > 0
+        keep = 1 - fresh * (self.fit.sums.count < self.options.memory)  # while the sums grow, the error shrinks
+        gain = stepped * np.where(jitter.any(axis=(1, 2)), 0.25, 1.0)
+        jitter *= (keep * (1 - gain))[:, None, None]
+        jitter += step * step * (gain / (fresh + ~stepped))[:, None, None]
+
+    def hold_picks(self, nodes: Flags) -> None:
+        """Note the patterns that the picked sources now have at these nodes."""
+        if self.options.picked:
+            self.nodes.cues[np.ix_(np.flatnonzero(nodes), self.options.picked)] = patterns(self.fit)[nodes][
+                :, self.options.picked
+            ]
+
+    def _restart(self, changed: Flags) -> None:
+        """Start these nodes again from the last two blocks. The suspect one before them may straddle the change."""
+        progress, watch, nodes = self.progress, self.fit.watch, self.nodes
+        known = changed & (self.fit.sums.count > 0)
+        if known.any():
+            progress.restarts += 1
+            if not self.starting:
+                self.former, progress.probation = copy(self.fit), CALM_BLOCKS
         # A signal that is never steady must not keep the start from finishing.
         for usual in (watch.usual, watch.usual_sizes):
-            usual[changed] *= 2 if self.starting else 1
-        self.progress.restarts += 1
-        self._refit(2, afresh=changed)
+            usual[changed & ~nodes.settled] *= 2
+        nodes.changed[:], nodes.restarted[known], nodes.settled[changed] = changed, True, False
+        self._drop(max(progress.screened - 2, 0))
+        self.blocks.ignored[: progress.screened, changed] = False
+        watch.suspects[changed | ~nodes.settled] = 0
+        progress.next_refit, progress.arrived = progress.screened, 0
+        self._begin_refit()
 
     def _take_back(self) -> bool:
         """Return to the former fit if what looked like a change was a disturbance that has passed."""
-        progress, former = self.progress, self.former
-        known = former.basis, former.w, former.sums.count, former.watch
-        if screen(self.blocks, progress.slot, *known, self._newest, False) != EMPTY:
-            progress.probation = CALM_BLOCKS if former.watch.suspects.any() else progress.probation - 1
+        progress, former, moving = self.progress, self.former, ~self.nodes.settled
+        assert former
+        batch = self._batch.part(LONGEST_PERIOD - 1, LONGEST_PERIOD)
+        whiten(self.blocks, progress.screened, former.basis, batch)
+        screen(batch, former.basis.rank, former.sums.count, former.watch, False)
+        progress.probation = CALM_BLOCKS if former.watch.suspects[moving].any() else progress.probation - 1
         if progress.probation:
             return False
-        self.fit.copy_from(self.former)
-        progress.slot = progress.next_refit = 0
-        progress.steps += 1
-        self._make_room()
+        adopt(self.fit, former, moving)
+        progress.learnt, progress.steps = progress.screened, progress.steps + 1
+        self._end_start()
         return True
 
-    def _refit(self, held: int, afresh: np.ndarray | None = None) -> None:
-        """Fit the first `held` blocks as a batch, with the statistics worked out anew before each step."""
-        options, progress, fit, count = self.options, self.progress, self.fit, self.fit.sums.count
-        afresh = count == 0 if afresh is None else afresh
-        batch = Batch.empty(held, options.nodes, options.sources)
-        last, steady = options.start_blocks, self._steady
-        if held >= last and not steady:
-            last = options.longest_start_blocks
-        if options.cutoff and held > 4:
-            distrust_ringing(self.blocks, held)
-        self._fit_basis(batch)
-        for sums in (*fit.sums, fit.signals.cross, fit.signals.power):
-            sums.fill(0)
-        self._add(batch, 0)
-        if fit.multipliers.size:
-            aim(fit.signals, options.templates, fit.basis, fit.sums, fit.targets)
-        if afresh.any():
-            facing = afresh[:, None] & (fit.targets.reach > 0) & (count > 0)[:, None]
-            fit.w[:, : facing.shape[1]][facing] = fit.targets.vectors[:, :, 0][facing]
-            fit.multipliers[afresh] = fit.jitter[:] = 0
-            fit.score.overlap.fill(1)
-        orthonormalise(fit.w, fit.basis.rank, count)
+    def _new_refit(self, held: int, final: bool) -> tuple[Refit, Iterator[None]]:
+        afresh = self.nodes.changed | (self.fit.sums.count == 0)
+        refit = Refit(self.options, self.fit, lambda: self.blocks, held, ~self.nodes.settled, afresh)
+        return refit, refit.run(final)
 
-        if afresh.any():
-            self._rescore(batch)
-        elif held > 4:
-            untangle_tones(batch, fit.w, fit.score.shape[:, :, 0])
-        late = held * BLOCK >= SHORTEST_START
-        arrived = self._converge(batch, LATE_REFIT_STEPS if late else REFIT_STEPS) and late
-        progress.arrived = int(arrived and held < options.start_blocks)
-        fit.sums.stepped[:] = count
-        progress.steps += 1
+    def _begin_refit(self) -> None:
+        self.progress.refitting, self.fit.targets.patterns[:] = self.progress.screened, self.nodes.cues
+        self._refit = self._new_refit(self.progress.screened, False)
+        self._continue_refit(*self._refit)
+
+    def _continue_refit(self, refit: Refit, slices: Iterator[None]) -> None:
+        if next(slices, True) is None:
+            return
+        options, progress, held, steady = self.options, self.progress, refit.held, self._steady()
+        last = options.longest_start_blocks if held >= options.start_blocks and not steady else options.start_blocks
+        arrived = refit.arrived and held * BLOCK >= SHORTEST_START
+        self._adopt(refit)
         if held >= last or (arrived and steady):
-            self._end_start(held)
-        else:
-            progress.slot, progress.next_refit = held, _next_refit(held, last)
-            self._make_room()
+            late = refit.moving & ~self.blocks.usable[: held // 2].any(axis=(0, 2))
+            self._end_start()
+            if late.any():  # it joined during the start, and gets one of its own
+                self.nodes.settled[late], progress.next_refit = False, 4
+        else:  # refits come at growing intervals, and sooner while they are cheap
+            following = math.ceil(1.4 * held) if held < 16 else 2 * held
+            progress.next_refit = following if 1.3 * following < last else last
+            progress.arrived = int(arrived and held < options.start_blocks)
 
-    def _end_start(self, held: int) -> None:
-        for part in self.blocks:  # from now on slots 0 and 1 take turns, and a restart needs the block before
-            part[:, 1] = part[:, held - 1]
-        self.progress.slot = self.progress.next_refit = self.progress.probation = 0
-        self._make_room()
+    def _adopt(self, refit: Refit) -> None:
+        progress = self.progress
+        if refit.moving.all():
+            self.fit = refit.fit
+        else:  # the sums across nodes must not outweigh those that the other nodes keep
+            forget(refit.fit, np.maximum(np.where(refit.moving, refit.fit.sums.count, self.fit.sums.count), 1))
+            adopt(self.fit, refit.fit, refit.moving)
+        self.nodes.changed[refit.moving], self._refit = False, None
+        progress.learnt, progress.refitting, progress.period = progress.screened, 0, 1
+        progress.steps += 1
 
-    def _converge(self, batch: Batch, most_steps: int) -> bool:
-        """Step until the rows move less than the batch can resolve. Returns whether they came to that."""
-        fit, settled, last_length = self.fit, 1 / math.sqrt(len(batch.z) * BLOCK), 0.0
-        for step in range(most_steps):
-            self._rescore(batch)
-            realign = step % ALIGN_EVERY == 0
-            if realign and self.options.nodes > 1:
-                add_envelopes(batch, fit.w, fit.envelopes, 1.0)
-            _, length = descend(fit, self.options.thresholds, REFIT_DAMPING, self.starting, realign)
-            rescale(fit.w, fit.score, fit.sums.products, fit.sums.count)
-            if length < min(settled, last_length):  # short steps that grow are leaving a saddle
-                return True
-            last_length = length
-        return False
-
-    def _fit_basis(self, batch: Batch) -> None:
-        basis, w, watch = self.fit.basis, self.fit.w, self.fit.watch
-        on_channels = [rows @ basis.whitening[:, : self.options.sources] for rows in (w, watch.w)]
-        spiked = fit_basis(self.blocks, basis, batch) > 0
-        w[:], watch.w[:] = (rows @ basis.colouring.swapaxes(1, 2) for rows in on_channels)
-        watch.spikes[spiked] += 1
-        watch.notice[spiked] = NOTICE_BLOCKS
-
-    def _rescore(self, batch: Batch) -> None:
-        fit = self.fit
-        for sums in fit.score.sums:
-            sums.fill(0)
-        add_scores(batch, fit.w, fit.score)
-        fit_shapes(fit.score, fit.sums.count)
+    def _end_start(self) -> None:
+        progress = self.progress
+        self.nodes.settled[:], self.nodes.restarted[:], self.former = self.fit.sums.count > 0, False, None
+        progress.next_refit = progress.probation = progress.arrived = 0
+        self._drop(progress.learnt - 1)
+        self._resize(max(progress.held, LONGEST_PERIOD + 3))
+        self.hold_picks(self.nodes.settled)

@@ -1,41 +1,25 @@
 """The estimator: independent vector analysis of a stream, with outputs as it goes."""
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import astuple
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Arrays, Estimates, Estimator, Floats, Indices, Rounds
-from sensorfit_kernels.iva.filters import Filters, emphasise, high_pass
-from sensorfit_kernels.iva.fit import BY_PAIR_OF_NODES, flattened
-from sensorfit_kernels.iva.intake import (
-    BLOCK,
-    SENT,
-    TALLY,
-    Attendance,
-    attend,
-    is_bounded,
-    separate,
-    share_references,
-)
-from sensorfit_kernels.iva.learner import Learner, Progress
+from sensorfit_kernels.iva import bursts, clocks, removal, storage
+from sensorfit_kernels.iva.attendance import attend, join_references
+from sensorfit_kernels.iva.axes import BLOCK, copy, zeros
+from sensorfit_kernels.iva.changes import continued
+from sensorfit_kernels.iva.channels import MISSING
+from sensorfit_kernels.iva.intake import Intake, Separation, Streams, Working
+from sensorfit_kernels.iva.learner import Learner
 from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.quality import joint_isi, squared_deviation
-from sensorfit_kernels.iva.routine import Feed
-from sensorfit_kernels.iva.status import attendance_status, learning_status
+from sensorfit_kernels.iva.status import attendance_status, channel_status, learning_status
 
-
-class _Matrices(NamedTuple):
-    """The demixing after `steps` steps, and what follows from it. Each is (nodes, sources, channels)."""
-
-    steps: int
-    demixing: Floats
-    patterns: Floats  # the columns of the mixing
-    removed: Floats  # those of the sources that are removed, and zero for the others
+Answer = Callable[[Indices, Floats], Arrays]
 
 
 class Iva(Estimator):
@@ -45,31 +29,34 @@ class Iva(Estimator):
 
     >>> model = Iva(nodes=4, channels=8, references=2)
     >>> model.update(d, x)  # d: (rounds, 2), x: (rounds, 4, 8)
+    >>> model.finish()  # if that was a whole recording
     >>> sources = model.demixing[0] @ (x[-1, 0] - model.mean[0])
     """
 
     kind = "iva"
+    revision = 2
 
     def __init__(self, nodes: int, channels: int, references: int = 0, **options: Any) -> None:
         self.rounds = self.samples = self._clock = 0
-        self._configure(nodes, {"channels": channels, "references": references, **options})
-
-    def _configure(self, nodes: int, given: Mapping[str, Any]) -> None:
-        self._options = options = Options(nodes, **given)
-        self._given = given
-        self._learner = Learner(options)
-        self._seen = Attendance.zeros(nodes)
-        self._tally = np.zeros((nodes, len(TALLY)))
-        self._filters = Filters.zeros(nodes, options.channels, options.references)
-        self._cached: _Matrices | None = None
+        self._given: Mapping[str, Any] = {"channels": channels, "references": references, **options}
+        self._options = checked = Options(nodes, **self._given)
+        self._intake = Intake(checked, zeros(Streams, checked.sizes), zeros(Working, checked.sizes))
+        self._learner = Learner(checked)
+        self._cached: tuple[int, Separation] | None = None
 
     @classmethod
     def warm_up(cls) -> None:
-        x = np.random.default_rng(0).laplace(size=(5 * BLOCK, 2, 2))
-        cls(2, 2, 1, high_pass=1, sample_rate=100, pre_emphasis=0.5).update(x[:, 0, :1], x, outputs=True)
+        x = np.random.default_rng(0).laplace(size=(3 * BLOCK, 2, 2))
+        x[-1, 0, 0] = np.nan
+        cls(2, 2, 1, high_pass=1, sample_rate=100).update(x[:, 1, :1], x, outputs=True)
+
+    @staticmethod
+    def state_bytes(nodes: int, **options: Any) -> int:
+        """About the most memory that it takes with these options."""
+        return storage.state_bytes(Options(nodes, **options))
 
     def update(self, d: ArrayLike | None, x: ArrayLike, outputs: bool = False) -> Arrays:
-        """Learn from x, (rounds, nodes, channels). A node whose channels are all NaN has no sample in that round.
+        """Learn from x, (rounds, nodes, channels). NaN is a missing value, and a node with no other has no sample.
 
         `d` is (rounds, references), (rounds, nodes, references) or None, with NaN for a value that is missing. One
         reference may be (rounds,). With `outputs`, returns the live `sources` and `cleaned` channels, each
@@ -98,120 +85,158 @@ class Iva(Estimator):
 
     def advance(self, rounds: Rounds, outputs: bool = False) -> Arrays:
         starts, node, raw, d, tick = rounds
-        options, learner, progress = self._options, self._learner, self._learner.progress
-        self._clock = attend(self._seen, self._clock, starts, node, tick)
-        x, learnt, filters = raw, raw, self._filters
-        if options.references and options.nodes > 1:
-            d = d.copy()
-            share_references(starts, d)
-        if options.cutoff:
-            x = high_pass(options.cutoff, filters.output_high_pass, node, raw, False)
-            learnt = high_pass(options.cutoff, filters.x_high_pass, node, raw, True)
-            d = high_pass(options.cutoff, filters.d_high_pass, node, d, True)
-        if options.pre_emphasis:
-            learnt = emphasise(options.pre_emphasis, filters.x_emphasis, node, learnt)
-            d = emphasise(options.pre_emphasis, filters.d_emphasis, node, d)
-        if options.frozen:
-            return self._separate(node, x) if outputs else {}
-
-        parts, first, stop, feed = [], 0, len(tick), Feed(self._tally, starts, node, raw, learnt, d)
+        options, intake, learner, resumed = self._options, self._intake, self._learner, np.zeros(len(node), np.bool_)
+        self._clock = attend(intake.streams.attendance, self._clock, starts, node, tick, resumed)
+        if options.references:
+            x, raw = raw, np.empty((len(raw), options.sizes["column"]))
+            join_references(starts, node, x, d, options.own, raw)
+        answering, parts, first = outputs or options.pace, [], 0
         while first < len(tick):
-            if outputs:  # each block is separated before it is learnt from
-                stop = min(first + BLOCK - progress.filled, len(tick))
-                rows = slice(starts[first], starts[stop])
-                parts.append(self._separate(node[rows], x[rows]))
-            first = learner.take(feed, first, stop)
-        self.rounds += len(tick)
-        self.samples += len(node)
-        if len(parts) > 1:
+            stop = min(first + options.hop - intake.filled % options.hop, len(tick))
+            span, rows = starts[first : stop + 1], slice(starts[first], starts[stop])
+            nodes, values = node[rows], raw[rows]
+            shown, separated, learnt = intake.filter(intake.streams.filters, nodes, resumed[rows], values)
+            faulty = intake.take(span, nodes, values, learnt)
+            if answering:  # samples are separated before they are learnt from
+                faults = intake.last_faults(span, nodes) if faulty else None
+                parts.append(intake.answer(self._view(), intake.working.gate, nodes, faults, shown, separated))
+                if options.pace and intake.filled % options.hop == 0 and intake.search():
+                    removal.cue_blinks(options, intake.streams.blinks, learner.nodes.cues)
+                    self._cached, learner.progress.period = None, 1
+            if intake.filled == BLOCK:
+                self._close_block()
+                if answering or learner.progress.held >= learner.due:
+                    learner.learn()
+            first = stop
+        learner.learn()
+        if not options.frozen:
+            self.rounds, self.samples = self.rounds + len(tick), self.samples + len(node)
+            np.add(intake.streams.samples, np.bincount(node, minlength=options.nodes), out=intake.streams.samples)
+        if len(parts) > 1 and outputs:
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return parts[0] if parts else self._separate(node, x) if outputs else {}
+        return {} if not outputs else parts[0] if parts else self.predict(node, rounds.x)
+
+    def _close_block(self) -> None:
+        slot = self._learner.free_slot()
+        self._learner.progress.held += self._intake.close(self._learner.blocks, slot) and not self._options.frozen
+
+    def finish(self) -> None:
+        """End a recording: learn from its last, short block too and, if the start is not over, fit it all as a batch.
+
+        More samples may follow, and are learnt from as after any start.
+        """
+        if not self._options.frozen:
+            if self._intake.filled:
+                self._close_block()
+            self._learner.finish()
 
     def predict(self, node: Indices, x: Floats) -> Arrays:
-        """With a high-pass, each node's samples are filtered as if they came next in its stream."""
-        known = node >= 0
-        results = {"sources": np.zeros((len(x), self._options.sources)), "cleaned": x.copy()}
-        filter_state = self._filters.output_high_pass.copy()
-        for name, rows in self._filter_and_separate(filter_state, node[known], x[known]).items():
+        """Each node's samples are filtered as if they came next in its stream. Only missing values count as bad."""
+        return self._for_known(self._predict, node, x)
+
+    def _predict(self, node: Indices, x: Floats) -> Arrays:
+        intake, raw = self._intake, np.pad(x, ((0, 0), (0, self._options.references)), constant_values=np.nan)
+        shown, separated, _ = intake.filter(copy(intake.streams.filters), node, np.zeros(len(x), np.bool_), raw)
+        faults = np.isnan(raw) * np.uint8(MISSING)
+        return intake.answer(self._view(), copy(intake.working.gate), node, faults, shown, separated)
+
+    def _for_known(self, answer: Answer, node: Indices, x: Floats) -> Arrays:
+        known, results = node >= 0, {"sources": np.zeros((len(x), self._options.sources)), "cleaned": x.copy()}
+        for name, rows in answer(node[known], np.ascontiguousarray(x[known], np.float64)).items():
             results[name][known] = rows
         return results
 
-    def separator(self) -> Callable[[Indices, Floats], Arrays]:
-        """Like `predict`, for a recording given piece by piece: its high-pass starts afresh, and runs across calls."""
-        return partial(self._filter_and_separate, np.zeros_like(self._filters.output_high_pass))
+    def separator(self) -> Answer:
+        """Like `predict`, for a recording given piece by piece, and with the demixing as it is now.
 
-    def _filter_and_separate(self, filter_state: Floats, node: Indices, x: Floats) -> Arrays:
-        cutoff = self._options.cutoff
-        return self._separate(node, high_pass(cutoff, filter_state, node, x, False) if cutoff else x)
+        Given a `sample_rate`, its filters start afresh and run across calls, and it finds bad channels.
+        """
+        twin = Iva(self._options.nodes, **{**self._given, "frozen": True})
+        twin._learner.fit, twin._cached, streams = copy(self._learner.fit), (0, self._view()), twin._intake.streams
+        streams.mains[:], guard = self._intake.streams.mains, twin._intake.working.guard
+        for name in ("bend", "mean", "spread", "age"):
+            getattr(guard, name)[:] = getattr(self._intake.working.guard, name)
+        guard.repeats[:], guard.alert[:] = -2, True
+        streams = streams._replace(blinks=copy(self._intake.streams.blinks))
+        twin._intake = Intake(twin._options, streams, twin._intake.working)
+        return partial(twin._for_known, twin._stream if self._options.sample_rate else twin._predict)
 
-    def _separate(self, node: Indices, x: Floats) -> Arrays:
-        matrices = self._matrices()
-        sources, cleaned = np.empty((len(x), self._options.sources)), np.empty(x.shape)
-        separate(self.mean, matrices.demixing, matrices.removed, node, x, sources, cleaned)
-        return {"sources": sources, "cleaned": cleaned}
+    def _stream(self, node: Indices, x: Floats) -> Arrays:
+        starts = np.append(np.flatnonzero(np.diff(node, prepend=self._options.nodes) <= 0), len(node))
+        d = np.full((len(x), self._options.references), np.nan)
+        return self.advance(Rounds(starts, node, x, d, np.full(len(starts) - 1, NO_TICK)), True)
 
-    def _matrices(self) -> _Matrices:
-        learner, options = self._learner, self._options
-        if self._cached is None or self._cached.steps != learner.progress.steps:
-            w, basis = learner.fit.w, learner.fit.basis
-            patterns = np.linalg.pinv(w).swapaxes(1, 2) @ basis.colouring * w.any(axis=2, keepdims=True)
-            chosen = np.zeros(w.shape[:2])
-            if options.remove is None:
-                chosen[:, : len(options.thresholds)] = learner.fit.targets.significant
-            else:
-                chosen[:, options.remove] = 1
-            demixing = w @ basis.whitening[:, : options.sources]
-            self._cached = _Matrices(learner.progress.steps, demixing, patterns, patterns * chosen[:, :, None])
-        return self._cached
+    def _view(self) -> Separation:
+        steps = self._learner.progress.steps
+        if self._cached is None or self._cached[0] != steps:
+            self._cached = steps, removal.separation(self._options, self._learner.fit, self._intake.streams.blinks)
+        return self._cached[1]
 
     @property
     def demixing(self) -> Floats:
         """(nodes, sources, channels). It takes x − `mean` to sources of unit variance. Rows past the rank are zero."""
-        return self._matrices().demixing.copy()
+        return self._view().demixing.copy()
 
     @property
     def mixing(self) -> Floats:
         """(nodes, channels, sources): the pattern that each source leaves on the channels."""
-        return self._matrices().patterns.swapaxes(1, 2).copy()
+        return self._view().patterns.swapaxes(1, 2).copy()
 
     @property
     def mean(self) -> Floats:
-        """(nodes, channels), after the high-pass."""
-        pole = self._options.pre_emphasis
-        return self._learner.fit.basis.mean * math.sqrt((1 + pole) / (1 - pole))
+        """(nodes, channels), after the filters."""
+        return self._view().mean.copy()
 
     @property
     def similarity(self) -> Floats:
-        """(nodes, references): of row m to reference m."""
-        vectors = self._learner.fit.targets.vectors[:, :, 0]
-        return np.asarray(np.sum(self._learner.fit.w[:, : vectors.shape[1]] * vectors, axis=2))
+        """(nodes, references): of row m to reference m, signals first, then templates."""
+        fit, count = self._learner.fit, self._options.referenced - self._options.blinks
+        return np.asarray(np.sum(fit.w[:, :count] * fit.targets.given[:, :count], axis=2))
 
     def estimates(self, node: Indices) -> Estimates:
-        learner, matrices, mean, similarity = self._learner, self._matrices(), self.mean, self.similarity
-        widths = [(k, self._options.node_channels[k]) for k in node]
-        statuses = [
-            attendance_status(self._seen, self._clock, k) or learning_status(learner, self._tally[k], similarity[k], k)
-            for k in node
-        ]
-        network = {"latency_samples": 0, "block_rounds": BLOCK, "restarts": learner.progress.restarts}
-        nodes = {
-            "demixing": [matrices.demixing[k, :, :width].copy() for k, width in widths],
-            "mixing": [matrices.patterns[k, :, :width].T.copy() for k, width in widths],
-            "mean": [mean[k, :width] for k, width in widths],
-            "similarity": similarity[node],
-            "multiplier": learner.fit.multipliers[node],
-            "rank": learner.fit.basis.rank[node],
-            "samples": self._tally[node, SENT].astype(np.int64),
-            "gaps": self._seen.gaps[node],
-            "spikes": learner.fit.watch.spikes[node].astype(np.int64),
-            "status": [word for word, _ in statuses],
-            "detail": [sentence for _, sentence in statuses],
+        options, learner, fit, view = self._options, self._learner, self._learner.fit, self._view()
+        streams, guard, similarity = self._intake.streams, self._intake.working.guard, self.similarity
+        throughout, gated = removal.removed_rows(options, fit, streams.blinks)
+        offset, drift = clocks.published(learner.nodes.clocks)
+        served = fit.targets.matched[:, : similarity.shape[1]] | throughout[:, : similarity.shape[1]]
+        served[:, : options.references] |= np.abs(streams.blinks.likeness) > bursts.SHOWN
+        rows: list[dict[str, Any]] = []
+        for k in node.tolist():
+            width, removed = options.node_channels[k], np.flatnonzero(throughout[k] | gated[k]).tolist()
+            left = {n: removal.left(fit, streams.blinks, view.patterns, k, n, gated[k, n]) for n in removed}
+            bad = np.flatnonzero((guard.notice[k] > 0) | guard.excluded[k])
+            status, detail = (
+                attendance_status(streams.attendance, self._clock, offset[k], k)
+                or channel_status(options, guard, bad, fit.basis.rank[k], k)
+                or learning_status(learner, similarity[k], left, served[k], k)
+            )
+            matrices = (
+                view.demixing[k, :, :width].copy(),
+                view.patterns[k, :, :width].T.copy(),
+                view.mean[k, :width].copy(),
+            )
+            rows.append(
+                dict(zip(_LISTED, (*matrices, removed, list(left.values()), bad.tolist(), status, detail), strict=True))
+            )
+        columns = {
+            "similarity": similarity,
+            "multiplier": fit.targets.multipliers[:, : similarity.shape[1]],
+            "rank": fit.basis.rank,
+            "samples": streams.samples,
+            "gaps": streams.attendance.gaps,
+            "spikes": guard.spikes,
+            "clock_offset": offset,
+            "clock_drift": drift,
         }
-        return Estimates(network, nodes)
+        nodes = {name: [row[name] for row in rows] for name in _LISTED} | {
+            name: columns[name][node] for name in columns
+        }
+        network = {"latency_samples": 0, "block_rounds": BLOCK, "restarts": learner.progress.restarts}
+        return Estimates(network | {"mains": bool(streams.mains.any())}, nodes)
 
     def measures(self, truth: Floats | None) -> dict[str, float]:
         """`crosstalk` needs no truth: it is the RMS leak of one source into another, judged by the steps."""
-        jitter, demixing = self._learner.fit.jitter, self._matrices().demixing
+        jitter, demixing = self._learner.fit.jitter, self._view().demixing
         figures = dict.fromkeys(("msd", "mse", "isi", "crosstalk"), np.nan)
         if jitter.any():
             figures["crosstalk"] = float(np.sqrt(jitter.sum() / np.count_nonzero(jitter)))
@@ -226,48 +251,28 @@ class Iva(Estimator):
         return figures
 
     def add_nodes(self, count: int) -> None:
-        given = dict(self._given, node_channels=self._options.node_channels + [self._options.channels] * count)
-        self.reconfigure(np.append(np.arange(self._options.nodes), np.full(count, -1)), given)
+        options = self._options
+        given = dict(self._given, node_channels=options.node_channels + [options.channels] * count, names=None)
+        self.reconfigure(np.append(np.arange(options.nodes), np.full(count, -1)), given)
 
     def reconfigure(self, rows: Indices, options: Mapping[str, Any]) -> None:
-        old, new = self._options, Options(len(rows), **options)
-        if (new.channels, new.sources, new.references) != (old.channels, old.sources, old.references):
-            raise ValueError("the numbers of channels, sources and references cannot change; create another network")
-        arrays, progress, kept = self._arrays(), self._learner.progress, np.flatnonzero(rows >= 0)
-        self._configure(len(rows), options)
-        self._learner.resume(progress)
-        for name, array in self._arrays().items():
-            if name.endswith(BY_PAIR_OF_NODES):
-                array[np.ix_(kept, kept)] = arrays[name][np.ix_(rows[kept], rows[kept])]
-            else:  # the number of templates may differ
-                common = tuple(slice(min(sizes)) for sizes in zip(array.shape, arrays[name].shape, strict=True))[1:]
-                array[:, *common][kept] = arrays[name][:, *common][rows[kept]]
-        if not np.array_equal(new.templates.vectors[kept], old.templates.vectors[rows[kept]]):
-            self._learner.fit.sums.stepped[:] = 0  # so that the next block brings a step, which moves the rows
-        self._seen.last_round[rows < 0] = self._clock
-
-    def _arrays(self) -> Arrays:
-        """Every array of the state. The first axis of each is the node."""
-        learner = self._learner
-        arrays = flattened(tally=self._tally, filters=self._filters, seen=self._seen, blocks=learner.blocks)
-        former = learner.former.arrays() if learner.progress.probation else {}
-        return arrays | learner.fit.arrays() | {f"former.{name}": array for name, array in former.items()}
-
-    def _working(self) -> Arrays:
-        return {}
+        new = Options(len(rows), **options)
+        self._intake, self._learner = continued(self._intake, self._learner, rows, new)
+        self._options, self._given, self._cached = new, options, None
+        self._intake.streams.attendance.last_round[rows < 0] = self._clock
 
     def _model(self) -> Arrays:
-        counters = (self.rounds, self.samples, self._clock, *astuple(self._learner.progress))
-        slots = max(2, self._learner.progress.slot + 1)
-        arrays = {name: a[:, :slots] if name.startswith("blocks.") else a for name, a in self._arrays().items()}
-        return {**arrays, "counters": np.array(counters, np.int64)}
+        return storage.model_of(self._intake, self._learner, (self.rounds, self.samples, self._clock))
 
-    def _restore(self, state: Arrays, working: Arrays | None) -> None:
-        self.rounds, self.samples, self._clock, *progress = state["counters"].tolist()
-        self._learner.resume(Progress(*progress))
-        for name, array in self._arrays().items():
-            array[tuple(map(slice, state[name].shape))] = state[name]  # only the slots in use are saved
-        self._cached = None
+    def _working(self) -> Arrays:
+        return storage.working_of(self._intake, self._learner)
+
+    def _restore(self, model: Arrays, working: Arrays | None) -> None:
+        self._intake, self._learner, counters = storage.restore(self._options, model, working)
+        (self.rounds, self.samples, self._clock), self._cached = counters, None
+
+
+_LISTED = ("demixing", "mixing", "mean", "removed", "left", "bad_channels", "status", "detail")
 
 
 def _sparse(d: Floats, x: Floats) -> tuple[Rounds, Any]:
@@ -278,12 +283,12 @@ def _sparse(d: Floats, x: Floats) -> tuple[Rounds, Any]:
     node = np.tile(np.arange(min(rounds, BLOCK) * nodes) % nodes, rounds // BLOCK + 1)[: len(rows)]
     present: Any = np.ones((rounds, nodes), np.bool_)
     starts = np.arange(0, len(rows) + 1, nodes) if nodes else np.zeros(rounds + 1, np.int64)
-    if not is_bounded(x.reshape(-1)):
+    with np.errstate(over="ignore", invalid="ignore"):
+        plain = np.vdot(rows, rows) <= LARGEST_VALUE**2
+    if not plain:
         present = ~np.isnan(x).all(axis=2)
         node, rows, d = node[present.ravel()], x[present], d[present.ravel()]
         starts = np.unique(np.append(0, np.cumsum(present.sum(axis=1))))
-        if not (np.abs(rows) <= LARGEST_VALUE).all():
-            raise ValueError(f"x must be finite and within ±{LARGEST_VALUE:g}, or NaN in every channel of a sample")
-    if (np.abs(d) > LARGEST_VALUE).any():
-        raise ValueError(f"d must be finite and within ±{LARGEST_VALUE:g}, or NaN where it is missing")
+    if (np.abs(d) > LARGEST_VALUE).any() or (not plain and (np.abs(rows) > LARGEST_VALUE).any()):
+        raise ValueError(f"x and d must be finite and within ±{LARGEST_VALUE:g}, or NaN where a value is missing")
     return Rounds(starts, node, rows, d, np.full(len(starts) - 1, NO_TICK)), present

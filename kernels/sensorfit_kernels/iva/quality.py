@@ -1,9 +1,9 @@
 """How far a demixing, (nodes, sources, channels), is from a true mixing, (nodes, channels, true sources)."""
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.iva.alignment import assign
 
 
 def _unit_rows(rows: Floats) -> Floats:
@@ -31,7 +31,7 @@ def squared_deviation(demixing: Floats, mixing: Floats) -> float:
         size = max(len(rows), len(true_rows))
         gains = np.zeros((size, size))
         gains[: len(rows), : len(true_rows)] = _unit_rows(rows @ columns)
-        matched = gains[assign(np.abs(gains.T).copy())[: len(true_rows)], : len(true_rows)]
+        matched = gains[linear_sum_assignment(-np.abs(gains.T))[1][: len(true_rows)], : len(true_rows)]
         directions = _unit_rows(matched @ true_rows)
         total += np.square(true_rows - directions * np.sum(directions * true_rows, axis=1, keepdims=True)).sum()
     return total / len(demixing)

@@ -1,143 +1,89 @@
-"""The three forms of a reference, each turned into a vector r such that wᵀr is a row's similarity to it.
+"""Every form of a reference, turned into a vector r such that wᵀr is a row's similarity to it.
 
 a signal d            r = E[z d] / sd(d)                     the correlation of the output with d
 a demixing row v      the same, for the signal d = vᵀx
 a mixing column a     r = b / √(bᵀ E[z zᵀ]⁻¹ b), with b the whitened a
+
+The blinks' pattern is such a column. So is that of a source picked for removal, which keeps it in its row.
 """
 
-import math
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.iva.intake import BLOCK, Blocks
-from sensorfit_kernels.iva.matrices import dot, inner, invert_positive, normalise, quadratic
+from sensorfit_kernels.iva.axes import BLOCK, Flags
 from sensorfit_kernels.iva.statistics import Sums
-from sensorfit_kernels.iva.whitening import Basis, Batch, drop_spikes
-from sensorfit_kernels.jit.compiling import REORDER, kernel
+from sensorfit_kernels.iva.whitening import Basis, Batch
 
-SPIKE_DEVIATIONS = 30.0
+SPIKE_RATIO, SPIKE_LENGTH = 30.0, 8
+"""Up to this many values of a block are ignored, if they lie this many times as far out as all its others."""
 
 LEAST_REACH = 0.1
 """A signal that no output could match better than this is ignored, however many samples vouch for it."""
 
 
 class Signals(NamedTuple):
-    """Sums for the streamed references. u is d, standardised. u³ picks out the source behind the peaks of d."""
+    """Sums for the streamed references, about their running means."""
 
-    level: Floats  # (nodes, references, 3): the count, mean and variance of d
-    cross: Floats  # (nodes, references, 2, sources), Σ u z and Σ u³ z
-    power: Floats  # (nodes, references, 3), Σ u², Σ u⁶ and the count
-
-    @classmethod
-    def zeros(cls, nodes: int, references: int, sources: int) -> Self:
-        return cls._make(np.zeros((nodes, references, *tail)) for tail in ((3,), (2, sources), (3,)))
+    mean: Annotated[Floats, "node signal"]
+    count: Annotated[Floats, "node signal"]  # type: ignore[assignment]
+    power: Annotated[Floats, "node signal"]  # Σ d²
+    cross: Annotated[Floats, "node signal axis"]  # Σ d z
 
 
 class Templates(NamedTuple):
     vectors: Floats  # (nodes, templates, channels), zero where a node has none
-    is_mixing: NDArray[np.bool_]  # (templates,)
+    is_mixing: Flags  # (templates,)
 
 
 class Targets(NamedTuple):
-    """Every reference, signals first. Each field starts with the axes (nodes, references)."""
+    """What each row should be like. A `target` is a row, but stays in its place when rows are reordered."""
 
-    vectors: Floats  # (…, 2, sources): r, and the same for u³
-    reach: Floats  # the best similarity that any row could have
-    significant: Floats  # 1 where that is more than chance would give
-
-    @classmethod
-    def zeros(cls, nodes: int, references: int, sources: int) -> Self:
-        return cls._make(np.zeros((nodes, references, *tail)) for tail in ((2, sources), (), ()))
-
-
-@kernel
-def track_levels(blocks: Blocks, slot: int, level: Floats, memory: float) -> None:
-    """Merge a new block into each signal's mean and variance. Its spikes become NaN, like values not sent."""
-    sent, energy = np.empty(BLOCK, np.float32), np.empty(BLOCK)
-    for k in range(len(level)):
-        for m in range(level.shape[1]):
-            d, past = blocks.d[k, slot, m], level[k, m]
-            for t in range(BLOCK):
-                sent[t] = 0 if math.isnan(d[t]) else blocks.usable[k, slot, t]
-            while True:
-                count = origin = shift = spread = 0.0
-                for t in range(BLOCK):
-                    if sent[t]:
-                        origin = origin if count else d[t]
-                        count, shift = count + 1, shift + (d[t] - origin)
-                mean = origin + shift / max(count, 1.0)
-                for t in range(BLOCK):
-                    d[t] = d[t] if sent[t] else math.nan
-                    energy[t] = (d[t] - mean) * (d[t] - mean) if sent[t] else 0.0
-                    spread += energy[t]
-                if not drop_spikes(energy, sent, SPIKE_DEVIATIONS * SPIKE_DEVIATIONS * past[2]):
-                    break
-            if count:
-                past[0] = min(past[0] + count, memory)
-                share, move = count / past[0], mean - past[1]
-                past[1] += share * move
-                past[2] = (1 - share) * (past[2] + share * move * move) + spread / past[0]
+    patterns: Annotated[Floats, "node target channel"]  # of the blinks and of picked sources; they overrule `given`
+    given: Annotated[Floats, "node target axis"]  # r of the signals, and then of the templates
+    vectors: Annotated[Floats, "node target axis"]  # the r that is followed
+    reach: Annotated[Floats, "node target"]  # the best similarity that any row could have to that; 0 if it is ignored
+    multipliers: Annotated[Floats, "node target"]
+    matched: Annotated[Flags, "node target"]  # whether the row's source is what its reference is about
 
 
-@kernel
-def add_signals(batch: Batch, blocks: Blocks, first_slot: int, signals: Signals) -> None:
-    """Add a batch that was whitened from the slots starting at `first_slot`."""
-    level, cross, power = signals
-    u, product = np.empty((2, BLOCK), np.float32), np.empty((2, cross.shape[3]))
-    squares = np.empty((2, 2))
-    for b in range(len(batch.z)):
-        for k in range(len(level)):
-            for m in range(level.shape[1]):
-                if level[k, m, 2] > 0 and batch.count[b, k]:
-                    d, usable = blocks.d[k, first_slot + b, m], batch.usable[b, k]
-                    mean, scale, count = level[k, m, 1], 1 / math.sqrt(level[k, m, 2]), 0
-                    for t in range(BLOCK):
-                        sent = (usable[t] > 0) & (not math.isnan(d[t]))
-                        value = min(max((d[t] - mean) * scale, -1e3), 1e3) if sent else 0.0
-                        u[0, t], u[1, t] = value, value * value * value
-                        count += sent
-                    inner(u, batch.z[b, k], product)
-                    inner(u, u, squares)
-                    power[k, m, 2] += count
-                    for i in range(2):
-                        power[k, m, i] += squares[i, i]
-                        for j in range(product.shape[1]):
-                            cross[k, m, i, j] += product[i, j]
+def add_signals(batch: Batch, d: Floats, sent: Flags, signals: Signals) -> None:
+    """Add references d, which like `sent` is (blocks, nodes, references, BLOCK), beside the batch of their channels."""
+    sent = sent & (batch.usable[:, :, None] > 0)
+    first = np.take_along_axis(d, sent.argmax(axis=3, keepdims=True), 3)
+    ordered = np.sort(np.where(sent, d, first), axis=3)
+    low, high = ordered[..., SPIKE_LENGTH, None], ordered[..., BLOCK - 1 - SPIKE_LENGTH, None]
+    sent &= (np.abs(d - low) <= SPIKE_RATIO * (high - low)) | (high == low)
+    added, origin = sent.sum(axis=(0, 3)), np.where(signals.count, signals.mean, low[0, ..., 0])
+    np.add(signals.count, added, out=signals.count)
+    signals.mean[:] = origin + ((d - origin[..., None]) * sent).sum(axis=(0, 3)) / np.maximum(signals.count, 1)
+    centred = (d - signals.mean[..., None]) * sent
+    np.add(signals.power, np.square(centred).sum(axis=(0, 3)), out=signals.power)
+    np.add(signals.cross, (centred @ batch.z.swapaxes(2, 3)).sum(axis=0), out=signals.cross)
 
 
-@kernel(fastmath=REORDER)
+def _unit(vectors: Floats, metric: Floats) -> Floats:
+    vectors = vectors / np.maximum(np.abs(vectors).max(axis=2, keepdims=True), 1e-300)
+    return np.asarray(vectors / np.sqrt(np.sum(vectors @ metric * vectors, axis=2, keepdims=True) + 1e-100))
+
+
 def aim(signals: Signals, templates: Templates, basis: Basis, sums: Sums, targets: Targets) -> None:
-    """Work out the `targets` of every node that has samples."""
-    nodes, streamed, _, sources = signals.cross.shape
-    guess = np.empty(sources)
-    for k in range(nodes):
-        if sums.count[k] == 0:
-            continue
-        rank, covariance, inverse = basis.rank[k], np.empty((sources, sources)), np.empty((sources, sources))
-        for i in range(sources):
-            for j in range(sources):
-                covariance[i, j] = sums.products[k, k, i, j] / sums.count[k]
-                inverse[i, j] = covariance[i, j] + 1e-12 * (i == j)
-        invert_positive(inverse)
-        for m in range(targets.reach.shape[1]):
-            r, chance = targets.vectors[k, m, 0], 0.0
-            if m < streamed:
-                power = signals.power[k, m]
-                chance = (rank + 6 * math.sqrt(2.0 * rank)) / max(power[2], 1.0)
-                for i in range(2):
-                    scale = 1 / math.sqrt(power[i] * power[2] + 1e-100)
-                    for j in range(sources):
-                        targets.vectors[k, m, i, j] = signals.cross[k, m, i, j] * scale
-            else:
-                given, is_mixing = templates.vectors[k, m - streamed], templates.is_mixing[m - streamed]
-                for j in range(sources):
-                    guess[j] = dot((basis.whitening if is_mixing else basis.colouring)[k, j], given) * (j < rank)
-                normalise(guess)
-                scale = 1 / math.sqrt(quadratic(inverse if is_mixing else covariance, guess) + 1e-100)
-                for j in range(sources):
-                    r[j] = scale * (guess[j] if is_mixing else dot(covariance[j], guess))
-            reach = targets.reach[k, m] = math.sqrt(max(quadratic(inverse, r), 0.0))
-            targets.significant[k, m] = reach > max(LEAST_REACH, math.sqrt(chance))
+    """Work out the `targets`, as far as the samples allow."""
+    streamed, sources = signals.cross.shape[1:]
+    covariance = np.einsum("kkij->kij", sums.products) / np.maximum(sums.count, 1)[:, None, None]
+    inverse = np.linalg.inv(covariance + 1e-9 * np.eye(sources))
+    inside = (np.arange(sources) < basis.rank[:, None])[:, None] * (sums.count > 0)[:, None, None]
+    whitening, given = basis.whitening[:, :sources].swapaxes(1, 2) * inside, targets.given
+    given[:, :streamed] = signals.cross / np.sqrt(signals.power * signals.count + 1e-300)[..., None]
+    if templates.is_mixing.size:
+        columns = _unit(templates.vectors @ whitening, inverse)
+        rows = _unit(templates.vectors @ basis.colouring.swapaxes(1, 2), covariance) @ covariance
+        given[:, streamed : streamed + rows.shape[1]] = np.where(templates.is_mixing[:, None], columns, rows)
+    own = np.asarray(targets.patterns.any(axis=2))
+    targets.vectors[:] = (
+        np.where(own[..., None], _unit(targets.patterns @ whitening, inverse), given) if own.any() else given
+    )
+    reach, least = np.sqrt(np.abs(np.sum(targets.vectors @ inverse * targets.vectors, axis=2))), np.zeros(own.shape)
+    least[:, :streamed] = np.sqrt((basis.rank + 6 * np.sqrt(2 * basis.rank))[:, None] / np.maximum(signals.count, 1))
+    targets.reach[:] = reach * (reach > np.maximum(LEAST_REACH, least * ~own))

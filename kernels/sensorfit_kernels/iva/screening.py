@@ -1,28 +1,15 @@
-"""Judging each new block: is it to be learnt from, set aside, or the sign that the mixing has changed?"""
+"""Change detection: the mixing has changed when outputs correlate unusually, and alike, for several blocks."""
 
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple
 
-import numpy as np
-
-from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.iva.intake import BLOCK, Blocks
-from sensorfit_kernels.iva.matrices import LEAF, Singles, dot, inner, multiply
-from sensorfit_kernels.iva.whitening import Basis, Batch, centre, count_usable, stage, whiten
+from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.iva.axes import BLOCK, Singles
+from sensorfit_kernels.iva.whitening import LOUD, Batch
 from sensorfit_kernels.jit.compiling import REORDER, kernel
-
-EMPTY, USUAL, CHANGED = range(3)
+from sensorfit_kernels.jit.linear import INNER
 
 SUSPECT_BLOCKS = 3
 """This many suspect blocks in a row, at one node, mean a change."""
-
-NOTICE_BLOCKS = 8
-"""How long a spike or a restart shows in the status."""
-
-LOUD = 1e4
-"""A block with this many times the usual power is set aside. While starting, one that much fainter is suspect."""
-
-WOKEN = 100.0
-"""The same, for the directions that are not separated: a dead channel has come to life, or a copy has diverged."""
 
 CORRELATED = 0.025
 """The least mean squared correlation between outputs that can make a block suspect."""
@@ -32,25 +19,14 @@ FAINT = 0.002
 
 
 class Watch(NamedTuple):
-    """What screening remembers. Every field is (nodes,), but for `w` and `pooled`."""
-
-    suspects: Floats  # suspect blocks in a row
-    usual: Floats  # the usual mean squared correlation between a block's outputs; 0 until known
-    usual_sizes: Floats  # the same between their sizes, which only a node of rank 2 needs
-    excess: Floats  # the power of a spike, or of the last block if that was set aside
-    spikes: Floats  # blocks that held a spike, or were too loud
-    notice: Floats  # blocks for which the last of those is still reported
-    w: Floats  # the demixing from before the suspect blocks, since learning from them would hide a change
-    pooled: Floats  # Σ y yᵀ over the suspect blocks, at that demixing
-
-    @classmethod
-    def zeros(cls, nodes: int, sources: int) -> Self:
-        return cls._make(
-            np.zeros((nodes, sources, sources) if name in ("w", "pooled") else nodes) for name in cls._fields
-        )
+    suspects: Annotated[Indices, "node"]  # suspect blocks in a row
+    usual: Annotated[Floats, "node"]  # mean squared correlation between a block's outputs; 0 until known
+    usual_sizes: Annotated[Floats, "node"]  # the same between their sizes, which only a node of rank 2 needs
+    w: Annotated[Floats, "node axis axis"]  # from before the suspect blocks, since learning would hide a change
+    pooled: Annotated[Floats, "node axis axis"]  # Σ y yᵀ over the suspect blocks, at that demixing
 
 
-@kernel(**LEAF, fastmath=REORDER)
+@kernel(**INNER, fastmath=REORDER)
 def _mean_squared_correlation(outputs: Floats, rank: int, samples: float) -> float:
     """From the outputs' Σ y yᵀ."""
     floor, total = 1e-100, 0.0
@@ -62,7 +38,7 @@ def _mean_squared_correlation(outputs: Floats, rank: int, samples: float) -> flo
     return total / (rank * (rank - 1) / 2)
 
 
-@kernel(**LEAF, fastmath=REORDER)
+@kernel(**INNER, fastmath=REORDER)
 def _squared_size_correlation(w: Floats, z: Singles, usable: Singles) -> float:
     """Between |y₀| and |y₁| in one block. A change can leave two outputs mixed, yet uncorrelated."""
     count = a = b = aa = ab = bb = 0.0
@@ -71,10 +47,10 @@ def _squared_size_correlation(w: Floats, z: Singles, usable: Singles) -> float:
         count, a, b = count + usable[t], a + first, b + second
         aa, ab, bb = aa + first * first, ab + first * second, bb + second * second
     floor = FAINT * (aa + bb) + 1e-100
-    return (ab - a * b / count) ** 2 / ((aa - a * a / count + floor) * (bb - b * b / count + floor))
+    return (ab - a * b / count) * (ab - a * b / count) / ((aa - a * a / count + floor) * (bb - b * b / count + floor))
 
 
-@kernel(**LEAF)
+@kernel(**INNER)
 def _unusual(usual: Floats, k: int, correlation: float, least: float, rank: int) -> bool:
     """Whether a mean squared correlation exceeds `least` and is far above what is `usual`. If not, `usual` follows it.
 
@@ -88,67 +64,38 @@ def _unusual(usual: Floats, k: int, correlation: float, least: float, rank: int)
     return False
 
 
-@kernel(fastmath=REORDER)
-def screen(
-    blocks: Blocks, slot: int, basis: Basis, w: Floats, count: Floats, watch: Watch, batch: Batch, starting: bool
-) -> int:
-    """Whiten the block in `slot` into `batch`, move the means, and return EMPTY, USUAL or CHANGED.
+def screen(batch: Batch, rank: Indices, count: Floats, watch: Watch, starting: bool) -> int:
+    """Judge the batch's blocks until one confirms a change, and return how many were judged.
 
-    `count` is how many samples each node's statistics hold. A node with none needs a start to get its basis.
+    `count` is how many samples each node has learnt from. A node with none needs a start, unless one is under way.
     """
-    channels = basis.mean.shape[1]
-    centred, white = np.empty((channels, BLOCK)), np.empty((channels, BLOCK))
-    half, outputs, verdict = np.empty(w.shape[1:]), np.empty(w.shape[1:]), EMPTY
-    for k in range(len(w)):
-        usable, mean, rank = blocks.usable[k, slot], basis.mean[k], basis.rank[k]
-        samples = count_usable(usable)
-        suspect, trusted = samples >= BLOCK / 16, True
-        watch.notice[k] = max(watch.notice[k] - 1, 0.0)
-        known = count[k] > 0 and samples > 0
-        if known:
-            centre(blocks.x[k, slot], usable, mean, centred)
-            spike = whiten(centred, usable, basis.whitening[k], white)
-            samples = count_usable(usable)
-            power = outside = 0.0
-            for c in range(channels):
-                if c < rank:
-                    power += dot(white[c], white[c]) / (samples * rank)
-                else:
-                    outside = max(outside, dot(white[c], white[c]) / samples)
-            level = min(max(power, outside), 1e300)
-            ringing = 2 < level < 0.7 * max(spike, watch.excess[k])  # the filter's answer to a spike
-            trusted = not (ringing or power > LOUD or outside > WOKEN)
-            watch.excess[k] = spike if trusted else level
-            if spike or not trusted:
-                watch.spikes[k] += watch.notice[k] < NOTICE_BLOCKS - 1
-                watch.notice[k] = NOTICE_BLOCKS
-            suspect = not (trusted or ringing) or (starting and power < 1 / LOUD)
-        stage(batch, 0 * k, k, white, usable, rank * (known and trusted))  # a literal 0 would compile it again
-        if watch.suspects[k] == 0:
-            for i in range(w.shape[1]):
-                for j in range(w.shape[1]):
-                    watch.w[k, i, j], watch.pooled[k, i, j] = w[k, i, j], 0.0
-        if known and trusted:
-            if rank > 1 and samples >= BLOCK / 4 and count[k] >= 2 * BLOCK:
-                multiply(watch.w[k], batch.gram[k, 0], half)
-                inner(half, watch.w[k], outputs)
-                if _unusual(watch.usual, k, _mean_squared_correlation(outputs, rank, count[k]), CORRELATED, rank):
-                    for i in range(w.shape[1]):
-                        for j in range(w.shape[1]):
-                            watch.pooled[k, i, j] += outputs[i, j]
-                    # Voices correlate by chance, but unlike a change they do so differently in each block.
-                    suspect |= _mean_squared_correlation(watch.pooled[k], rank, count[k]) > CORRELATED
-                if rank == 2:
-                    correlation = _squared_size_correlation(watch.w[k], batch.z[0, k], usable)
-                    suspect |= _unusual(watch.usual_sizes, k, correlation, 0.05, rank)
-            for c in range(channels):
-                total = 0.0
-                for t in range(BLOCK):
-                    total += centred[c, t]
-                mean[c] += total / (count[k] + samples)
-        blocks.trusted[k, slot] = trusted
-        if suspect or samples >= BLOCK / 4:
-            watch.suspects[k] = watch.suspects[k] + 1 if suspect else 0.0
-        if samples:
-            verdict = max(verdict, CHANGED if watch.suspects[k] >= SUSPECT_BLOCKS else USUAL)
-    return verdict
+    return _screen(batch, watch.w @ batch.gram @ watch.w.swapaxes(1, 2), rank, count, watch, starting)
+
+
+@kernel(_nrt=False, fastmath=REORDER)
+def _screen(batch: Batch, outputs: Floats, rank: Indices, count: Floats, watch: Watch, starting: bool) -> int:
+    for b in range(len(outputs)):
+        changed = False
+        for k in range(len(rank)):
+            samples, power, pooled = batch.count[b, k], 0.0, watch.pooled[k]
+            for i in range(len(pooled)):
+                power += batch.gram[b, k, i, i]
+            suspect = batch.unfit[b, k] >= BLOCK / 16 and (count[k] > 0 or not starting)
+            suspect |= starting and power * LOUD < samples * rank[k]
+            if rank[k] > 1 and samples >= BLOCK / 4 and count[k] >= 2 * BLOCK:
+                correlation = _mean_squared_correlation(outputs[b, k], rank[k], count[k])
+                unusual = _unusual(watch.usual, k, correlation, CORRELATED, rank[k])
+                for i in range(len(pooled)):
+                    for j in range(len(pooled)):
+                        pooled[i, j] = pooled[i, j] * (watch.suspects[k] > 0) + outputs[b, k, i, j] * unusual
+                # Voices correlate by chance, but unlike a change they do so differently in each block.
+                suspect |= unusual and _mean_squared_correlation(pooled, rank[k], count[k]) > CORRELATED
+                if rank[k] == 2:
+                    correlation = _squared_size_correlation(watch.w[k], batch.z[b, k], batch.usable[b, k])
+                    suspect |= _unusual(watch.usual_sizes, k, correlation, 0.05, rank[k])
+            if suspect or samples >= BLOCK / 4:
+                watch.suspects[k] = watch.suspects[k] + 1 if suspect else 0
+            changed |= watch.suspects[k] >= SUSPECT_BLOCKS
+        if changed:
+            return b + 1
+    return len(outputs)

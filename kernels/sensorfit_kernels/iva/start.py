@@ -1,181 +1,170 @@
-"""The start, which fits the first blocks as a batch: each node's basis and rank, and a first guess at its rows."""
+"""A refit, which learns from the blocks of the start as a batch, with the statistics worked out anew before each step.
+
+It works on a copy, a slice of work for each block that arrives, so that it never holds up the outputs for long.
+"""
 
 import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.iva.intake import BLOCK, Blocks
-from sensorfit_kernels.iva.matrices import LEAF, Singles, diagonalise, dot, inner, normalise
-from sensorfit_kernels.iva.whitening import Basis, Batch, centre, count_usable, stage, whiten
-from sensorfit_kernels.jit.compiling import REORDER, kernel
+from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.iva.axes import BLOCK, Flags, copy, zeros
+from sensorfit_kernels.iva.channels import Blocks
+from sensorfit_kernels.iva.fit import Fit, add_moments, descend, judge_matches
+from sensorfit_kernels.iva.options import SHORTEST_START, Options
+from sensorfit_kernels.iva.references import aim
+from sensorfit_kernels.iva.score import add_scores, fit_shapes
+from sensorfit_kernels.iva.statistics import add_envelopes
+from sensorfit_kernels.iva.whitening import Batch, orthonormal, principal_axes, whiten
 
-FEWEST_SAMPLES = BLOCK // 8
+FEWEST_SAMPLES = 16
 
-RANK_TOLERANCE = 1e-10
-"""A direction with less than this share of the strongest one's variance holds nothing but rounding."""
+STEPS, LATE_STEPS, FINAL_STEPS = 8, 32, 200
+"""Steps on running sums cannot take the rows far, so a refit that may be the last has to arrive."""
 
-FLAT = 1e-280
-"""A channel with no more variance than this is constant."""
+DAMPING = 0.25
+"""The Hessian's diagonal gains this × sources / samples. A refit can be bold, as it sees where each step led."""
 
-LOUDER = 4.0
+ALIGN_EVERY = 4
+"""Steps between two looks at the order of the rows, where they are not expected to move."""
 
-TONE_BLOCKS = 8
-"""How many of the newest blocks are searched for mixed tones."""
+CHUNK, SLICE = 16, 48
+"""Passes over a block: at a time, and in a slice of work at 64 channels or more. Smaller networks get more."""
+
+RECENT_BLOCKS = 8
+"""How many of the newest blocks are searched for mixed tones, and for sources that are loud together."""
 
 TONE_GAIN = 0.2
 """By how much untangling must lower the mean kurtosis of the rows that it turns."""
 
 
-@kernel(fastmath=REORDER)
-def distrust_ringing(blocks: Blocks, held: int) -> None:
-    """Set aside the leading blocks in which a channel has LOUDER times the power of any in the later half.
+class Refit:
+    """Fits the `moving` nodes to the first `held` blocks, beside the others. Those `afresh` have had a change.
 
-    A glitch among the first samples rings through the high-pass before there is a basis that would expose it.
+    It depends on nothing but its arguments and the slots that are full, so a restored learner can run it again.
     """
-    x, _, usable, trusted = blocks
-    power = np.empty(held)
-    for k in range(len(x)):
-        for c in range(x.shape[3]):
-            later = 0.0
-            for b in range(held):
-                total = 0.0
-                for t in range(BLOCK):
-                    total += x[k, b, t, c] * x[k, b, t, c] * usable[k, b, t]
-                power[b] = total
-                later = max(later, total * trusted[k, b] * (2 * b >= held))
-            for b in range(held // 2):
-                if not power[b] > LOUDER * later > 0:
-                    break
-                trusted[k, b] = False
 
+    def __init__(
+        self, options: Options, fit: Fit, blocks: Callable[[], Blocks], held: int, moving: Flags, afresh: Flags
+    ) -> None:
+        self.fit, self.held, self.moving = copy(fit), held, moving
+        self.arrived = False
+        """Whether the rows moved less, in the end, than the batch can resolve."""
+        self._options, self._blocks, self._afresh = options, blocks, afresh
+        self._spent, self._slices = 0.0, 0
+        self._budget = SLICE * max(1, 64 * 112 / (options.nodes * options.sources * (options.channels + 48)))
 
-@kernel(fastmath=REORDER)
-def _moments(x: Floats, usable: Singles, trusted: NDArray[np.bool_], mean: Floats) -> Floats:
-    """The covariance of one node's blocks, and their `mean`.
+    def _chunks(self, first: int, stop: int, passes: float = 1) -> Iterator[tuple[int, int] | None]:
+        """Spans of blocks, with None wherever a slice of work is used up."""
+        for low in range(first, stop, CHUNK):
+            if self._spent >= self._budget:
+                self._spent, self._slices = 0, self._slices + 1
+                yield None
+            self._spent += passes * min(CHUNK, stop - low)
+            yield low, min(low + CHUNK, stop)
 
-    The mean is summed about one of the samples, so that a constant channel's is exact and its variance zero.
-    """
-    channels = len(mean)
-    shift, covariance = np.zeros(channels), np.zeros((channels, channels))
-    count = 0.0
-    for b in range(len(trusted)):
-        for t in range(BLOCK * trusted[b]):
-            if usable[b, t]:
-                count += 1
-                for c in range(channels):
-                    mean[c] = x[b, t, c] if count == 1 else mean[c]
-                    shift[c] += x[b, t, c] - mean[c]
-    for c in range(channels):
-        mean[c] += shift[c] / count
-    centred, gram = np.empty((channels, BLOCK)), np.empty((channels, channels))
-    for b in range(len(trusted)):
-        if trusted[b]:
-            centre(x[b], usable[b], mean, centred)
-            inner(centred, centred, gram)
-            for i in range(channels):
-                for j in range(channels):
-                    covariance[i, j] += gram[i, j] / count
-    return covariance
+    def _each(self, work: Callable[[int, int], object], passes: float = 1) -> Iterator[None]:
+        for span in self._chunks(0, self.held, passes):
+            if span:
+                work(*span)
+            else:
+                yield
 
+    def run(self, final: bool = False) -> Iterator[None]:
+        """Yields after each slice of work, and ends by adding the blocks that came in the meantime, one a slice."""
+        fit, options = self.fit, self._options
+        batch = zeros(Batch, options.sizes | {"slot": self.held})
+        yield from self._fit_basis()
+        for sums in (*fit.sums, *fit.signals):
+            sums.fill(0)
+        yield from self._each(lambda first, stop: self._add(batch.part(first, stop), first), 1.5)
+        self._first_guess(batch)
+        late = self.held * BLOCK >= SHORTEST_START
+        yield from self._converge(batch, FINAL_STEPS if final else LATE_STEPS if late else STEPS, 0.1 if final else 1)
+        if options.constrained:
+            judge_matches(fit, options.doubted)
+        fit.watch.w[fit.watch.suspects == 0] = fit.w[fit.watch.suspects == 0]
+        taken = self.held
+        while not final and taken < self.held + self._slices:
+            for span in self._chunks(taken, self.held + self._slices, 2.5):
+                if span:
+                    self._add(part := batch.part(0, min(span[1] - taken, self.held)), taken)
+                    add_scores(part, fit.w, fit.score)
+                    taken += len(part.z)
+                else:
+                    yield
 
-@kernel
-def _principal_axes(covariance: Floats, whitening: Floats, colouring: Floats) -> int:
-    """Whiten along the eigenvectors of the correlation matrix, strongest first. Returns how many are kept."""
-    channels = len(covariance)
-    deviation = np.empty(channels)
-    for c in range(channels):
-        deviation[c] = math.sqrt(max(covariance[c, c], FLAT))
-    for i in range(channels):
-        varies = covariance[i, i] > FLAT
-        for j in range(i):
-            correlation = covariance[i, j] / deviation[i] / deviation[j]
-            covariance[i, j] = covariance[j, i] = correlation if varies and covariance[j, j] else 0.0
-        covariance[i, i] = varies
-    vectors = diagonalise(covariance)
-    rank, least = 0, RANK_TOLERANCE
-    for n in range(channels):
-        best = 0
-        for i in range(channels):
-            best = i if covariance[i, i] > covariance[best, best] else best
-        variance, covariance[best, best] = covariance[best, best], -math.inf
-        least = max(least, RANK_TOLERANCE * variance)
-        kept = variance > least and n < len(colouring)
-        rank += kept
-        spread = math.sqrt(max(variance, least))
-        for c in range(channels):
-            whitening[n, c] = vectors[best, c] / (spread * deviation[c])
-            if n < len(colouring):
-                colouring[n, c] = vectors[best, c] * spread * deviation[c] * kept
-    return rank
+    def _add(self, batch: Batch, first: int) -> None:
+        whiten(self._blocks(), first, self.fit.basis, batch)
+        add_moments(batch, self._blocks(), first, self.fit)
 
+    def _fit_basis(self) -> Iterator[None]:
+        fit, basis, blocks, channels = self.fit, self.fit.basis, self._blocks(), self._options.channels
+        excluded = blocks.excluded[self.held - 1]
+        trusted = ~blocks.ignored[: self.held] & (blocks.excluded[: self.held] == excluded).all(axis=2)
+        weights = blocks.usable[: self.held] * trusted[..., None].astype(np.float64)
+        count, mean, covariance = weights.sum(axis=(0, 2)), np.zeros(basis.mean.shape), np.zeros(basis.whitening.shape)
+        share = 1 / np.maximum(count, 1)[:, None]
 
-@kernel
-def fit_basis(blocks: Blocks, basis: Basis, batch: Batch) -> Floats:
-    """Fit each node's basis to the blocks, and whiten them into `batch`.
+        def add_mean(first: int, stop: int) -> None:
+            mean[:] += (
+                share * (blocks.x[first:stop, :, :channels] @ weights[first:stop, :, :, None]).sum(axis=0)[..., 0]
+            )
 
-    A node with too few samples keeps its basis, and is left out of the batch. Returns, for each node, the energy of
-    the largest spike that was found.
-    """
-    held, (nodes, channels) = len(batch.z), basis.mean.shape
-    centred, white = np.empty((channels, BLOCK)), np.empty((channels, BLOCK))
-    spikes = np.zeros(nodes)
-    for k in range(nodes):
-        x, usable, trusted = blocks.x[k], blocks.usable[k], blocks.trusted[k, :held]
-        mean, whitening, colouring = basis.mean[k], basis.whitening[k], basis.colouring[k]
-        count = 0.0
-        for b in range(held):
-            count += count_usable(usable[b]) * trusted[b]
-        if count < FEWEST_SAMPLES:
-            for b in range(held):
-                stage(batch, b, k, white, usable[b], 0 * held)
-            continue
-        for _ in range(8):  # a spike warps the basis, and may hide a smaller one
-            basis.rank[k] = _principal_axes(_moments(x, usable, trusted, mean), whitening, colouring)
-            spike = 0.0
-            for b in range(held):
-                if trusted[b]:
-                    centre(x[b], usable[b], mean, centred)
-                    spike = max(spike, whiten(centred, usable[b], whitening, white))
-                stage(batch, b, k, white, usable[b], basis.rank[k] * trusted[b])
-            spikes[k] = max(spikes[k], spike)
-            if spike == 0:
-                break
-    return spikes
+        def add_covariance(first: int, stop: int) -> None:
+            centred = blocks.x[first:stop, :, :channels] - mean[..., None]
+            centred *= weights[first:stop, :, None]
+            covariance[:] += share[..., None] * (centred @ centred.swapaxes(2, 3)).sum(axis=0)
 
+        yield from self._each(add_mean, 0.25)
+        yield from self._each(add_covariance)
+        self.moving = nodes = self.moving & (count >= FEWEST_SAMPLES)
+        on_channels = [rows @ basis.whitening[:, : fit.w.shape[1]] for rows in (fit.w, fit.watch.w)]
+        basis.mean[nodes], basis.excluded[nodes] = mean[nodes], excluded[nodes]
+        principal_axes((covariance * ~(excluded[:, None] | excluded[..., None]))[nodes], basis, nodes)
+        for rows, old in zip((fit.w, fit.watch.w), on_channels, strict=True):
+            rows[nodes] = (old @ basis.colouring.swapaxes(1, 2))[nodes]
 
-@kernel(**LEAF)
-def _keep_new_part(rows: Floats, n: int, done: Floats, least: float) -> bool:
-    """Make row n a unit vector orthogonal to the rows `done`, or zero if less than `least` of its energy remains."""
-    row = rows[n]
-    normalise(row)
-    for other in range(len(rows)):
-        overlap = dot(row, rows[other]) * done[other]
-        for j in range(len(row)):
-            row[j] -= overlap * rows[other, j]
-    done[n] = dot(row, row) > least
-    for j in range(len(row)):
-        row[j] *= done[n]
-    normalise(row)
-    return bool(done[n])
+    def _first_guess(self, batch: Batch) -> None:
+        fit, targets, afresh = self.fit, self.fit.targets, self._afresh & self.moving
+        if self._options.constrained:
+            aim(fit.signals, self._options.templates, fit.basis, fit.sums, targets)
+        if afresh.any():
+            facing = afresh[:, None] & (targets.reach > 0)
+            fit.w[afresh] /= np.maximum(np.abs(fit.w[afresh]).max(axis=(1, 2), keepdims=True), 1e-300)
+            fit.w[facing] = targets.vectors[facing] / targets.reach[facing, None] * math.sqrt(2 * fit.w.shape[1])
+            targets.multipliers[afresh] = fit.jitter[afresh] = 0
+            fit.score.overlap.fill(1)
+        fit.w[self.moving] = orthonormal(fit.w[self.moving], fit.basis.rank[self.moving])
+        if not afresh.any() and self.held > 4:
+            tails = fit.score.shape[:, :, 0] * self.moving[:, None]
+            untangle_tones(batch.part(-RECENT_BLOCKS, self.held), fit.w, tails)
 
+    def _score(self, batch: Batch) -> Iterator[None]:
+        for sums in self.fit.score.sums:
+            sums.fill(0)
+        yield from self._each(lambda first, stop: add_scores(batch.part(first, stop), self.fit.w, self.fit.score))
+        fit_shapes(self.fit.score)
 
-@kernel
-def orthonormalise(w: Floats, rank: Indices, count: Floats) -> None:
-    """Gram–Schmidt on the rows of each node that has samples: `rank` of them end up orthonormal, the others zero."""
-    sources = w.shape[1]
-    for k in range(len(w)):
-        if count[k]:
-            done, live = np.zeros(sources), 0
-            for n in range(sources):
-                live += _keep_new_part(w[k], n, done, 1e-8)
-            axis = 0
-            for n in range(sources):
-                while live < rank[k] and axis < rank[k] and not done[n]:
-                    w[k, n, axis] = 1
-                    axis += 1
-                    live += _keep_new_part(w[k], n, done, 0.5 / sources)
+    def _converge(self, batch: Batch, most_steps: int, tolerance: float) -> Iterator[None]:
+        fit, options, last_length = self.fit, self._options, 0.0
+        count, ending = fit.sums.count, most_steps > STEPS
+        damping = np.where(self.moving, DAMPING * options.sources / np.maximum(count, 1), 1e9)
+        thresholds, early = options.row_thresholds(fit.targets, not ending), bool(count.max() < 8 * BLOCK)
+        if (self._afresh & self.moving).any():
+            yield from self._score(batch)
+        for step in range(most_steps):
+            yield from self._score(batch)
+            free = self.moving if step % ALIGN_EVERY == 0 and options.ordered(fit.basis.rank) else None
+            if free is not None and options.nodes > 1:
+                add_envelopes(batch.part(-RECENT_BLOCKS, self.held), fit.w, fit.envelopes, 1.0)
+            _, length = descend(fit, thresholds, damping, early, free, True)
+            self._spent += 8
+            if length < min(tolerance / math.sqrt(self.held * BLOCK), last_length):  # if they grow, it is a saddle
+                self.arrived = True
+                return
+            last_length = length
 
 
 def _kurtosis(y: Floats) -> float:
@@ -190,10 +179,10 @@ def untangle_tones(batch: Batch, w: Floats, weights: Floats) -> None:
     no step leaves. `w` is orthonormal. `weights` is each score's a, which is negative for light tails.
     """
     for k in np.flatnonzero((weights < -0.3).sum(axis=1) > 1):
-        light, samples = np.flatnonzero(weights[k] < 0), batch.count[-TONE_BLOCKS:, k].sum()
+        light, samples = np.flatnonzero(weights[k] < 0), batch.count[:, k].sum()
         if samples < BLOCK:
             continue
-        y = w[k, light] @ np.concatenate(batch.z[-TONE_BLOCKS:, k], axis=1, dtype=np.float64)
+        y = w[k, light] @ np.concatenate(batch.z[:, k], axis=1, dtype=np.float64)
         lagged = y[:, 1:] @ y[:, :-1].T
         lagged = (lagged + lagged.T) / (2 * samples)
         tangled = np.abs(lagged - np.diag(lagged.diagonal())).max(axis=1) > 2.5 / math.sqrt(samples)

@@ -1,99 +1,77 @@
 """Running second-order sums, within and across nodes. They are exact under any later demixing."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.iva.intake import BLOCK
-from sensorfit_kernels.iva.matrices import LEAF, inner, multiply
+from sensorfit_kernels.iva.axes import Singles
+from sensorfit_kernels.iva.products import inner, multiply
 from sensorfit_kernels.iva.whitening import Batch
-from sensorfit_kernels.jit.compiling import REORDER, kernel
+from sensorfit_kernels.jit.compiling import kernel
 
 
 class Sums(NamedTuple):
     """A missing sample counts as zero. That weakens the links of a node that is often absent, and biases nothing."""
 
-    count: Floats  # type: ignore[assignment]  # (nodes,)
-    stepped: Floats  # (nodes,), `count` at the last step
-    products: Floats  # (nodes, nodes, sources, sources), Σ zₖ zₗᵀ
-
-    @classmethod
-    def zeros(cls, nodes: int, sources: int) -> Self:
-        return cls(np.zeros(nodes), np.zeros(nodes), np.zeros((nodes, nodes, sources, sources)))
-
-
-@kernel(**LEAF)
-def _blend_pair(pairs: Floats, k: int, other: int, keep: float, weight: float, new: Floats) -> None:
-    """pairs[k, other] ← keep pairs[k, other] + weight new, and its transpose likewise."""
-    for i in range(len(new)):
-        for j in range(len(new)):
-            pairs[k, other, i, j] = keep * pairs[k, other, i, j] + weight * new[i, j]
-    if k != other:
-        for i in range(len(new)):
-            for j in range(len(new)):
-                pairs[other, k, i, j] = pairs[k, other, j, i]
+    count: Annotated[Floats, "node"]  # type: ignore[assignment]
+    products: Annotated[Floats, "node peer axis axis"]  # Σ zₖ zₗᵀ
 
 
 @kernel
-def add_products(batch: Batch, sums: Sums) -> float:
-    """Add the batch. Returns the largest share of any node's samples that came since the last step."""
-    z, _, count, gram = batch
-    product, fresh = np.empty(gram.shape[2:]), 0.0
+def add_across(z: Singles, weight: float, pairs: Floats) -> None:
+    """pairs[k, l] += weight Σ zₖ zₗᵀ for different nodes, from z as (blocks, nodes, sources, samples)."""
+    product = np.empty(pairs.shape[2:])
     for b in range(len(z)):
-        for k in range(z.shape[1]):
-            if count[b, k]:
-                sums.count[k] += count[b, k]
-                fresh = max(fresh, 1 - sums.stepped[k] / sums.count[k])
-                _blend_pair(sums.products, k, k, 1.0, 1.0, gram[k, b])
-                for other in range(k):
-                    if count[b, other]:
-                        inner(z[b, k], z[b, other], product)
-                        _blend_pair(sums.products, k, other, 1.0, 1.0, product)
-    return fresh
+        for k in range(len(pairs)):
+            for other in range(k):
+                inner(z[b, k], z[b, other], product)
+                for i in range(len(product)):
+                    for j in range(len(product)):
+                        pairs[k, other, i, j] += weight * product[i, j]
+    for k in range(len(pairs)):
+        for other in range(k):
+            for i in range(len(product)):
+                for j in range(len(product)):
+                    pairs[other, k, i, j] = pairs[k, other, j, i]
+
+
+def add_products(batch: Batch, sums: Sums) -> Floats:
+    """Add the batch, and return how many samples it has of each node."""
+    added: Floats = batch.count.sum(axis=0)
+    np.add(sums.count, added, out=sums.count)
+    own = np.einsum("kkij->kij", sums.products)
+    own += batch.gram.sum(axis=0)
+    if len(added) > 1:
+        add_across(batch.z, 1.0, sums.products)
+    return added
 
 
 @kernel
 def output_correlations(w: Floats, sums: Sums) -> Floats:
     """E[yₖ yₗᵀ] as (nodes, nodes, sources, sources)."""
-    correlations = np.zeros(sums.products.shape)
+    correlations = np.empty(sums.products.shape)
     half, product = np.empty(w.shape[1:]), np.empty(w.shape[1:])
     for k in range(len(w)):
         for other in range(k + 1):
-            weight = math.sqrt(sums.count[k] * sums.count[other])
-            if weight:
-                multiply(w[k], sums.products[k, other], half)
-                inner(half, w[other], product)
-                _blend_pair(correlations, k, other, 0.0, 1 / weight, product)
+            multiply(w[k], sums.products[k, other], half)
+            inner(half, w[other], product)
+            share = 1 / max(math.sqrt(sums.count[k] * sums.count[other]), 1.0)
+            for i in range(len(product)):
+                for j in range(len(product)):
+                    correlations[k, other, i, j] = correlations[other, k, j, i] = share * product[i, j]
     return correlations
 
 
-@kernel(fastmath=REORDER)
 def add_envelopes(batch: Batch, w: Floats, envelopes: Floats, share: float) -> None:
     """Blend the batch's correlations of |y| across nodes into `envelopes`, (nodes, nodes, sources, sources).
 
     They match sources that are loud at the same instants without being correlated.
     """
-    z, usable, count, _ = batch
-    nodes, sources = w.shape[:2]
-    rows, size = np.empty((sources, sources), np.float32), np.empty(z.shape[1:], np.float32)
-    product = np.empty((sources, sources))
-    for b in range(len(z)):
-        for k in range(nodes):
-            for n in range(sources):
-                for j in range(sources):
-                    rows[n, j] = w[k, n, j]
-            multiply(rows, z[b, k], size[k])
-            for n in range(sources):
-                first = second = np.float32(0)
-                for t in range(BLOCK):
-                    first += abs(size[k, n, t])
-                    second += size[k, n, t] * size[k, n, t]
-                mean = np.float32(first / max(count[b, k], 1.0))
-                scale = np.float32(1 / math.sqrt(max(float(second - mean * first), 0.0) + 1e-3))
-                for t in range(BLOCK):
-                    size[k, n, t] = (abs(size[k, n, t]) - mean) * scale * usable[b, k, t]
-            for other in range(k):
-                inner(size[k], size[other], product)
-                _blend_pair(envelopes, k, other, 1 - share if b == 0 else 1.0, share / len(z), product)
+    size = np.abs(w.astype(np.float32) @ batch.z)
+    size -= size @ (batch.usable / np.maximum(batch.count, 1).astype(np.float32)[..., None])[..., None]
+    size *= batch.usable[:, :, None]
+    size /= np.sqrt(np.einsum("bknt,bknt->bkn", size, size) + np.float32(1e-3))[..., None]
+    envelopes *= 1 - share
+    add_across(size, share / len(size), envelopes)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sensorfit_kernels.iva import score, step
-from sensorfit_kernels.iva.intake import BLOCK
+from sensorfit_kernels.iva import newton, score
+from sensorfit_kernels.iva.axes import BLOCK
 
 
 def penalty(w, r, threshold, multiplier, gamma):
@@ -58,8 +58,9 @@ def gaussian_term(y, ridge):
     return np.stack(psi, axis=1) @ y.swapaxes(1, 2) / y.shape[2]
 
 
-def newton_step(gradient, curvature, stiffness, precision, correlations, damping):
+def newton_step(gradient, curvature, stiffness, correlations, ridge, damping):
     nodes, sources = gradient.shape[:2]
+    precision = np.linalg.inv(np.einsum("klnn->nkl", correlations) + ridge * np.eye(nodes))
     result, own = np.zeros(gradient.shape), correlations[range(nodes), range(nodes)]
     for i, j in zip(*np.tril_indices(sources, -1), strict=True):
         least = [np.linalg.eigvalsh([[h[i, j], 1], [1, h[j, i]]])[0] for h in curvature]
@@ -71,7 +72,7 @@ def newton_step(gradient, curvature, stiffness, precision, correlations, damping
             blocks.append(precision[a] * correlations[:, :, b, b] + np.diag(diagonal))
             sides.append(gradient[:, a, b] - multiplier * own[:, a, b])
         solution = np.linalg.solve(np.block([[blocks[0], np.eye(nodes)], [np.eye(nodes), blocks[1]]]), np.ravel(sides))
-        result[:, i, j], result[:, j, i] = np.split(solution * min(1, step.LARGEST_ENTRY / abs(solution).max()), 2)
+        result[:, i, j], result[:, j, i] = np.split(solution * min(1, newton.LARGEST_ENTRY / abs(solution).max()), 2)
     return result
 
 

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from sensorfit.simulators.mixtures import recording
+from sensorfit_kernels.iva.axes import zeros
 from sensorfit_kernels.iva.constraints import constrain, penalty_gradient
+from sensorfit_kernels.iva.newton import newton_step, take_step
+from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.references import Targets
-from sensorfit_kernels.iva.step import newton_step, take_step
 from tests.kernels.iva import naive
 from tests.kernels.iva.scores import gains, learnt, published
 
@@ -19,8 +21,8 @@ def test_the_gradient_is_the_penalty_s_at_the_old_multiplier(sign, threshold, ol
     """Using the old μ, or updating it twice, would give other lengths than `new`; the other sign, other directions."""
     w, r = np.random.default_rng(0).normal(size=(2, 5))
     w *= sign * 0.5 / (w @ r)
-    gradient = np.empty(5)
-    assert penalty_gradient(w, r, threshold, old, 2.0, gradient) == pytest.approx(new)
+    gradient, multiplier = penalty_gradient(w, r, threshold, old, 2.0)
+    assert multiplier == pytest.approx(new)
     differences = [
         (naive.penalty(w + move, r, threshold, old, 2.0) - naive.penalty(w - move, r, threshold, old, 2.0)) / 2e-6
         for move in 1e-6 * np.eye(5)
@@ -46,15 +48,16 @@ def test_the_constrained_step_settles_where_the_decoupled_update_does(nodes, sha
     w /= np.linalg.norm(w, axis=2, keepdims=True)
     expected_w, expected_multipliers = naive.decoupled_rows(w, z, r, threshold, smooth_laplace_score, sweeps=500)
 
-    targets = Targets(np.tile(r[:, None, None], (1, 1, 2, 1)), reach, np.ones((nodes, 1)))
-    multipliers, count = np.zeros((nodes, 1)), np.full(nodes, 1000.0)
+    targets = zeros(Targets, Options(nodes, 3).sizes)
+    targets.vectors[:, 0], targets.reach[:, :1] = r, reach
+    multipliers, count = targets.multipliers[:, :1], np.full(nodes, 1000.0)
     for _ in range(300):
         y = w @ z
         gradient = smooth_laplace_score(y) @ y.swapaxes(1, 2) / 1000
-        stiffness = constrain(w, targets, np.array([threshold]), multipliers, count, gradient)
-        no_gaussian_term, curvature = np.zeros((3, nodes, nodes)), np.full(w.shape, 2.0)
+        stiffness = constrain(w, targets, np.full((nodes, 3), threshold), count, gradient)
+        no_gaussian_term, curvature = 1e12, np.full(w.shape, 2.0)
         correlations = np.ascontiguousarray(naive.correlations(y))
-        take_step(w, newton_step(gradient, curvature, stiffness, no_gaussian_term, correlations, 12 / count))
+        take_step(w, newton_step(gradient, curvature, stiffness, correlations, no_gaussian_term, 12 / count))
         w /= np.linalg.norm(w, axis=2, keepdims=True)
     np.testing.assert_allclose(w, expected_w, atol=1e-4)
     np.testing.assert_allclose(multipliers[:, 0], expected_multipliers, atol=1e-3)

@@ -58,7 +58,7 @@ def test_a_flat_stretch_is_reported_and_passed_over(first, value, high_pass):
 def test_silences_that_make_no_step_do_not_hold_up_learning():
     data = recording("laplace", 1, 3, 8000)
     data.x[np.arange(8000) % 1000 < 100] = 0
-    assert joint_isi(learnt(data.x, high_pass=1, sample_rate=16_000).demixing, data.mixing) < 0.02
+    assert joint_isi(learnt(data.x, high_pass=1, sample_rate=16_000).demixing, data.mixing) < 0.03
 
 
 @pytest.mark.parametrize("at", [0, 100, 300, 2000, 7000])

@@ -3,23 +3,24 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg, optimize, signal
+from scipy import linalg, signal
 
 from sensorfit.simulators.mixtures import recording
-from sensorfit_kernels.iva import matrices, references, score, statistics, step
-from sensorfit_kernels.iva.alignment import align, assign
-from sensorfit_kernels.iva.filters import Filters, emphasise, high_pass
-from sensorfit_kernels.iva.fit import Fit, forget, reorder
-from sensorfit_kernels.iva.intake import BLOCK, Blocks
+from sensorfit_kernels.iva import newton, references, score, statistics
+from sensorfit_kernels.iva.alignment import align
+from sensorfit_kernels.iva.axes import BLOCK, saved, zeros
+from sensorfit_kernels.iva.channels import NOISY, Blocks, impute
+from sensorfit_kernels.iva.filters import Filters, design, run_chain
+from sensorfit_kernels.iva.fit import Fit, assume, descend, forget, reorder
 from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.quality import joint_isi, squared_deviation
-from sensorfit_kernels.iva.start import fit_basis, orthonormalise
-from sensorfit_kernels.iva.whitening import Basis, Batch
+from sensorfit_kernels.iva.whitening import Batch, orthonormal, principal_axes, whiten
 from tests.kernels.iva import naive
-from tests.recordings import high_passed
 
 NODES, SOURCES, BLOCKS = 3, 5, 6
 SAMPLES = BLOCKS * BLOCK
+SIZES = Options(NODES, SOURCES, 1).sizes | {"slot": BLOCKS}
+ALL = np.ones(NODES, bool)
 
 
 @pytest.fixture
@@ -28,17 +29,18 @@ def rng():
 
 
 class Whitened:
-    """A recording after `fit_basis`, with its sums, and rows `w` that nearly separate it into `y`."""
+    """A recording whitened, with its sums, and rows `w` that nearly separate it into `y`."""
 
     def __init__(self, kind="bursty"):
         self.data = data = recording(kind, NODES, SOURCES, SAMPLES, references=1)
-        self.blocks = Blocks.zeros(NODES, BLOCKS, SOURCES, 1)
-        self.blocks.x[:] = 3 + data.x.swapaxes(0, 1).reshape(self.blocks.x.shape)
-        self.blocks.d[:] = 7 + 2 * data.d.reshape(BLOCKS, 1, BLOCK)
-        self.blocks.usable[:] = self.blocks.trusted[:] = 1
-        self.basis, self.batch = Basis.zeros(NODES, SOURCES, SOURCES), Batch.empty(BLOCKS, NODES, SOURCES)
-        assert not fit_basis(self.blocks, self.basis, self.batch).any()
-        self.sums = statistics.Sums.zeros(NODES, SOURCES)
+        self.blocks, self.batch, self.fit = (zeros(kind, SIZES) for kind in (Blocks, Batch, Fit))
+        columns = np.concatenate([3 + data.x, np.repeat(7 + 2 * data.d[:, None], NODES, axis=1)], axis=2)
+        self.blocks.x[:] = columns.reshape(BLOCKS, BLOCK, NODES, -1).transpose(0, 2, 3, 1)
+        self.blocks.usable[:] = self.blocks.sent[:] = 1
+        self.basis, self.sums = self.fit.basis, self.fit.sums
+        self.basis.mean[:] = 3 + data.x.mean(axis=0)
+        principal_axes(np.array([np.cov(x.T, bias=True) for x in data.x.swapaxes(0, 1)]), self.basis, ALL)
+        whiten(self.blocks, 0, self.basis, self.batch)
         statistics.add_products(self.batch, self.sums)
         self.z = np.concatenate(self.batch.z, axis=2, dtype=float)
         self.w = np.linalg.inv(self.basis.whitening @ data.mixing)
@@ -46,68 +48,59 @@ class Whitened:
         self.y = self.w @ self.z
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 4, 256), (3, 7, 5), (9, 13, 37)])
-@pytest.mark.parametrize("precision", [np.float32, np.float64])
-def test_products(rng, shape, precision):
-    a, b = rng.normal(size=shape[:2]).astype(precision), rng.normal(size=shape[1:]).astype(precision)
-    product, inner = np.full(shape[::2], np.nan, precision), np.full(shape[::2], np.nan)
-    matrices.multiply(a, b, product)
-    matrices.inner(a, b.T.copy(), inner)
-    assert_allclose([product, inner], [a @ b] * 2, atol=100 * np.finfo(precision).eps)
+def filtered(chain, node, values, resumed=()):
+    state = zeros(Filters, {"node": 2, "column": values.shape[1], "section": len(chain.sections)})
+    tapped = run_chain(*chain[:3], state, node, np.isin(np.arange(len(node)), resumed), values)
+    return tapped[list(chain.places)]
 
 
-@pytest.mark.parametrize("size", [1, 2, 11])
-def test_factorisations(rng, size):
-    root, b = rng.normal(size=(size, size + 2)), rng.normal(size=size)
-    a = root @ root.T
-    solution, inverse, diagonal = b.copy(), a.copy(), a.copy()
-    matrices.solve_positive(a.copy(), solution, 1e-9)
-    matrices.invert_positive(inverse)
-    vectors = matrices.diagonalise(diagonal)
-    assert_allclose(solution, np.linalg.solve(a, b))
-    assert_allclose(inverse, np.linalg.inv(a))
-    assert_allclose(np.sort(np.diag(diagonal)), np.linalg.eigvalsh(a))
-    assert_allclose(vectors.T * np.diag(diagonal) @ vectors, a, atol=1e-5)
+@pytest.mark.parametrize("high_pass", [0, 1])
+def test_the_chain_is_scipy_s_filters_from_their_steady_state(rng, high_pass):
+    node, values = rng.integers(2, size=900), 1e4 + rng.normal(size=(900, 2)).cumsum(axis=0)
+    taps = filtered(design(high_pass / 250, 60 / 250, 40 / 250, [50 / 250], 0.6), node, values)
+
+    def notches(mains):
+        return [np.concatenate(signal.iirnotch(n * mains, 15 * n, 250))[None] for n in (1, 2)]
+
+    shown = [signal.butter(2, 1, "high", fs=250, output="sos")][:high_pass]
+    shown += [*notches(60), signal.butter(2, 40, fs=250, output="sos")]
+    chains = shown, shown + notches(50), [*shown, *notches(50), [[1 / 0.8, -0.6 / 0.8, 0, 1, 0, 0]]]
+    for tap, sections in zip(taps, map(np.concatenate, chains), strict=True):
+        for own in (node == 0, node == 1):
+            steady = signal.sosfilt_zi(sections)[:, :, None] * values[own][0]
+            assert_allclose(tap[own], signal.sosfilt(sections, values[own], axis=0, zi=steady)[0], atol=1e-6)
 
 
-def test_assignment(rng):
-    for size in [1, 2, 3, 8, 30] * 4:
-        affinity = rng.integers(0, 6, (size, size)).astype(float)
-        columns = assign(affinity)
-        assert sorted(columns) == list(range(size))
-        assert affinity[range(size), columns].sum() == affinity[optimize.linear_sum_assignment(-affinity)].sum()
+@pytest.mark.parametrize("cause", ["zeros", "spike", "one step", "all step", "gap in ticks", "missing values"])
+def test_a_move_that_is_no_part_of_the_signal_does_not_ring(rng, cause):
+    sound, chain, node = 50 + rng.normal(size=(900, 3)), design(0.004, 0, 0, [], 0), np.zeros(900, np.int64)
+    values, at = sound.copy(), 1 if cause == "zeros" else 600
+    if cause == "zeros":
+        values[0] = 0
+    elif cause == "spike":
+        values[597:600, 0] = 1e90
+    else:
+        values[600:] += {"one step": [1e4, 0, 0], "all step": [100, -200, 3]}.get(cause, 20)
+    values[550:600] *= np.nan if cause == "missing values" else 1
+    after = filtered(chain, node, values, [600] * (cause == "gap in ticks"))[0, at + 1 :]
+    assert_allclose(after, filtered(chain, node, sound)[0, at + 1 :], atol=0.5 if cause == "spike" else 4)
 
 
-def test_filters_keep_nodes_apart_and_pass_over_missing_values(rng):
-    node, values = rng.integers(2, size=900), 1e4 + rng.normal(size=(900, 1)).cumsum(axis=0)
-    values[5::50] = np.nan
-    filters = Filters.zeros(2, 1, 0)
-    passed = high_pass(0.01, filters.x_high_pass, node, values, False)
-    emphasised = emphasise(0.6, filters.x_emphasis, node, values)
-    assert np.isnan(passed[5::50]).all() and np.isnan(emphasised[5::50]).all()
-    for k in range(2):
-        own = (node == k) & ~np.isnan(values[:, 0])
-        assert_allclose(passed[own], high_passed(values[own], 1, 100), atol=1e-9)
-        assert_allclose(emphasised[own][1:], signal.lfilter([1, -0.6], 0.8, values[own], axis=0)[1:])
-
-
-def test_a_glitch_goes_round_the_guarded_filter_and_a_step_goes_through_late(rng):
-    held = rng.normal(size=(900, 1))
-    held[600:] += 1e7
-    values = held.copy()
-    values[200:203] = 1e9
-    held[200:203], held[600:608] = held[199], held[599]
-    passed = high_pass(0.01, Filters.zeros(1, 1, 0).x_high_pass, np.zeros(900, np.int64), values, True)
-    assert_allclose(passed, high_passed(held, 1, 100) + (values - held), atol=1e-5)
+def test_bad_values_become_their_regression_on_the_others(rng):
+    root, mean, x = rng.normal(size=(9, 12)), rng.normal(size=(1, 9)), rng.normal(size=(1, 9))
+    covariance, bad = root @ root.T, np.isin(range(9), [1, 4, 8])
+    expected = mean[0, bad] + covariance[bad][:, ~bad] @ np.linalg.solve(covariance[~bad][:, ~bad], (x - mean)[0, ~bad])
+    impute(mean, np.linalg.inv(covariance)[None], np.zeros(1, np.int64), bad[None] * np.uint8(NOISY), x)
+    assert_allclose(x[0, bad], expected, atol=1e-6)
 
 
 def test_reordering_and_forgetting_match_sums_that_were_made_that_way(rng):
     def summed(w):
-        fit = Fit.zeros(Options(NODES, SOURCES))
+        fit = zeros(Fit, SIZES)
         fit.w[:], fit.score.overlap[:] = w, 1
         statistics.add_products(case.batch, fit.sums)
         statistics.add_envelopes(case.batch, w, fit.envelopes, 1.0)
-        fit.score.shape[:] = [0.5, 0, 0]
+        fit.score.shape[:] = [0.5, 0, 0, 0]
         score.add_scores(case.batch, w, fit.score)
         fit.score.moments[:, :, [2, 4, 6, 7]] = 0  # those of g depend on which rows share a source
         return fit
@@ -119,14 +112,13 @@ def test_reordering_and_forgetting_match_sums_that_were_made_that_way(rng):
     expected = summed(np.take_along_axis(case.w, order[:, :, None], axis=1) * signs[:, :, None])
     for sums in (expected.sums.count, expected.sums.products, *expected.score.sums):
         sums /= 4
-    for name, array in fit.arrays().items():
-        assert_allclose(array, expected.arrays()[name], atol=1e-3, err_msg=name)
+    for name, array in saved(fit).items():
+        assert_allclose(array, saved(expected)[name], atol=1e-3, err_msg=name)
 
 
 def test_whitening_and_second_order_sums():
     case = Whitened()
     centred = (3 + case.data.x - case.basis.mean).transpose(1, 2, 0)
-    assert_allclose(case.basis.mean, 3 + case.data.x.mean(axis=0))
     assert_allclose(case.z, case.basis.whitening @ centred, atol=1e-5)
     assert_allclose(case.basis.colouring.swapaxes(1, 2) @ case.z, centred, atol=1e-5)
     assert_allclose(case.z @ case.z.swapaxes(1, 2) / SAMPLES, [np.eye(SOURCES)] * NODES, atol=1e-5)
@@ -139,71 +131,77 @@ def test_whitening_and_second_order_sums():
 
 def test_orthonormalising_fills_in_lost_rows_up_to_the_rank(rng):
     w = rng.normal(size=(2, 4, 4))
-    w[1, 1], w[1, :, 3] = w[1, 0], 0
+    w[1, 1:3] = w[1, :, 3] = 0
     q, r = np.linalg.qr(w[0].T)
-    orthonormalise(w, np.array([4, 3]), np.ones(2))
+    w = orthonormal(w, np.array([4, 3]))
     assert_allclose(w[0], (q * np.sign(np.diag(r))).T)
     assert_allclose(w[1].T @ w[1], np.diag([1, 1, 1, 0]), atol=1e-12)
 
 
 def test_the_score_and_the_step(rng):
-    case, model = Whitened(), score.Score.zeros(NODES, SOURCES)
-    model.shape[:], model.overlap[:] = rng.uniform(0, 1, model.shape.shape), rng.uniform(0.3, 1, SOURCES)
+    case, model = Whitened(), zeros(score.Score, SIZES)
+    model.shape[:], model.overlap[:] = rng.uniform(0, 1, model.shape.shape), rng.uniform(0.4, 1, SOURCES)
     score.add_scores(case.batch, case.w, model)
-    gradient, curvature = score.derivatives(case.w, model, case.sums.count)
-    assert_allclose([gradient, curvature], naive.score_derivatives(case.y, model.shape, model.overlap[0]), atol=1e-4)
+    expected = naive.score_derivatives(case.y, model.shape[..., :3], model.overlap[0])
+    correlations = statistics.output_correlations(case.w, case.sums)
+    gradient, curvature = score.derivatives(case.w, model, case.sums.count, correlations)
+    assert_allclose([gradient, curvature], expected, atol=1e-4)
 
-    correlations, before = statistics.output_correlations(case.w, case.sums), gradient.copy()
-    precision = step.add_gaussian_term(gradient, correlations, 0.3)
-    assert_allclose(gradient - before, naive.gaussian_term(case.y, 0.3), atol=1e-5)
-
-    arguments = gradient, curvature, rng.uniform(0, 1, (NODES, SOURCES)), precision, correlations, np.full(NODES, 0.01)
-    direction = step.newton_step(*arguments)
-    assert_allclose(direction, naive.newton_step(*arguments), atol=1e-10)
+    rest = curvature, rng.uniform(0, 1, (NODES, SOURCES)), correlations, 0.3, np.full(NODES, 0.01)
+    expected = naive.newton_step(gradient + naive.gaussian_term(case.y, 0.3), *rest)
+    direction = newton.newton_step(gradient, *rest)
+    assert_allclose(direction, expected, atol=1e-5)
     expected = linalg.expm(-direction) @ case.w
-    assert step.take_step(case.w, direction) == np.abs(direction).max()
+    assert newton.take_step(case.w, direction) == np.abs(direction).max()
     assert_allclose(case.w, expected, atol=1e-4)
 
 
 def test_a_long_step_is_shortened(rng):
     w, turn = np.eye(20)[None].copy(), rng.normal(size=(1, 20, 20))
-    step.take_step(w, turn - turn.swapaxes(1, 2))
-    assert 0.4 < np.linalg.norm(w[0] - np.eye(20), 2) < step.LARGEST_NORM
+    newton.take_step(w, turn - turn.swapaxes(1, 2))
+    assert 0.4 < np.linalg.norm(w[0] - np.eye(20), 2) < newton.LARGEST_NORM
     assert_allclose(w[0] @ w[0].T, np.eye(20), atol=0.02)
 
 
 @pytest.mark.parametrize(("kind", "weight"), [("uniform", -1), ("shared", 1), ("gaussian", 0)])
 def test_the_fitted_score_follows_the_tails(kind, weight):
-    case, model = Whitened(kind), score.Score.zeros(NODES, SOURCES)
+    case, model = Whitened(kind), zeros(score.Score, SIZES)
     model.overlap[:] = 1
     score.add_scores(case.batch, case.w, model)
-    score.fit_shapes(model, case.sums.count)
+    score.fit_shapes(model)
     assert np.clip(np.trunc(np.median(model.shape[..., :2].sum(axis=2)) * 3), -1, 1) == weight
 
 
 def test_the_three_forms_of_a_reference(rng):
-    case, signals = Whitened(), references.Signals.zeros(NODES, 1, SOURCES)
-    for slot in range(BLOCKS):
-        references.track_levels(case.blocks, slot, signals.level, 1e5)
-    references.add_signals(case.batch, case.blocks, 0, signals)
-    given, targets = rng.normal(size=(NODES, 2, SOURCES)), references.Targets.zeros(NODES, 3, SOURCES)
+    case, given = Whitened(), rng.normal(size=(NODES, 2, SOURCES))
+    signals, targets = case.fit.signals, case.fit.targets
+    references.add_signals(case.batch, case.blocks.x[:, :, SOURCES:], case.blocks.sent, signals)
     references.aim(signals, references.Templates(given, np.array([False, True])), case.basis, case.sums, targets)
     for k, x in enumerate(case.data.x.swapaxes(0, 1)):
         implied = [case.data.d[:, 0], x @ given[k, 0], x @ np.linalg.solve(np.cov(x.T), given[k, 1])]
-        assert_allclose(targets.vectors[k, :, 0] @ case.w[k].T, np.corrcoef(implied, case.y[k])[:3, 3:], atol=1e-4)
+        assert_allclose(targets.vectors[k, :3] @ case.w[k].T, np.corrcoef(implied, case.y[k])[:3, 3:], atol=1e-4)
 
 
 def test_alignment_undoes_a_shuffle_of_rows_and_signs(rng):
     case = Whitened("shared")
     w = np.array([rng.permutation(rows) * rng.choice([-1, 1], (SOURCES, 1)) for rows in case.w])
-    targets = references.Targets.zeros(NODES, 1, SOURCES)
-    targets.vectors[:, 0, 0], targets.significant[:] = -0.5 * case.w[:, 3], 1
+    targets = case.fit.targets
+    targets.vectors[:, 0], targets.reach[:, 0] = -0.5 * case.w[:, 3], 1
     correlations = statistics.output_correlations(w, case.sums)
-    changed, order, signs = align(w, correlations, np.zeros(correlations.shape), targets, case.sums.count, True)
+    order, signs = align(w, correlations, np.zeros(correlations.shape), targets, case.sums.count, ALL, True)
     found = np.take_along_axis(w, order[:, :, None], axis=1) * signs[:, :, None] @ np.linalg.inv(case.w)
-    assert changed
     assert_allclose(found, found[[0] * NODES], atol=1e-9)
     assert found[0, 0, 3] == pytest.approx(-1)
+
+
+def test_sums_that_are_made_up_for_a_demixing_lead_back_to_it(rng):
+    fit = (case := Whitened()).fit
+    fit.w[:] = case.w
+    assume(fit, ALL)
+    fit.w[:] += 0.02 * rng.normal(size=fit.w.shape)
+    for _ in range(20):
+        descend(fit, None, np.zeros(NODES), False, None, False)
+    assert_allclose(fit.w, case.w, atol=1e-4)
 
 
 def test_measures_overlook_order_sign_and_scale(rng):

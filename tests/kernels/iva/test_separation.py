@@ -46,9 +46,9 @@ def test_most_changes_are_noticed_with_only_two_channels():
 def test_the_start_goes_on_for_sources_that_are_hard_to_tell_apart():
     data = recording("hybrid", 1, 16, 30_000)
     model = learnt(data.x[:6000])
-    assert model.state()["blocks.x"].shape[1] > 16
+    assert len(model.state()["model.blocks.x"]) > 16
     model.update(None, data.x[6000:])
-    assert model.state()["blocks.x"].shape[1] == 2
+    assert model.state()["model.nodes.settled"].all()
     assert joint_isi(model.demixing, data.mixing) < 0.02
 
 

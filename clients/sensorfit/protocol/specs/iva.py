@@ -64,6 +64,8 @@ class TrueMixing(Body):
 class IvaSpec(BaseSpec):
     changeable: ClassVar[frozenset[str]] = BaseSpec.changeable | {
         "node_channels",
+        "references",
+        "blinks",
         "templates",
         "similarity",
         "remove",
@@ -78,7 +80,12 @@ class IvaSpec(BaseSpec):
     node_channels: dict[Name, ColumnNames | ColumnCount] = {}  # noqa: RUF012 (pydantic copies defaults)
     """The nodes that have other channels, or fewer."""
     references: ColumnNames | Annotated[int, Strict(), Field(ge=0, le=MAX_SOURCES)] | tuple[()] = 0
-    """The names of the signals in `d`, or how many there are. Reference m's source comes out in row m."""
+    """The names of the signals in `d`, or how many there are. Reference m's source comes out in row m.
+
+    One that is named like a channel need not be sent.
+    """
+    blinks: Annotated[bool, Strict()] = False
+    """Find the blinks without a reference, and remove them. Their row follows the templates'. It needs `sample_rate`."""
     templates: Annotated[list[Template], Field(max_length=MAX_SOURCES)] = []  # noqa: RUF012
     """References that are vectors over the channels. Their rows follow those of the signals."""
     similarity: Similarity | Annotated[list[Similarity], Field(max_length=MAX_SOURCES)] = "auto"
@@ -91,6 +98,10 @@ class IvaSpec(BaseSpec):
     """The rows that the cleaned channels leave out. "references" is those whose reference shows in the channels."""
     high_pass: Positive | None = None
     """The cutoff, in Hz, of a causal filter on channels and references. It needs `sample_rate`."""
+    low_pass: Positive | None = None
+    """The same, for a low-pass filter."""
+    notch: Literal[50, 60] | None = None
+    """The frequency of the mains, to filter it out with its harmonics. It needs `sample_rate`."""
     sample_rate: Positive | None = None
     """Samples per second at each node."""
     pre_emphasis: Annotated[Number, Field(ge=0, lt=1)] = 0
@@ -115,6 +126,11 @@ class IvaSpec(BaseSpec):
     def channels_of(self, node: str) -> tuple[str, ...]:
         return column_names(self.node_channels.get(node, self.channels), "x")
 
+    def _names_at(self, node: str) -> tuple[str, ...]:
+        """A node that gives only a count has the first of the network's channels."""
+        own = self.node_channels.get(node, self.channels)
+        return self.channel_names[:own] if isinstance(own, int) else tuple(own)
+
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
         channels, sources = len(self.channel_names), self.source_count
@@ -134,15 +150,20 @@ class IvaSpec(BaseSpec):
                 )
         if isinstance(self.remove, list) and not all(0 <= row < sources for row in self.remove):
             raise ValueError(f"remove: rows run from 0 to {sources - 1}")
-        if self.high_pass and self.high_pass >= (self.sample_rate or 0) / 2:
-            raise ValueError("high_pass needs a sample_rate, and must be less than half of it")
+        for name in ("high_pass", "low_pass", "notch"):
+            if (frequency := getattr(self, name)) and frequency >= (self.sample_rate or 0) / 2:
+                raise ValueError(f"{name} needs a sample_rate, and must be less than half of it")
+        if self.high_pass and self.low_pass and self.low_pass <= self.high_pass:
+            raise ValueError("low_pass must lie above high_pass")
+        if self.blinks and (self.sample_rate or 0) < 40:
+            raise ValueError("blinks needs a sample_rate, of at least 40")
         return self
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         references = len(self.reference_names) + len(self.templates)
-        if references > self.source_count:
-            raise ValueError(f"each of {references} references needs a row, but there are {self.source_count} sources")
+        if (rows := references + self.blinks) > self.source_count:
+            raise ValueError(f"each of {rows} references needs a row, but there are {self.source_count} sources")
         if isinstance(self.similarity, list) and len(self.similarity) != references:
             raise ValueError(f"similarity lists {len(self.similarity)}, expected one per reference ({references})")
         widths = {node: len(self.channels_of(node)) for node in self.nodes}
@@ -164,7 +185,7 @@ class IvaSpec(BaseSpec):
 
     def layout(self) -> Layout:
         node_x = {node: self.channels_of(node) for node in self.node_channels}
-        return Layout.of(self.channel_names, self.reference_names, labelled=False, node_x=node_x)
+        return Layout.of(self.channel_names, self.reference_names, labelled=False, node_x=node_x, gaps=True)
 
     def options(self, nodes: Sequence[str]) -> dict[str, Any]:
         channels = len(self.channel_names)
@@ -174,21 +195,23 @@ class IvaSpec(BaseSpec):
             for row, node in zip(vectors, nodes, strict=True):
                 row[: len(given.get(node, ()))] = given.get(node, ())
             templates.append({template.form: vectors})
+        names = [self._names_at(node) for node in nodes]
+        own = [[each.index(name) if name in each else None for name in self.reference_names] for each in names]
         return {
             "channels": channels,
+            "names": [*names, self.reference_names],
+            "reference_channels": own or None,
             "references": len(self.reference_names),
             "node_channels": [len(self.channels_of(node)) for node in nodes],
             "templates": templates,
             **self.model_dump(include={"similarity", "sources", "remove", "memory", "frozen"}),
-            **self.model_dump(include={"high_pass", "sample_rate", "pre_emphasis"}),
+            **self.model_dump(include={"high_pass", "low_pass", "notch", "sample_rate", "pre_emphasis", "blinks"}),
         }
 
     def state_bytes(self, nodes: int) -> int:
-        channels, sources = len(self.channel_names), self.source_count
-        rounds = max(4096, 8 * sources**2)
-        rounds = min(max(rounds, min(4 * rounds, 2**21 // max(nodes * channels, 1))), 32768)
-        start = rounds * (channels + len(self.reference_names) + sources)
-        return 8 * nodes * (start + 2 * channels**2 + 2 * sources**3 + 5 * nodes * sources**2)
+        from sensorfit_kernels.iva import Iva
+
+        return Iva.state_bytes(nodes, **self.options((self.nodes * nodes)[:nodes]))
 
     def truth_row(self, node: str, truth: dict[str, Any]) -> Floats:
         mixing, channels = TrueMixing.model_validate(truth).mixing, len(self.channels_of(node))
