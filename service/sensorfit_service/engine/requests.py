@@ -49,6 +49,8 @@ def plan_change(
     ]
     removed = known.keys() - nodes
     pruned = engine.spec.without_nodes(removed) if removed else {}
+    if isinstance(features := given.get("features"), list):
+        pruned |= engine.spec.without_features(set(engine.admission.layout.x) - set(map(str, features)))
     spec = parse_spec(old | pruned | given | {"nodes": None if declared is None else nodes})
     nodes = list(dict.fromkeys(nodes + spec.named_nodes() + (list(changes.seed) if declared is None else [])))
     if missing := [repr(name) for name in changes.seed.keys() - nodes]:

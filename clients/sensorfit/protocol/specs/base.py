@@ -116,6 +116,10 @@ class BaseSpec(Body):
         """The nodes that the spec names, which exist before any sample."""
         return list(self.nodes or [])
 
+    def without_features(self, removed: set[str]) -> dict[str, Any]:
+        """The fields that change when these features go, other than `features`."""
+        return {}
+
     def without_nodes(self, removed: set[str]) -> dict[str, Any]:
         """The fields that change when these nodes leave, other than `nodes`."""
         return {}
