@@ -131,7 +131,7 @@ class Model:
             progress("Fitting", done, recording.spool.rows)
         self.change(keep_days=kept_days)
         if not recording.labelled:
-            getattr(engine.estimator, "finish", int)()
+            cast("Iva", engine.estimator).finish()
         return account
 
     def save(self, path: Path, open_to_nodes: bool) -> None:

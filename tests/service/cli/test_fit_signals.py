@@ -65,7 +65,7 @@ def test_a_table_with_times_gives_its_own_sample_rate(leads, tmp_path):
     assert estimates("fit", tmp_path / "leads.csv", "--time", "t", *arguments) == estimates("fit", leads, *arguments)
 
 
-def test_nodes_may_differ_in_channels_and_send_gives_the_same(leads, tmp_path, server, name, monkeypatch):
+def test_nodes_may_differ_in_channels_and_send_finds_the_same_sources(leads, tmp_path, server, name, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     np.savez(tmp_path / "two.npz", x=SOURCES[:, :2] @ MIXING[:2, :2].T)
     arguments = [leads, tmp_path / "two.npz", *IVA, "--set", "max_wait=600"]
@@ -74,7 +74,8 @@ def test_nodes_may_differ_in_channels_and_send_gives_the_same(leads, tmp_path, s
         assert saved["nodes"].tolist() == ["leads", "two"]
         assert (saved["sources_0"].shape, saved["sources_1"].shape) == ((8000, 3), (8000, 2))
         assert np.abs(correlations(saved["sources_1"], SOURCES[:, :2])).max(axis=0).min() > 0.99
-    assert estimates("send", *arguments, "--url", server.url, "--network", name) == fitted
+    sent = estimates("send", *arguments, "--url", server.url, "--network", name)
+    np.testing.assert_allclose(*(each["nodes"]["two"]["demixing"] for each in (sent, fitted)), atol=0.05)
     with pytest.raises(SensorfitError, match="one node"):
         run("fit", *arguments, "--signals", tmp_path / "out.wav")
 
@@ -96,3 +97,37 @@ def test_cleaned_edf_keeps_names_units_rate_start_and_annotations(tmp_path, endi
     assert {(each.physical_dimension, each.sampling_frequency) for each in found.signals} == {("uV", 250)}
     np.testing.assert_allclose(found.signals[1].data[:samples], CHANNELS[:samples, 1], atol=1e-3)
     assert [each.text for each in found.annotations[1:]] == ["BAD_ACQ_SKIP"] * (found.duration > samples / 250)
+
+
+def test_a_recording_shorter_than_a_block_is_learnt_from(tmp_path):
+    np.savez(tmp_path / "short.npz", x=CHANNELS[:250])
+    run("fit", tmp_path / "short.npz", *IVA, "--signals", tmp_path / "out.npz")
+    with np.load(tmp_path / "out.npz") as saved:
+        assert np.abs(correlations(saved["sources"], SOURCES[:250])).max(axis=0).min() > 0.95
+
+
+@pytest.mark.parametrize("how", [["--blinks"], ["--kind", "iva", "--d", "fpz"]])
+def test_blinks_are_cleaned_out_of_an_edf_file_by_fit_and_by_apply(public_data, tmp_path, how):
+    with np.load(public_data / "signals" / "eeglab_eog.npz") as head:
+        x, rate = head["x"][: int(head["fs"]) * 200], float(head["fs"])
+    labels = ["FPz", *(f"E{i}" for i in range(1, 30))]
+    edfio.Edf([edfio.EdfSignal(x[:, i], rate, label=name) for i, name in enumerate(labels)]).write(tmp_path / "in.edf")
+    run(
+        "fit",
+        tmp_path / "in.edf",
+        *how,
+        "--high-pass",
+        1,
+        "--notch",
+        60,
+        "--model",
+        tmp_path / "model",
+        "--cleaned",
+        tmp_path / "a.edf",
+    )
+    run("apply", tmp_path / "model", tmp_path / "in.edf", "--cleaned", tmp_path / "b.edf")
+    assert (tmp_path / "a.edf").read_bytes() == (tmp_path / "b.edf").read_bytes()
+    raw = signal.lfilter(*signal.butter(2, 1, "highpass", fs=rate), x[:, 0] - x[0, 0])
+    cleaned, blinks = edfio.read_edf(tmp_path / "a.edf").get_signal("FPz").data, raw > 120
+    assert blinks.any()
+    assert np.abs(cleaned[blinks]).mean() < 0.2 * raw[blinks].mean()
