@@ -19,7 +19,7 @@ MESSAGES, POSTED, NODES = 50_000, 3000, 100
 SPEC = {"kind": "pooled", "features": ["pm", "rh", "temp"]}
 BRIDGES = {
     "bridge, publishing estimates": ["--no-predictions"],
-    "bridge, publishing estimates and each prediction": [],
+    "bridge, as readings, publishing each answer too": ["--d", "absent"],
 }
 
 
@@ -44,15 +44,18 @@ def script(port, session, count, handle):
     return count / (time.perf_counter() - started), (time.process_time() - cpu) / max(count, 1)
 
 
-def drain(bridge, server, network):
-    def learnt():
+def drain(bridge, server, network, listener):
+    def done():
+        """Samples that were learnt, or readings whose answers have been published."""
         estimates = server.http.get(f"/v1/networks/{network}/estimates?nodes=").json()
-        return estimates["samples"] + estimates["waiting"]
+        answers = [json.loads(message.payload) for message in listener.heard[-1:] if network in message.topic]
+        return answers[0]["cursor"] if answers else estimates["samples"] + estimates["waiting"]
 
+    listener.listen(f"sensorfit/{network}/predictions/{NODES - 1}")
     bridge.start().says("subscribed")
     process = psutil.Process(bridge.process.pid)
-    started, cpu, before = time.perf_counter(), sum(process.cpu_times()[:2]), learnt()
-    bridge.until(lambda: learnt() >= MESSAGES)
+    started, cpu, before = time.perf_counter(), sum(process.cpu_times()[:2]), done()
+    bridge.until(lambda: done() >= MESSAGES)
     seconds, cpu = time.perf_counter() - started, sum(process.cpu_times()[:2]) - cpu
     bridge.stop()
     return (MESSAGES - before) / seconds, cpu / (MESSAGES - before)
@@ -81,8 +84,8 @@ def rows(folder, server, broker, resources):
         script(broker.port, label, 0, None)
     with Device(broker.port) as device:
         device.publish(messages())
-    for label, bridge in bridges.items():
-        yield label, *drain(bridge, server, networks[label])
+        for label, bridge in bridges.items():
+            yield label, *drain(bridge, server, networks[label], device)
     for label, (count, handle) in scripts.items():
         yield label, *script(broker.port, label, count, handle)
 

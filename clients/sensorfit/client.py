@@ -247,7 +247,8 @@ class AsyncNetwork:
                         cursor = socket.first_cursor
                     if greeting is not None:
                         yield greeting
-                    greeting = None if self.spec.keep_days else {"gap": None}
+                    kept = self.spec.layout().labelled if self.spec.keep_days is None else self.spec.keep_days
+                    greeting = None if kept else {"gap": None}
                     backoff.reset()
                     while True:
                         columns = msgspec.json.decode(await socket.recv(decode=False))
