@@ -1,11 +1,13 @@
 """Load on loopback from messages that are framed beforehand, so that the server is what is timed."""
 
 import asyncio
+import selectors
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 
 from websockets.frames import Frame, Opcode
@@ -88,4 +90,26 @@ def posted(port: int, path: str, messages: Sequence[str | bytes]) -> float:
         for body in bodies:
             http.request("POST", path, body)
             assert ACK in http.getresponse().read()
+        return time.perf_counter() - start
+
+
+def posted_at_once(port: int, path: str, gateways: Sequence[Sequence[str]]) -> float:
+    """Seconds for each gateway to POST its messages one after another, on a connection of its own."""
+    head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: "
+    with ExitStack() as stack:
+        selector = stack.enter_context(selectors.DefaultSelector())
+        for messages in gateways:
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            requests = iter([f"{head}{len(body)}\r\n\r\n{body}".encode() for body in messages])
+            selector.register(connection, selectors.EVENT_READ, requests)
+        start = time.perf_counter()
+        for key in selector.get_map().values():
+            key.fileobj.sendall(next(key.data))
+        while selector.get_map():
+            assert (ready := selector.select(600))
+            for key, _ in ready:
+                reply = key.fileobj.recv(4096)
+                assert reply and b'"error"' not in reply and b'"reason"' not in reply, reply
+                if reply.endswith(b"}"):
+                    key.fileobj.sendall(request) if (request := next(key.data, None)) else selector.unregister(key.fd)
         return time.perf_counter() - start

@@ -1,6 +1,6 @@
 """Samples a second from the sender to a durable ack and applied, beside padasip behind FastAPI storing nothing.
 
-python -m benchmarks.service [interfaces] [shapes] [subscribers] [latency] [--scale N]
+python -m benchmarks.service [singles] [interfaces] [shapes] [subscribers] [latency] [--scale N]
 """
 
 import argparse
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.load import framed, open_socket, peer_server, pipelined, posted, receive
+from benchmarks.load import framed, open_socket, peer_server, pipelined, posted, posted_at_once, receive
 from benchmarks.measure import rate, table
 from benchmarks.peers import vowpal_wabbit
 from benchmarks.workload import Workload
@@ -69,11 +69,14 @@ class Bench:
 
         return self.ours(work, send, count)
 
+    def peer_path(self, work: Workload) -> str:
+        method = {"diffusion": "lms", "pooled": "rls", "iva": "ica"}[work.kind]
+        return f"/{method}/{work.features}/n{next(_numbers)}"
+
     def peer(self, work: Workload, messages: list[str], count: int, rest: bool = False) -> float:
         """Its filters are kept from one repeat to the next, so it is not charged for making them."""
-        method = {"diffusion": "lms", "pooled": "rls", "iva": "ica"}[work.kind]
         messages = [*messages, '{"samples": []}']
-        paths = [f"/{method}/{work.features}/n{next(_numbers)}" for _ in range(work.networks)]
+        paths = [self.peer_path(work) for _ in range(work.networks)]
         if rest:
             return count / min(posted(self.peer_port, paths[0], messages) for _ in range(self.repeats))
         return count / min(pipelined(self.peer_port, dict.fromkeys(paths, messages)) for _ in range(self.repeats))
@@ -81,7 +84,7 @@ class Bench:
 
 def interfaces(bench: Bench, work: Workload) -> Iterator[list[Any]]:
     data, frames = work.data, work.frames()
-    batches, singles, few = work.json(200_000, 1000), work.json(30_000, 1), work.json(1000, 1)
+    batches = work.json(200_000, 1000)
     rows, x = work.rows(100_000), data.x.reshape(-1, work.nodes, work.features)
     d = data.d.reshape(-1, work.nodes) if data.d.size else None
 
@@ -99,11 +102,30 @@ def interfaces(bench: Bench, work: Workload) -> Iterator[list[Any]]:
     if work.title == "diffusion":
         yield line("the same, against Vowpal Wabbit in process", binary, vowpal_wabbit(d, x))
     yield line("socket, JSON batches", bench.socket(work, *batches), peer)
-    yield line("socket, single samples", bench.socket(work, *singles), bench.peer(work, *singles))
     peer = bench.peer(work, *batches, rest=True)
     yield line("REST, binary frames", bench.rest(work, frames, len(data)), peer)
     yield line("REST, JSON batches", bench.rest(work, *batches), peer)
-    yield line("REST, single samples", bench.rest(work, *few), bench.peer(work, *few, rest=True))
+
+
+def singles(bench: Bench, work: Workload) -> Iterator[list[Any]]:
+    many, few = work.json(20_000, 1), work.json(1000, 1)
+    rows = work.rows(6400)
+    gateways = [
+        [json.dumps({"producer": f"g{at}", "seq": seq, "samples": [row]}) for seq, row in enumerate(rows[at::64], 1)]
+        for at in range(64)
+    ]
+
+    def at_once(networks: list[Any]) -> float:
+        return posted_at_once(bench.server.port, f"/v1/networks/{networks[0].name}/samples", gateways)
+
+    path = bench.peer_path(work)
+    peer_at_once = len(rows) / min(posted_at_once(bench.peer_port, path, gateways) for _ in range(bench.repeats))
+    for interface, ours, peer in [
+        ("socket", bench.socket(work, *many), bench.peer(work, *many)),
+        ("POST, one after another", bench.rest(work, *few), bench.peer(work, *few, rest=True)),
+        ("POST, 64 gateways", bench.ours(work, at_once, len(rows)), peer_at_once),
+    ]:
+        yield [work.title, interface, rate(ours), rate(peer), ours / peer]
 
 
 def shapes(bench: Bench, scale: int) -> Iterator[list[Any]]:
@@ -194,7 +216,7 @@ def latency(bench: Bench) -> Iterator[list[Any]]:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["interfaces", "shapes", "subscribers", "latency"])
+    parser.add_argument("parts", nargs="*", default=["singles", "interfaces", "shapes", "subscribers", "latency"])
     parser.add_argument("--scale", type=int, default=1, help="multiplies the size of each shape")
     options = parser.parse_args(arguments)
     with (
@@ -204,6 +226,10 @@ def main(arguments: list[str] | None = None) -> None:
         peer_server() as peer_port,
     ):
         bench = Bench(server, client, peer_port, REPEATS if options.scale == 1 else 1)
+        if "singles" in options.parts:
+            kinds = [Workload(kind, 1000, 16, 20_000, {"kind": kind}) for kind in ("diffusion", "pooled")]
+            rows = (row for work in kinds for row in singles(bench, work))
+            table("A sample to each message", ["kind", "interface", "sensorfit", "peer", "ratio"], rows)
         if "interfaces" in options.parts:
             kinds = [
                 Workload("diffusion", 1000, 16, 4_000_000),

@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
@@ -53,6 +53,14 @@ def create(server: Server, name: str, work: Workload) -> str:
     return path
 
 
+def disk_bytes(server: Server) -> int:
+    total = 0
+    for file in server.data.rglob("*"):
+        with suppress(FileNotFoundError):
+            total += file.stat().st_size
+    return total
+
+
 async def flood(server: Server, path: str, frames: list[bytes], seconds: float) -> None:
     """Send the frames again and again."""
     reader, writer = await open_socket(server.port, f"{path}/samples")
@@ -85,7 +93,7 @@ def endurance(server: Server, minutes: float) -> None:
                 before, start = learnt(), time.monotonic()
                 asyncio.run(flood(server, path, frames, 15))
                 speed = (learnt() - before) / (time.monotonic() - start)
-            disk = sum(file.stat().st_size for file in server.data.iterdir())
+            disk = disk_bytes(server)
             yield [part / 4, rate(speed), process.memory_info().rss // 10**6, disk // 10**6, max(waits) * 1e3]
 
     header = ["minute", "samples a second", "memory, MB", "disk, MB", "slowest /healthz, ms"]

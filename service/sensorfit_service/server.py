@@ -25,6 +25,7 @@ from sensorfit_service.access.tls import server_context
 from sensorfit_service.access.tokens import TokenTable
 from sensorfit_service.api.app import create_app
 from sensorfit_service.api.connections import Http, WebSockets
+from sensorfit_service.api.shortcut import with_shortcut
 from sensorfit_service.runtime.budget import Budget
 from sensorfit_service.runtime.networks import Networks
 from sensorfit_service.runtime.warming import warm_all
@@ -110,11 +111,12 @@ def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[
     keyring = Keyring(tokens, settings.host, settings.admin_token)
     tls = server_context(settings.tls_cert, settings.tls_key)
     config = uvicorn.Config(
-        Guard(networks.routed(create_app(networks, ready)), keyring),
+        Guard(networks.routed(with_shortcut(create_app(networks, ready))), keyring),
         ssl_context_factory=(lambda *_: tls) if tls else None,
         lifespan="off",
         log_config=None,
         access_log=False,
+        server_header=False,
         proxy_headers=False,
         http=Http,
         ws=WebSockets,

@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 
-from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -24,8 +23,8 @@ def may_see(connection: HTTPConnection, network: str) -> bool:
     return connection.state.token.network in (None, network)
 
 
-def presented_secret(scope: Scope) -> str | None:
-    scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
+def _presented_secret(scope: Scope, headers: dict[str, str]) -> str | None:
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return secret.strip()
     offers: list[str] = scope.get("subprotocols", [])
@@ -54,10 +53,11 @@ class Guard:
     async def _admit(self, scope: Scope) -> Token | None:
         """The caller's token, or None on a public route."""
         need = need_of(scope.get("method", SOCKET), scope["path"])
-        token = await self._keyring.identify(presented_secret(scope)) if need.right else None
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"][::-1]}
+        token = await self._keyring.identify(_presented_secret(scope, headers)) if need.right else None
         # A browser never adds a token by itself, so only a server without them has to ask where a page came from.
         if token is ANYONE or not self._keyring.required:
-            check_origin(Headers(scope=scope), public=token is None)
+            check_origin(headers, public=token is None)
         if token:
             need.check(token)
         return token

@@ -7,9 +7,10 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 CHECK_SECONDS = 5.0
-"""Between two looks at a connection, and two pings on a websocket."""
-HEAD_CHECKS, BODY_CHECKS, SOCKET_CHECKS = 2, 12, 12
-"""How many may find no progress: before a request, within its body, and on a websocket."""
+HEAD_CHECKS, BODY_CHECKS = 2, 12
+"""How many looks at a connection may find no progress: before a request, and within its body."""
+PING_SECONDS = 15.0
+SILENT_PINGS = 4
 
 _PING_BYTES = 16
 
@@ -75,7 +76,7 @@ class WebSockets(WebSocketsSansIOProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._gathering, self._silent = _GatheringTransport(cast(asyncio.Transport, transport)), 0
-        self.ping_interval, self.ping_timeout = CHECK_SECONDS, None
+        self.ping_interval, self.ping_timeout = PING_SECONDS, None
         super().connection_made(cast(asyncio.Transport, self._gathering))
 
     def data_received(self, data: bytes) -> None:
@@ -86,7 +87,7 @@ class WebSockets(WebSocketsSansIOProtocol):
         written, self._gathering.written = self._gathering.written, 0
         self._silent = 0 if self.read_paused or written > _PING_BYTES else self._silent + 1
         self.last_ping_rtt = 0  # or a late pong would hasten the next ping
-        if self._silent >= SOCKET_CHECKS:
+        if self._silent >= SILENT_PINGS:
             self.keepalive_timeout()
         else:
             super().send_keepalive_ping()

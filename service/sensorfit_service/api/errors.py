@@ -35,7 +35,7 @@ def _no_route(connection: HTTPConnection) -> tuple[str, dict[str, str]]:
     return f"{path[:200]} takes {taken}", {"Allow": ", ".join(known for known in methods if known != SOCKET)}
 
 
-async def _refuse(connection: HTTPConnection, error: Exception) -> Response:
+async def refuse(connection: HTTPConnection, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower()
         message, headers = _no_route(connection)
@@ -56,7 +56,7 @@ def handle_errors(app: FastAPI) -> None:
         WebSocketRequestValidationError,
         ClientDisconnect,
     ):
-        app.add_exception_handler(kind, _refuse)
+        app.add_exception_handler(kind, refuse)
     not_found = app.router.default
 
     async def default(scope: Scope, receive: Receive, send: Send) -> None:

@@ -16,7 +16,9 @@ from sensorfit_service.runtime import workers
 from tests.servers import Server, patched
 from tests.service.runtime.test_backpressure import deaf_subscriber
 
-IMPATIENT = "from sensorfit_service.api import connections\nconnections.CHECK_SECONDS = 0.1"
+IMPATIENT = (
+    "from sensorfit_service.api import connections\nconnections.CHECK_SECONDS, connections.PING_SECONDS = 0.1, 0.3"
+)
 SAMPLE = json.dumps({"node": "a", "d": 1, "x": [1, 2, 3]}).encode()
 
 
