@@ -11,7 +11,7 @@ import threading
 import time
 from bisect import bisect
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -109,7 +109,9 @@ def fairness(server: Server) -> list[Any]:
     paths = [create(server, f"busy-{number}", work) for number in range(4)]
 
     async def floods() -> None:
-        await asyncio.gather(*(flood(server, path, frames, BUSY_SECONDS) for path in paths))
+        with suppress(TimeoutError):  # what is still unacked is not waited for
+            async with asyncio.timeout(BUSY_SECONDS):
+                await asyncio.gather(*(flood(server, path, frames, BUSY_SECONDS) for path in paths))
 
     with small_network(server) as waits:
         asyncio.run(floods())

@@ -106,7 +106,8 @@ def posted_at_once(port: int, path: str, gateways: Sequence[Sequence[str]]) -> f
         for key in selector.get_map().values():
             key.fileobj.sendall(next(key.data))
         while selector.get_map():
-            assert (ready := selector.select(600))
+            ready = selector.select(600)
+            assert ready
             for key, _ in ready:
                 reply = key.fileobj.recv(4096)
                 assert reply and b'"error"' not in reply and b'"reason"' not in reply, reply

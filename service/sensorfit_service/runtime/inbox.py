@@ -1,6 +1,7 @@
 """The messages that wait for a network's writer. When it is full, senders are held back."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable
 from itertools import islice
@@ -38,13 +39,13 @@ class Inbox:
         self._messages.append((payload, reply))
         self.size += len(payload) + MESSAGE_BYTES
 
-    def group(self, skip: int = 0) -> list[Payload]:
+    def group(self, skip: int = 0, most_bytes: float = math.inf) -> list[Payload]:
         """The oldest messages but `skip`. They stay until they are answered."""
-        payloads, size = [], 0
+        payloads, size, most_bytes = [], 0, min(most_bytes, GROUP_BYTES)
         for payload, _ in islice(self._messages, skip, None):
             payloads.append(payload)
             size += len(payload) + MESSAGE_BYTES
-            if size >= GROUP_BYTES:
+            if size >= most_bytes:
                 break
         return payloads
 

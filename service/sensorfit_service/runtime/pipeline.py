@@ -34,6 +34,9 @@ BRIEF_BYTES = 2**15
 BRIEF_VALUES = 2**13
 BRIEF_STATE_BYTES = 2**26
 """Up to these sizes of messages, of samples and of the network, the work takes less time than handing it over."""
+GROUP_SECONDS = 0.2
+LEAST_GROUP_BYTES = 2**17
+"""A slow kernel gets smaller groups, so that reads and a stop do not wait long behind those that are on their way."""
 
 logger = logging.getLogger("sensorfit")
 
@@ -61,6 +64,7 @@ class Pipeline:
         """Set when a message arrives, a group has been applied, or the runner is needed."""
         self._journal, self._budget, self._worker = journal, budget, worker
         self._applying: asyncio.Task[None] | None = None
+        self._group_bytes: float = LEAST_GROUP_BYTES
 
     async def ingest(self, others_wait: Callable[[], bool]) -> None:
         """Take groups until the inbox is empty or others wait for the engine. It returns with every stage idle."""
@@ -88,10 +92,14 @@ class Pipeline:
         record = await self._worker.run(partial(encode_entry, entry), isinstance(entry, Forced | Clocked))
         if size := size_after(self.engine, entry):
             self._budget.claim(self.engine.name, *size)
+        before = self.engine.admission.layout
         try:
             await self._journal.append(record)
             await self._begin_applying(entry, record)
             await self._applied()
+            now = self.engine.admission.layout
+            if self.stretch and (before.x, before.node_x) != (now.x, now.node_x):
+                self.stretch.clear()  # or old columns would show under new names
         finally:
             if size:
                 self._budget.settle(self.engine.name, self.engine.spec, len(self.engine.nodes))
@@ -105,8 +113,9 @@ class Pipeline:
 
     async def _admit(self, ahead: _Storing | None) -> _Group | None:
         """The next group, if there is one that need not wait for the one `ahead` of it to be stored."""
-        after = ahead and ahead.group.entry
-        payloads = self.inbox.group(skip=len(ahead.group.answers) if ahead and not ahead.stored.done() else 0)
+        after = ahead.group.entry if ahead else None
+        unanswered = len(ahead.group.answers) if ahead and not ahead.stored.done() else 0
+        payloads = self.inbox.group(unanswered, self._group_bytes)
         if not payloads or self.broken or (after and not self.engine.admission.can_follow(after)):
             return None
         if self.failed:  # its snapshot cannot tell a resend from a gap
@@ -161,7 +170,10 @@ class Pipeline:
         def advance() -> list[OutputsMessage]:
             started = time.thread_time()
             results = engine.advance(entry, time.monotonic(), subscribed or stretch is not None)
-            self._journal.replay_seconds += time.thread_time() - started
+            seconds = max(time.thread_time() - started, 1e-6)
+            self._journal.replay_seconds += seconds
+            if isinstance(entry, Admitted):
+                self._group_bytes = max(LEAST_GROUP_BYTES, len(record) * GROUP_SECONDS / seconds)
             if stretch:
                 for outputs in results:
                     stretch.add(outputs, engine.nodes)

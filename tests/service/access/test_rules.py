@@ -51,7 +51,15 @@ def test_every_route_has_a_stated_right():
 
 def test_only_what_holds_no_data_is_public_and_reading_changes_nothing():
     public = {route for (_, route), right in RULES.items() if right is None}
-    assert public == {"/", "/static/{path:path}", "/docs", "/openapi.json", "/healthz", "/readyz"}
+    assert public == {
+        "/",
+        "/static/{path:path}",
+        "/static/docs/{name}",
+        "/docs",
+        "/openapi.json",
+        "/healthz",
+        "/readyz",
+    }
     posted = {route for (method, route), right in RULES.items() if method not in ("GET", SOCKET) and right == "read"}
     assert posted == {"/v1/networks/{name}/predict", "/v1/networks/{name}/theory"}
 

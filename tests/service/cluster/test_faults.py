@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 from sensorfit import Client
 from sensorfit.protocol.frames import encode_frame
-from tests.brokers import Brokers, Cluster, needs_nats
+from tests.brokers import Brokers, Cluster, Member, needs_nats
 from tests.checker import Checker, message, timeless
 from tests.servers import wait_for
 from tests.service.cluster.patience import SPEC, ask, patiently
@@ -111,6 +111,19 @@ def test_nothing_is_lost_or_applied_twice(tmp_path, client, name):
         assert timeless(patiently(network.flush)) == timeless(single.flush()) | {"network": "client"}
         for server in cluster.servers:
             assert "Traceback" not in server.log, server.log
+
+
+def test_a_server_takes_over_only_what_its_memory_budget_has_room_for(tmp_path):
+    spec = {"kind": "pooled", "features": 16, "nodes": [f"n{node}" for node in range(2000)]}
+    with Brokers(tmp_path, 1) as brokers, Member(tmp_path / "first", "--nats", brokers.urls) as first:
+        ask(first, "PUT", "large", json=spec).raise_for_status()
+        ask(first, "PUT", "small", json=SPEC).raise_for_status()
+        with Member(tmp_path / "tight", "--nats", brokers.urls, "--memory-mib", 2) as tight:
+            assert first.stop() == 0
+            wait_for(lambda: runs(tight, "small"))
+            wait_for(lambda: "raise --memory-mib" in tight.http.get("/v1/networks").text)
+            first.start()
+            wait_for(lambda: runs(first, "large"))
 
 
 def test_the_client_leaves_a_server_that_hangs(own_server, server, name, monkeypatch):

@@ -15,7 +15,7 @@ from sensorfit.protocol.frames import encode_frame
 from sensorfit.protocol.limits import MAX_MESSAGE_BYTES
 from sensorfit.protocol.samples import Samples
 from tests.brokers import PASSWORD, Cluster, needs_nats, secured_broker
-from tests.checker import message
+from tests.checker import message, timeless
 from tests.servers import SENSORFIT, wait_for
 from tests.service.access.guarded import bearer
 from tests.service.cluster.patience import SPEC, ask, patiently
@@ -153,8 +153,25 @@ def test_a_network_moves_from_a_single_server_to_the_cluster_and_back(cluster, s
     move(other, name, server, f"{name}-back")
     feed(server, name, [3])
     moved, stayed = (ask(server, "POST", f"{one}/flush").json() for one in (f"{name}-back", name))
-    assert moved | {"network": name} == stayed
+    assert timeless(moved) | {"network": name} == timeless(stayed)
     assert stayed["samples"] == 180
+
+
+def test_the_record_follows_its_network_to_another_server_and_into_an_export(cluster, servers, server, name):
+    count = 60_000
+    x = np.random.default_rng(0).standard_normal((count, 3))
+    d = np.where(np.arange(count)[:, None] < count // 2, x @ [[1], [2], [3]], np.nan)
+    frame = encode_frame(Samples(["a", "b", "c"], np.arange(count) % 3, x, d, np.arange(count) // 3), "g", 1)
+    ask(servers[1], "POST", f"{name}/samples", content=frame)
+    given = ask(servers[1], "GET", f"{name}/outputs?after=5&limit=100").json()
+    assert given["cursor"] == list(range(6, 106))
+    assert servers[0].stop() == 0
+    assert ask(servers[1], "GET", f"{name}/outputs?after=5&limit=100").json() == given
+    assert ask(servers[1], "POST", f"{name}/retract", json={"from": 0, "to": 1000}).is_success
+    assert ask(servers[1], "POST", f"{name}/flush").json()["samples"] == count // 2 - 3000
+    ask(server, "PUT", f"{name}/import", content=ask(servers[1], "GET", f"{name}/export?record=true").content)
+    assert ask(server, "GET", f"{name}/outputs?after=5&limit=100").json() == given
+    servers[0].start().wait_until_ready().http.headers.update(ADMIN)
 
 
 def test_tokens_hold_on_every_server(cluster, secured, servers, name):
