@@ -18,6 +18,8 @@ from sensorfit_kernels.estimator import Arrays
 
 FORMAT_VERSION = 2
 CHUNK_BYTES = 1_000_000
+MAX_HEADER_BYTES = 2**30
+"""Above what the names of the most nodes and producers take."""
 
 Buffer = bytes | bytearray | memoryview
 Check = Callable[[dict[str, Any], int], None]
@@ -123,7 +125,9 @@ class Unpacker:
     def _layout(self, check: Check | None) -> Iterator[memoryview]:
         """The buffers to fill, in order. Each is full when the next is asked for."""
         yield (length := memoryview(bytearray(_LENGTH.size)))
-        yield (text := np.empty(_LENGTH.unpack(length)[0], np.uint8).data)  # costs nothing until it is filled
+        if (size := _LENGTH.unpack(length)[0]) > MAX_HEADER_BYTES:
+            raise DamagedRecord("it does not begin with a header")
+        yield (text := np.empty(size, np.uint8).data)  # costs nothing until it is filled
         try:
             header = _decode(text)
             if header.format > FORMAT_VERSION:
