@@ -78,8 +78,8 @@ class Outbox:
         """The next message to write to the socket, if there is one and the link has room."""
         with self._lock:
             sent = len(self._departures)
-            if self._bytes_in_flight >= MESSAGES_IN_FLIGHT * self.message_bytes:
-                return None
+            if not self._named and self._bytes_in_flight >= MESSAGES_IN_FLIGHT * self.message_bytes:
+                return None  # the rest is cut later, when more is known of the link
             if sent == len(self._numbered):
                 if not self._waiting and sent < 2:  # with more in flight, an ack is about to come: let singles gather
                     self._queue(*self.singles.take())
