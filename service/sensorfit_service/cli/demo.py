@@ -1,8 +1,11 @@
 """`sensorfit demo`."""
 
 import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import typer
 
@@ -27,40 +30,39 @@ async def _feed(url: str) -> None:
     import asyncio
 
     from sensorfit.client import AsyncClient, AsyncNetwork
+    from sensorfit.simulators import field
     from sensorfit.simulators.gateways import Schedule, play
+    from sensorfit.simulators.headset import HeadsetScene
     from sensorfit.simulators.scenes import Scene, SignalScene, fleet_scene
     from sensorfit_service.runtime.warming import warming
 
-    # Each truth jumps about twice a minute, and each memory is short enough to catch up well before the next.
-    shows: dict[str, tuple[str, Scene, Schedule]] = {
-        "paper": ("diffusion LMS, beside its theory", fleet_scene("case1"), Schedule(50, change_every=1000)),
-        "air": ("air sensors in raw units", fleet_scene("air", memory=100), Schedule(30, change_every=900)),
-        "air-pooled": (
-            "the same, learning what they share",
-            fleet_scene("air", "pooled", memory=100),
-            Schedule(30, change_every=900),
-        ),
-        "heartbeat": ("mixed signals, separated", SignalScene(), Schedule(250, change_every=10_000, backlog=4500)),
-    }
+    async def show(
+        name: str, about: str, spec: dict[str, Any], feed: Callable[[AsyncNetwork], Awaitable[None]]
+    ) -> None:
+        # Not in the request, which a slow machine could time out and Ctrl-C would have to cut short.
+        await asyncio.shield(asyncio.wrap_future(warming(spec["kind"])))
+        network = await client.create(name, spec)
+        compiling.cancel()
+        typer.echo(f"  {url}/#/{name:<11}{about}")
+        try:
+            await feed(network)
+        except SensorfitError as error:  # the viewer may delete a network, and the others go on
+            typer.echo(f"No longer feeding {name}: {error}", err=True)
+
     typer.echo(f"The dashboard is at {url}/ and Ctrl-C stops the demo.")
     compiling = asyncio.get_running_loop().call_later(
         _WARM_START_SECONDS,
         typer.echo,
         "Compiling the estimators, which only a first run does. Each network appears as soon as its kind is ready.",
     )
-
-    async def show(network: AsyncNetwork, scene: Scene, schedule: Schedule) -> None:
-        try:
-            await play(network, scene, schedule, gateways=2)
-        except SensorfitError as error:  # the viewer may delete a network, and the others go on
-            typer.echo(f"No longer feeding {network.name}: {error}", err=True)
-
+    scenes: dict[str, tuple[str, Scene, Schedule]] = {
+        "paper": ("diffusion LMS beside its theory", fleet_scene("case1"), Schedule(50, change_every=1000)),
+        "headset": ("EEG, with the blinks found and removed", HeadsetScene(), Schedule(250, backlog=7500)),
+        "heartbeat": ("mixed signals, separated", SignalScene(sample_rate=250), Schedule(250, backlog=4500)),
+    }
     async with AsyncClient(url, DEFAULTS.admin_token) as client, asyncio.TaskGroup() as playing:
-        for name, (about, scene, schedule) in shows.items():
-            # Not in the request, which a slow machine could time out and Ctrl-C would have to cut short.
-            await asyncio.shield(asyncio.wrap_future(warming(scene.spec["kind"])))
-            playing.create_task(show(await client.create(name, scene.spec), scene, schedule))
-            typer.echo(f"  {url}/#/{name:<12}{about}")
-        compiling.cancel()
-        typer.echo("Every half minute or so their truth jumps: watch the MSD recover.")
+        about = "air sensors in the field: one sticks, one goes silent, and both are mended"
+        playing.create_task(show("air", about, field.SPEC, partial(field.play_field, hours_per_second=4)))
+        for name, (about, scene, schedule) in scenes.items():
+            playing.create_task(show(name, about, scene.spec, partial(play, scene=scene, schedule=schedule)))
         await asyncio.Future()  # until the server stops

@@ -4,7 +4,10 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+import numpy as np
+
 from sensorfit import Client
+from sensorfit.simulators.field import STUCK
 from tests.servers import SENSORFIT, wait_for
 
 
@@ -28,15 +31,15 @@ def demo(folder, stop, **environment):
     assert not list(scratch.iterdir())
 
 
-def test_the_demo_learns_with_every_kind_and_the_theory_covers_one(tmp_path):
+def test_the_demo_flags_a_sensor_removes_blinks_and_has_the_papers_theory(tmp_path):
     with demo(tmp_path, signal.SIGINT) as (url, _), Client(url) as client:
-
-        def learning():
-            lines = [line for line in client.networks() if line["msd"] and line["msd"]["source"] == "truth"]
-            return {line["kind"] for line in lines if line["round"] > 40} == {"diffusion", "pooled", "iva"}
-
-        wait_for(learning, 500)
-        paper = client.network("paper")
+        wait_for(lambda: len(client.networks()) == 4, 500)
+        air, headset, paper = map(client.network, ("air", "headset", "paper"))
+        wait_for(lambda: air.estimates()["nodes"][STUCK]["status"] == "faulty")
+        assert [name for name, node in air.estimates()["nodes"].items() if node["status"] != "ok"] == [STUCK]
+        assert wait_for(lambda: headset.estimates()["nodes"]["cap"]["removed"]) == [0]
+        pattern = np.abs(headset.estimates()["nodes"]["cap"]["mixing"])[:, 0]
+        assert headset.spec.channels[pattern.argmax()] in ("Fp1", "Fp2")
         assert -31 < wait_for(lambda: paper.theory()["steady_state_db"]) < -27
 
 
