@@ -90,6 +90,8 @@ def test_sources_have_their_spectrum_and_pattern_and_a_click_removes_or_keeps_on
     confirm(page, removed.first.get_by_role("button", name="Keep"))
     expect(removed.locator("bdi")).to_have_text(["source 3"])
     assert network.estimates()["nodes"]["a"]["removed"] == [3]
+    confirm(page, page.get_by_role("button", name="Choose automatically"))
+    expect(removed.locator("bdi")).to_have_text(["source 0"])
 
 
 def test_a_reference_that_matches_nothing_marks_no_row_and_pages_go_by_names(page, server, client, name):

@@ -26,6 +26,8 @@ const DETAIL = [
   { nodes: 50_000, interval: 5, fields: [] },
 ];
 const NODE_FIELDS = ["status", "detail", "last_seen", "holdout_rmse", "mse"];
+/** Not the demixing, which is as large as the mixing and is not shown. */
+const SIGNAL_FIELDS = "status,detail,last_seen,samples,rank,gaps,removed,left,similarity,bad_channels,mixing";
 
 export function networkView(first, signal) {
   const { network: name, kind, id } = first;
@@ -64,7 +66,7 @@ export function networkView(first, signal) {
     }
     tell("selected", chosen);
     followEstimates({
-      query: { nodes: chosen },
+      query: { nodes: chosen, ...(separates && { fields: SIGNAL_FIELDS }) },
       interval: SUMMARY_SECONDS,
       signal,
       received: ({ nodes }) => show(Object.hasOwn(nodes, chosen) && nodes[chosen]),
@@ -82,11 +84,16 @@ export function networkView(first, signal) {
       query: { fields: [...NODE_FIELDS, ...detail.fields] },
       interval: detail.interval,
       signal,
-      received({ nodes, holdout_rmse: heldOut }) {
+      received({ nodes, holdout_rmse: heldOut, readings }) {
         const names = Object.keys(nodes);
         const [field, label] = Number.isFinite(heldOut) ? ["holdout_rmse", "Held-out error"] : ["mse", "MSE"];
         const entries = names.map((each) => Object.assign(nodes[each], { error: nodes[each][field] }));
-        tell("nodes", { names, entries, errorLabel: label });
+        tell("nodes", {
+          names,
+          entries,
+          errorLabel: label,
+          haveValues: readings > 0 && detail.fields.includes("value"),
+        });
         if (selected === null && names.length) select(names[0]);
       },
     });

@@ -2,6 +2,10 @@
 
 import { html } from "./dom.js";
 
+const QUALITIES =
+  "Extrapolated lies outside what the references covered, imputed lacks a feature, suspect comes from a node that is " +
+  "stuck or drifting, and invalid has no value.";
+
 const MEANINGS = {
   "Held-out error":
     "How far calibrated values lie from the reference, as a root mean square (RMSE) in the reference's units. Each " +
@@ -28,17 +32,15 @@ const MEANINGS = {
   Labelled: "Samples that came with a reference, and were learnt from.",
   Readings: "Samples without a reference. They are calibrated, and change no weight.",
   Rejected: "Samples that were malformed or out of range.",
+  Quality: QUALITIES,
   "Calibrated values":
     "Each reading as it was answered at the time, in the band that should hold 95% of references. A sample that came " +
     "with its reference is drawn with today’s calibration. " +
-    "Shading gives its quality: extrapolated lies outside what the references covered, imputed lacks a feature, " +
-    "suspect comes from a node that is stuck or drifting, and invalid has no value.",
+    `Shading gives its quality. ${QUALITIES}`,
   "Against the reference":
     "A dot for each of the newest references, at the value that today’s calibration gives. It has learnt from them, " +
     "so the held-out error is the fairer judge.",
-  Calibration:
-    "The best straight line over the usual range: the intercept, plus each feature times its weight. The download " +
-    "also has any curve that was learnt.",
+  Calibration: "The best straight line over the usual range: the intercept, plus each feature times its weight.",
   Rank: "How many sources the channels hold. Flat or copied channels lower it.",
   Gaps: "How often the ticks have jumped, as when samples are lost.",
   Removed:

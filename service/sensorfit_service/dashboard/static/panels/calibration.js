@@ -67,9 +67,21 @@ export function calibrationPanel({ name: network, path, signal }) {
     download("Calibration", "estimates.csv", () => ({ nodes: name })),
     download("History", "history.csv", () => ({ node: name })),
   ];
+  const curved = html(
+    "p",
+    { class: "remark", hidden: "" },
+    "The values also follow a curve, whose terms are in the download.",
+  );
   const table = html("table", {}, body, html("tfoot", {}, intercept.element));
   return {
-    element: card("calibration", "Calibration", controls, html("div", { class: "beside" }, table, chart.element)),
+    element: card(
+      "calibration",
+      "Calibration",
+      controls,
+      html("div", { class: "beside" }, table, chart.element),
+      curved,
+    ),
+    summary: ({ curve }) => (curved.hidden = !curve),
     listed: (line) => (revision = line.revision),
     spec(spec) {
       names = featureNames(spec);

@@ -10,6 +10,7 @@ import { card } from "../widgets/controls.js";
 
 const SENSOR_FACTS = [
   ["value", "Latest value", measured],
+  ["quality", "Quality", String],
   ["holdout_rmse", "Held-out error", measured],
   ["last_seen", "Last heard", ago],
   ["samples", "Labelled", count],
@@ -46,7 +47,7 @@ export function nodePanel(network) {
     showStatus(status, node.status ?? "");
     setText(detail, node.detail ?? "");
     for (const { field, format, value, element } of facts) {
-      element.hidden = !(field in node);
+      element.hidden = !(field in node) || (field === "quality" && [null, "ok"].includes(node.quality));
       setText(value, format(node[field], unit));
     }
   }

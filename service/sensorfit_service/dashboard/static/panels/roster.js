@@ -11,7 +11,7 @@ export const MOST_ROWS = 100;
 const STEPS = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" };
 
 export function rosterPanel({ separates, choose }) {
-  let [names, entries, selected, worstFirst, listed] = [[], [], null, false, true];
+  let [names, entries, selected, worstFirst, listed, haveValues] = [[], [], null, false, true, false];
 
   function row(name) {
     const [status, value, number] = ["state", "number", "number"].map((kind) => html("span", { class: kind }));
@@ -45,7 +45,7 @@ export function rosterPanel({ separates, choose }) {
       element.ariaSelected = names[k] === selected;
       element.tabIndex = names[k] === tabStop ? 0 : -1;
       showStatus(status, entries[k].status);
-      setText(value, "value" in entries[k] ? figure(entries[k].value) : "");
+      setText(value, haveValues ? figure(entries[k].value) : "");
       setText(number, separates ? ago(entries[k].last_seen) : figure(entries[k].error));
     }
     if (!listed) setText(remark, "Type a node’s whole name, and press Enter.");
@@ -88,9 +88,9 @@ export function rosterPanel({ separates, choose }) {
       remark,
     ),
     nodes(nodes) {
-      [names, entries, listed] = [nodes.names, nodes.entries, true];
+      [names, entries, listed, haveValues] = [nodes.names, nodes.entries, true, nodes.haveValues];
       const label = separates ? "Last heard" : nodes.errorLabel;
-      setText(columns[2], "value" in (entries[0] ?? {}) ? "Latest" : "");
+      setText(columns[2], haveValues ? "Latest" : "");
       if (!columns[3].textContent.startsWith(label)) columns[3].replaceChildren(term(label));
       draw();
     },

@@ -41,7 +41,7 @@ export function signalsPanel(network) {
     const keeps = removed.includes(row);
     return {
       question: `${keeps ? "Keep" : "Remove"} source ${row}?`,
-      consequence: `From now on the cleaned channels ${keeps ? "hold it" : "leave it out"}, at every node of this network.`,
+      consequence: `From now on the cleaned channels ${keeps ? "hold it" : "leave it out"}, at every node. The choice of sources is then no longer automatic.`,
       changes: { remove: keeps ? removed.filter((each) => each !== row) : [...removed, row] },
     };
   }
@@ -56,10 +56,15 @@ export function signalsPanel(network) {
     pager("Sources shown", SOURCE_ROWS, redraw),
   ];
   const legend = html("ul", { class: "legend" }, html("li", { class: "raw" }, "raw"), html("li", {}, "cleaned"));
+  const automatic = changeButton("Choose automatically", network, () => ({
+    question: "Choose the removed sources automatically?",
+    consequence: "The cleaned channels leave out the blinks and the references’ sources, and no others.",
+    changes: { remove: "references" },
+  }));
   const groups = [
     group("Removed", sourceRow("Keep")),
     group("Channels", () => waveRow(), legend, channelPages.element),
-    group("Sources", sourceRow("Remove"), sourcePages.element),
+    group("Sources", sourceRow("Remove"), automatic, sourcePages.element),
   ];
 
   const spanOf = (seconds) => (spec.sample_rate ? Math.ceil(seconds * spec.sample_rate) : SAMPLES_WITHOUT_RATE);
@@ -95,7 +100,9 @@ export function signalsPanel(network) {
       row.draw(shown.ages, span, scaleOf(`source ${index}`, 1.2 * reach), [{ values, centre, colour }], sizes.get(row));
       const [similarity, left] = [node.similarity?.[index], node.left?.[node.removed?.indexOf(index)]];
       const notes = [
-        Number.isFinite(similarity) && `similarity ${hundredths(similarity)} to ${references[index]}`,
+        Number.isFinite(similarity)
+          ? `similarity ${hundredths(similarity)} to ${references[index]}`
+          : Number.isFinite(left) && references[index],
         Number.isFinite(left) && `${percent(left)} left`,
       ];
       setText(row.label, `source ${index}`);
@@ -194,6 +201,7 @@ export function signalsPanel(network) {
       spec = latest;
       setOptions(nodes, spec.nodes);
       nodes.value = name;
+      automatic.hidden = spec.remove === "references";
       length.hidden = !spec.sample_rate;
       restart();
       redraw();

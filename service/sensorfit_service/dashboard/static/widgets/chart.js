@@ -46,7 +46,7 @@ function options(across, lines, { log, leastSpan = 0 }, cursorMoved) {
   return {
     ms: 1,
     pxAlign: false,
-    padding: [8, 16, 0, 0],
+    padding: [8, across === "time" ? 26 : 16, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false }, points: { show: false } },
     hooks: { setCursor: [cursorMoved] },
@@ -88,10 +88,11 @@ export function lineChart({ title, format, signal, ...scale }) {
     const { across, positions, lines } = shown;
     const index = Math.min(plot?.cursor.idx ?? Infinity, positions.length - 1);
     lines.forEach(({ values, spread, shade }, i) => {
-      const own = values.findLastIndex((value, i) => i <= index && value !== undefined);
+      // Lines that take turns at the places each give their own nearby value.
+      const own = [index, index - 1, index - 2].find((i) => values[i] !== undefined);
       const value = values[own];
       const band = Number.isFinite(value) && spread?.[own] ? ` ± ${format(spread[own])}` : "";
-      setText(legend.children[i].lastChild, shade ? "" : format(value) + band);
+      setText(legend.children[i].lastChild, shade || own === undefined ? "" : format(value) + band);
     });
     setText(place, positions.length ? ACROSS[across].write(positions[index]) : "");
   }
