@@ -28,8 +28,9 @@ class Stretch:
     def _start(self, names: Sequence[str], widths: list[int]) -> None:
         self._names, self._widths = list(names), widths
         self._capacity = min(MAX_SAMPLES, MAX_BYTES // max(1, len(names) * (8 + 4 * sum(widths))))
-        self._values = [np.empty((len(names) * self._capacity, width), "<f4") for width in widths]
-        self._ticks = np.empty(len(names) * self._capacity, np.int64)
+        places = len(names) * self._capacity + 1  # the last takes the samples that are too old to be kept
+        self._values = [np.empty((places, width), "<f4") for width in widths]
+        self._ticks = np.empty(places, np.int64)
         # Samples are numbered from the clock, so that a reader's place in an earlier ring is never one in this.
         self._first = time.time_ns() // 1000
         self._next = np.full(len(names), self._first)
@@ -43,13 +44,15 @@ class Stretch:
         rows = outputs.node.astype(np.uint16).argsort(kind="stable")  # by radix, at this width
         node = outputs.node[rows]
         age = counts.cumsum()[node] - np.arange(len(rows))  # 1 for a node's newest
-        kept = age <= self._capacity
-        rows, node = rows[kept], node[kept]
-        places = node * self._capacity + (self._next[node] - age[kept]) % self._capacity
-        self._ticks[places] = outputs.tick[rows]
+        places = np.empty_like(rows)
+        places[rows] = np.where(
+            age <= self._capacity, node * self._capacity + (self._next[node] - age) % self._capacity, -1
+        )
+        self._ticks[places] = outputs.tick
         with np.errstate(over="ignore"):
             for ring, column in zip(self._values, columns, strict=True):
-                ring[places] = column[rows]
+                whole = f"V{ring[0].nbytes}"  # NumPy scatters opaque rows several times faster than their numbers
+                ring.view(whole)[:, 0][places] = column.astype("<f4", order="C").view(whole)[:, 0]
 
     def read(self, name: str, after: int, last: int) -> bytes:
         """At most the `last` samples of a node, from number `after` on, as `GET /signals` gives them."""
