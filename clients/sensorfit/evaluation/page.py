@@ -81,7 +81,7 @@ def _fleet(study: Study) -> Iterator[str]:
         f"A withheld value is not scored, and all others are, whatever their quality: {qualities}."
     )
     if held.raw is not None:
-        yield _scatter(study, held.reference, held.raw, "raw", 400).figure("Raw. The dashed line is 1:1")
+        yield _scatter(study, held.reference, held.raw, "raw", 400).figure("Raw, with the line of equality")
     yield _scatter(study, held.reference, held.value, "calibrated", 400).figure(f"Calibrated by {study.result['kind']}")
 
 

@@ -14,7 +14,9 @@ def estimate_rows(estimates: Mapping[str, Any], features: Sequence[str]) -> Iter
     Coefficients come with their date and the range in which they hold. The fleet's curve is in the first row.
     """
     limits = (estimates.get("range") or {}).get("features", {})
-    shared = {f"{end}_{name}": limit for name in limits for end, limit in zip(("min", "max"), limits[name], strict=True)}
+    shared = {
+        f"{end}_{name}": limit for name in limits for end, limit in zip(("min", "max"), limits[name], strict=True)
+    }
     nodes = {name: dict(_spread(node, features)) | shared for name, node in estimates["nodes"].items()}
     if estimates.get("curve") and nodes:
         next(iter(nodes.values()))["curve"] = curve_formula(estimates["curve"], features)
