@@ -28,15 +28,14 @@ class Head(msgspec.Struct, gc=False):
     references: Sequence[Reference | str] = ()
 
 
-def parse(payload: Payload, layout: Layout) -> Frame | JsonMessage:
+def _parse(payload: Payload, most_rows: int) -> Frame | JsonMessage:
     """Read one message, or raise an error that carries its `seq` if that could be read."""
     message = parse_frame(payload) if isinstance(payload, bytes) and payload[:4] == MAGIC else parse_json(payload)
     producer, seq = message.producer, message.seq
     if producer is not None and not (0 < len(producer) <= MAX_NAME_LENGTH and seq is not None and 0 < seq < 2**63):
         raise BadMessage(f"a producer has 1 to {MAX_NAME_LENGTH} characters, and a seq that counts from 1", seq=seq)
-    if message.size * (len(layout.x) + len(layout.d)) > MAX_MESSAGE_VALUES:
-        most = MAX_MESSAGE_VALUES // (len(layout.x) + len(layout.d))
-        raise TooLarge(f"the message has {message.size:,} samples; this network takes {most:,} at a time", seq=seq)
+    if message.size > most_rows:
+        raise TooLarge(f"the message has {message.size:,} samples; this network takes {most_rows:,} at a time", seq=seq)
     return message
 
 
@@ -53,17 +52,16 @@ def decode(payloads: Iterable[Payload], layout: Layout) -> tuple[Sequence[Head |
     most_rows = MAX_MESSAGE_VALUES // (len(layout.x) + len(layout.d))
     for payload in payloads:
         try:
-            message = parse(payload, layout)
+            message = _parse(payload, most_rows)
         except SensorfitError as error:
             heads.append(error.with_traceback(None))
             continue
         if references and message.size:
             break
-        own = message.references if isinstance(message, JsonMessage) else ()
-        heads.append(Head(message.producer, message.seq, message.size, own))
+        heads.append(Head(message.producer, message.seq, message.size, message.references))
         run.append(message)
         rows += message.size
-        references += len(own)
+        references += len(message.references)
         if rows >= most_rows or references >= MAX_MESSAGE_REFERENCES:
             break
         if rows - converted >= OBJECTS_AT_ONCE and isinstance(message, JsonMessage):

@@ -48,6 +48,7 @@ class Frame(NamedTuple):
     tick: memoryview
     d: memoryview
     x: memoryview
+    references: tuple[()] = ()
 
 
 def encode_frame(samples: Samples, producer: str | None = None, seq: int = 0) -> bytes:

@@ -4,7 +4,6 @@ import codecs
 import math
 import struct
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import chain, starmap
 from operator import itemgetter
 from typing import Annotated, Any
@@ -198,7 +197,7 @@ def decode_json(messages: Sequence[JsonMessage], layout: Layout) -> Decoded:
     """The samples of JSON messages as one set of columns."""
     rows = list(chain.from_iterable([message.samples for message in messages]))
     names, xs, ds = [row.node for row in rows], [row.x for row in rows], [row.d for row in rows]
-    count, width, targets = len(rows), len(layout.x), len(layout.d)
+    count, width = len(rows), len(layout.x)
     rejected: dict[int, str] = {}
     offset = 0
     for message in messages:
@@ -219,31 +218,38 @@ def decode_json(messages: Sequence[JsonMessage], layout: Layout) -> Decoded:
         ordered = [_in_order("x", xs[i], own_names[i], width, i, rejected, gaps[i]) for i in range(count)]
         x = _pack(ordered, count, width)
 
-    given = [value for value in ds if value is not None]
-    labelled: Any = slice(None) if len(given) == count else np.array([value is not None for value in ds])
-    d = np.full((count, targets), np.nan)
-    if (values := _pack_alike(given, layout.d)) is None:
-        ordered = [_in_order("d", v, layout.d, targets, i, rejected) for i, v in enumerate(ds) if v is not None]
-        values = _pack(ordered, len(given), targets)
-    d[labelled] = values
-    if (nan := np.isnan(values)).any():  # in columns NaN means absent, so a NaN that was sent is caught here
-        for index in np.arange(count)[labelled][nan.any(axis=1)].tolist():
-            rejected.setdefault(index, "d is nan; leave d out where there is none")
-
+    d = _targets(ds, layout.d, rejected)
     ticks = [NO_TICK if row.tick is None else row.tick for row in rows]
-    tick = np.frombuffer(bytearray(struct.pack(f"{count}q", *ticks)), np.int64)
+    tick = np.ndarray(count, np.int64, bytearray(struct.pack(f"{count}q", *ticks)))
     return Decoded(Samples(names, np.arange(count), x, d, tick), rejected, given_ids, late_labels)
+
+
+def _targets(ds: list[Any], names: tuple[str, ...], rejected: dict[int, str]) -> Floats:
+    """In columns NaN means absent, so a NaN that was sent is rejected here."""
+    if not (given := [value for value in ds if value is not None]):
+        return np.full((len(ds), len(names)), np.nan)
+    if (values := _pack_alike(given, names)) is None:
+        ordered = [_in_order("d", v, names, len(names), i, rejected) for i, v in enumerate(ds) if v is not None]
+        values = _pack(ordered, len(given), len(names))
+    nan = np.isnan(values)
+    if len(given) == len(ds) and not np.count_nonzero(nan):
+        return values
+    rows, d = np.flatnonzero([value is not None for value in ds]), np.full((len(ds), len(names)), np.nan)
+    d[rows] = values
+    for row in rows[nan.any(axis=1)].tolist():
+        rejected.setdefault(row, "d is nan; leave d out where there is none")
+    return d
 
 
 def _pack(rows: Iterable[Iterable[float]], count: int, width: int) -> Floats:
     packed = bytearray().join(starmap(struct.Struct(f"{width}d").pack, rows))  # twice as fast as NumPy's ways
-    return np.frombuffer(packed).reshape(count, width)
+    return np.ndarray((count, width), float, packed)
 
 
 def _pack_alike(rows: list[Any], names: tuple[str, ...]) -> Floats | None:
     """The rows as an array, if all are written in one form and all fit."""
     count, width = len(rows), len(names)
-    with suppress(struct.error, KeyError, TypeError):
+    try:
         if rows and isinstance(rows[0], dict):
             if width < 2 or set(map(len, rows)) != {width}:
                 return None
@@ -251,7 +257,8 @@ def _pack_alike(rows: list[Any], names: tuple[str, ...]) -> Floats | None:
         if rows and isinstance(rows[0], float):
             return _pack([rows], 1, count).reshape(count, 1) if width == 1 else None
         return _pack(rows, count, width)
-    return None
+    except (struct.error, KeyError, TypeError):
+        return None
 
 
 def _in_order(

@@ -6,28 +6,27 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Protocol
 
-import msgspec
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from sensorfit.protocol.decoding import Head
 from sensorfit.protocol.errors import SensorfitError
-from sensorfit.protocol.messages import Ack, Reference, Rejection
+from sensorfit.protocol.messages import Reference
 from sensorfit.protocol.samples import NO_TICK, Decoded
 from sensorfit.protocol.specs import BaseSpec
 from sensorfit_kernels.estimator import LARGEST_VALUE, Indices
+from sensorfit_service.engine.acks import Acks, Answer, Messages
 from sensorfit_service.engine.checks import explain, name_fault, reference_fault, reject_values
 from sensorfit_service.engine.entries import Admitted, Changed, Span
 from sensorfit_service.engine.labels import Held, Identified, Key
-from sensorfit_service.engine.producers import DIGEST_BITS, GIVEN_UP, REASONS_PER_MESSAGE, Producers
+from sensorfit_service.engine.producers import Producers
 from sensorfit_service.engine.roster import Roster, name_hashes
 from sensorfit_service.engine.screening import screen
 
-Answer = Ack | SensorfitError
-"""An error carries the message's `seq` among its details."""
+__all__ = ["Admission", "Answer"]
 
-Messages = Sequence[Head | SensorfitError]
+
+def _has_negative(rows: Indices) -> bool:
+    return bool(len(rows)) and rows[rows.argmin()] < 0  # a third of the time of `min` on a few
 
 
 class Horizon(Protocol):
@@ -95,30 +94,25 @@ class Admission:
         sizes = [0 if isinstance(message, SensorfitError) else message.size for message in messages]
         ends = np.fromiter(accumulate(sizes), np.int64, len(sizes))
         node, digests, faults = self.check(decoded, ends)
-        samples, rejected = decoded.samples, decoded.rejected
+        samples, rejected, strangers = decoded.samples, decoded.rejected, _has_negative(node)
         entry = Admitted([], {}, [], ends, node, samples.tick, samples.x, samples.d)
-        answers, resent = self._sequence(entry, messages, digests.tolist(), after.receipts if after else {})
-        new = [isinstance(answer, Ack) and not answer.duplicate for answer in answers]
+        acks = Acks(self.producers, entry, messages, digests.tolist(), after.receipts if after else {})
         joining = _Joining(self.roster, most_nodes)
-        rejections: dict[int, list[Rejection]] = {}
 
-        if rejected or decoded.ids or not all(new) or node.min(initial=0) < 0:
-            fresh = np.repeat(new, sizes)
+        if rejected or decoded.ids or acks.not_new or strangers:
+            fresh = np.repeat([index not in acks.not_new for index in range(len(sizes))], sizes)
             self._select(entry, decoded, fresh, faults, joining)
             rows = sorted(row for row in rejected if fresh[row])
             for row, index in zip(rows, ends.searchsorted(rows, side="right").tolist(), strict=True):
-                rejection = Rejection(row - int(ends[index]) + sizes[index], explain(decoded, row))
-                rejections.setdefault(index, []).append(rejection)
-        for index, message in enumerate(messages):
-            if isinstance(message, Head) and message.references and new[index]:
-                for place, reference in enumerate(message.references, message.size):
-                    if isinstance(span := self._span(reference, joining), str):
-                        rejections.setdefault(index, []).append(Rejection(place, f"reference: {span}"))
-                    else:
-                        entry.references.append(span)
+                acks.reject(index, row - int(ends[index]) + sizes[index], explain(decoded, row))
+        for index, message in acks.with_references:
+            for place, reference in enumerate(message.references, message.size):
+                if isinstance(span := self._span(reference, joining), str):
+                    acks.reject(index, place, f"reference: {span}")
+                else:
+                    entry.references.append(span)
         entry.joined = list(joining.rows)
-        if rejections or resent:
-            self._itemise(entry, messages, answers, rejections, resent)
+        answers = acks.finish()
         brings_news = entry.receipts or len(entry.node) or entry.references or entry.refused or entry.retaken
         return entry if brings_news else None, answers
 
@@ -162,7 +156,7 @@ class Admission:
         rows = self.roster.rows(samples.names)
         hashes = self.roster.hashes[rows] if len(self.roster) else np.empty(len(rows), np.uint64)
         node = rows[samples.node]
-        if rows.min(initial=0) < 0:
+        if _has_negative(rows):
             strangers = np.flatnonzero(rows < 0)
             hashes[strangers] = name_hashes([samples.names[i] for i in strangers.tolist()])
             for row in np.flatnonzero(node < 0).tolist():
@@ -177,39 +171,6 @@ class Admission:
         if screen(message_ends, identity, *values, bad_column, digests):
             return node, digests, reject_values(decoded, layout, np.flatnonzero(bad_column >= 0))
         return node, digests, {}
-
-    def _sequence(
-        self, entry: Admitted, messages: Messages, digests: list[int], earlier: dict[str, list[int]]
-    ) -> tuple[list[Answer], dict[int, int]]:
-        """An answer for each message, as if nothing of it were rejected, and by message the receipts of resends."""
-        answers: list[Answer] = []
-        resent: dict[int, int] = {}
-        pending = {producer: list(receipts) for producer, receipts in earlier.items()}
-        for message, digest in zip(messages, digests, strict=True):
-            if isinstance(message, SensorfitError):
-                answers.append(message)
-                continue
-            producer, seq = message.producer, message.seq
-            answer: Answer = Ack(seq, message.size + len(message.references))
-            if producer is not None and seq is not None:
-                if message.references:
-                    digest ^= xxhash.xxh32_intdigest(msgspec.msgpack.encode(message.references))
-                try:
-                    receipt = self.producers.receipt(producer, seq, digest, pending.get(producer, ()))
-                except SensorfitError as error:
-                    error.details["seq"] = seq
-                    answers.append(error.with_traceback(None))
-                    continue
-                if receipt is None:
-                    entry.receipts.setdefault(producer, []).append(digest)
-                    pending.setdefault(producer, []).append(digest)
-                elif receipt >= GIVEN_UP and (producer, seq, digest) not in entry.retaken:
-                    entry.retaken.append((producer, seq, digest))
-                else:
-                    resent[len(answers)] = receipt % GIVEN_UP
-                    answer = Ack(seq, message.size + len(message.references), (), True)
-            answers.append(answer)
-        return answers, resent
 
     def _select(
         self, entry: Admitted, decoded: Decoded, fresh: NDArray[np.bool_], faults: dict[int, int], joining: _Joining
@@ -279,41 +240,3 @@ class Admission:
         given = [joining.row(name) for name in reference.nodes or ()]
         rows = [row for row in given if row is not None]
         return Span(reference.start, reference.stop, reference.d, rows or None) if rows == given else joining.full
-
-    def _itemise(
-        self,
-        entry: Admitted,
-        messages: Messages,
-        answers: list[Answer],
-        rejections: dict[int, list[Rejection]],
-        resent: dict[int, int],
-    ) -> None:
-        """Put the rejections into the acks and receipts, and give each resend those of its first ack."""
-        first_acks: dict[tuple[str, int], Ack] = {}
-        places = {producer: len(receipts) for producer, receipts in entry.receipts.items()}
-        retaken = {(producer, seq): at for at, (producer, seq, _) in enumerate(entry.retaken)}
-        for index in reversed(range(len(messages))):
-            message, ack = messages[index], answers[index]
-            if not isinstance(ack, Ack) or not isinstance(message, Head) or ack.duplicate:
-                continue
-            ack.rejected = rejections.get(index, ())
-            ack.accepted -= len(ack.rejected)
-            if message.producer is None or message.seq is None:
-                continue
-            key, count = (message.producer, message.seq), len(ack.rejected) << DIGEST_BITS
-            first_acks[key] = ack
-            if key in retaken:
-                entry.retaken[retaken[key]] = (*key, entry.retaken[retaken[key]][2] | count)
-            else:
-                places[key[0]] -= 1
-                entry.receipts[key[0]][places[key[0]]] |= count
-            if count:
-                entry.reasons.append((*key, [(each.index, each.reason) for each in ack.rejected[:REASONS_PER_MESSAGE]]))
-        for index, receipt in resent.items():
-            message, ack = messages[index], answers[index]
-            assert isinstance(ack, Ack) and isinstance(message, Head) and message.producer and message.seq
-            if first := first_acks.get((message.producer, message.seq)):
-                ack.accepted, ack.rejected = first.accepted, first.rejected
-            elif count := receipt >> DIGEST_BITS:
-                ack.accepted -= count
-                ack.rejected = [Rejection(*each) for each in self.producers.reasons(message.producer, message.seq)]

@@ -48,6 +48,7 @@ class Engine:
         self.name = name
         self.spec = spec
         self.renew()
+        self._is_new = learner is None
         self.progress = Progress(learner or Learner(spec, Nodes(spec.named_nodes())))
         self.record, self.queues = self.progress.record, self.progress.queues
         self.admission = Admission(spec, self.progress.learner.nodes.names, self.record)
@@ -136,6 +137,7 @@ class Engine:
 
     def enrol(self, entry: Entry) -> None:
         """Let admission know of an entry, once the one before has advanced. Then another thread may `admit`."""
+        self._is_new = False
         if isinstance(entry, Admitted):
             self.admission.record(entry, self.queues.arrivals)
         elif isinstance(entry, Changed):
@@ -235,6 +237,8 @@ class Engine:
 
     def state(self, record: bool = True) -> tuple[dict[str, Any], Arrays]:
         """Valid until the next entry. With the `record`, it goes with the pages of `record.keys()`."""
+        if self._is_new:  # its spec says it all
+            return {"spec": self.spec.model_dump(mode="json"), "nodes": self.nodes, "id": self.id}, {}
         fields, arrays = self.progress.state(record)
         fields |= {"id": self.id, "resets": self.admission.resets}
         fields["producers"], producers = self.admission.producers.state()
@@ -245,6 +249,12 @@ class Engine:
     def from_state(cls, name: str, fields: dict[str, Any], arrays: Arrays) -> "Engine":
         """Takes over the arrays. Raises ValueError for a state that does not hold together."""
         try:
+            if fields.keys() == {"spec", "nodes", "id"}:
+                if (spec := parse_spec(fields["spec"])).named_nodes() != fields["nodes"]:
+                    raise ValueError("the nodes are not those of the spec")
+                engine = cls(name, spec)
+                engine.id = str(fields["id"])
+                return engine
             fields, arrays = upgraded(fields, arrays)
             learner = Learner.from_state(fields, arrays)
             engine = cls(name, learner.spec, learner)
