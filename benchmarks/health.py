@@ -4,7 +4,6 @@ Each node has labels for the first quarter of its rows, and readings after. A fa
 the way through a node's rows, at up to eight nodes of a fleet, one at a time, and goes into the first feature.
 """
 
-import os
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmarks.measure import public_data
 from sensorfit_kernels.estimator import INVALID, SUSPECT, Rounds
 from sensorfit_kernels.regression.health import Health
 
@@ -88,7 +88,7 @@ def caught(fleet: Fleet) -> dict[str, list[bool]]:
 
 
 def main() -> None:
-    if not (folder := os.environ.get("SENSORFIT_TEST_DATA")):
+    if not (folder := public_data()):
         print("set SENSORFIT_TEST_DATA to the folder of public recordings")
         return
     print("| Fleet | Stuck | Frozen | Silent | Halved gain | Sound node-days flagged | Readings withheld |")

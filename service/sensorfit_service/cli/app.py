@@ -13,6 +13,7 @@ from sensorfit_service.cli.compile import compile_
 from sensorfit_service.cli.demo import demo
 from sensorfit_service.cli.experiment import experiment
 from sensorfit_service.cli.fit import apply, evaluate, fit
+from sensorfit_service.cli.lsl import lsl
 from sensorfit_service.cli.send import send
 from sensorfit_service.cli.serve import serve
 from sensorfit_service.cli.simulate import simulate
@@ -35,6 +36,7 @@ app.command()(simulate)
 app.command()(watch)
 app.command()(experiment)
 app.add_typer(bridge)
+bridge.command()(lsl)
 
 
 def _print_version(asked: bool) -> None:
