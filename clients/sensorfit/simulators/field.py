@@ -18,9 +18,9 @@ REFERENCE_HOURS = 2
 NODES = ("bakery", "bridge", "depot", "harbour", "library", "market", "park", "ring-road", "school", "town-hall")
 SPEC: dict[str, Any] = {"kind": "pooled", "nodes": list(NODES), "features": ["pm", "rh", "temp"], "unit": "µg/m³"}
 
-CYCLE_HOURS = 360
-STUCK, STUCK_HOURS = "depot", range(4, 170)
-SILENT, SILENT_HOURS = "park", range(100, 260)
+CYCLE_HOURS = 380
+STUCK, STUCK_HOURS = "depot", range(110, 270)
+SILENT, SILENT_HOURS = "park", range(170, 330)
 """In each cycle, these nodes fail for these hours, and are then mended."""
 
 
@@ -45,7 +45,7 @@ class Town:
 
 
 async def play_field(network: AsyncNetwork, hours_per_second: float) -> None:
-    """Two weeks of labelled samples at once, and then readings and the town's reference for ever."""
+    """Two weeks of labelled samples, and then readings and references for ever, at pace from the first fault."""
     town = Town()
     first = (time.time_ns() // 10**6 // HOUR_MS - 365 * 24) * HOUR_MS
     async with network.stream() as stream:
@@ -63,4 +63,4 @@ async def play_field(network: AsyncNetwork, hours_per_second: float) -> None:
                 await stream.send_reference(tick - (len(recent) - 1) * HOUR_MS, tick + HOUR_MS, float(np.mean(recent)))
                 recent.clear()
             await stream.wait()
-            await asyncio.sleep(1 / hours_per_second)
+            await asyncio.sleep(1 / hours_per_second if hour >= STUCK_HOURS.start else 0)

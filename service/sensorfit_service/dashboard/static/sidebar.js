@@ -31,8 +31,11 @@ function entry(network) {
 
 export function sidebar(element) {
   const arrange = keyedList(element, entry);
+  let before = null;
   return (lines, current) => {
     const entries = arrange(lines.map((line) => line.network));
     for (const line of lines) entries.get(line.network).update(line, line.network === current);
+    if (current !== before) entries.get(current)?.element.scrollIntoView({ block: "nearest", inline: "nearest" });
+    before = current;
   };
 }
