@@ -184,7 +184,7 @@ class Engine:
         else:
             node, tick = (np.require(column, np.int64, ["C", "W"]) for column in (samples.node, samples.tick))
             x, d = (np.require(column, np.float64, ["C", "W"]) for column in (samples.x, samples.d))
-            decoded = fit_to_layout(Samples(samples.names, node, x, d, tick.copy()), layout)
+            decoded = fit_to_layout(Samples(samples.names, node, x, d, tick), layout)
         head = Head(None, None, len(decoded.samples), references)
         entry, (ack,) = self.admission.admit([head], decoded, lambda: MAX_NODES)
         assert isinstance(ack, Ack)

@@ -38,8 +38,9 @@ def fed(kind, stream, **fields):
 
 @KINDS
 @pytest.mark.parametrize("order", ["hourly", "references last", "references first", "node by node", "named"])
-def test_a_reference_labels_each_nodes_mean_in_any_order(kind, order):
-    stream, network = list(hours(60)), Driven(kind, nodes=NODES)
+@pytest.mark.parametrize("nodes", [NODES, None])
+def test_a_reference_labels_each_nodes_mean_in_any_order(kind, order, nodes):
+    stream, network = list(hours(60)), Driven(kind, nodes=nodes)
     readings, references = [each for hour in stream for each in hour[0]], [hour[1] for hour in stream]
     by_node = [{"samples": [each for each in readings if each["node"] == node]} for node in NODES]
     named = [{"references": [each | {"nodes": [node]} for each in references]} for node in NODES]
@@ -48,12 +49,27 @@ def test_a_reference_labels_each_nodes_mean_in_any_order(kind, order):
             "hourly": [{"samples": own, "references": [reference]} for own, reference in stream],
             "references last": [{"samples": readings}, *({"references": [each]} for each in references)],
             "references first": [{"references": references}, {"samples": readings[:301]}, {"samples": readings[301:]}],
-            "node by node": [by_node[2], {"references": references}, *by_node[:2]],
+            "node by node": [by_node[0], {"references": references}, *by_node[1:]],
             "named": [by_node[0], *named[:2], *by_node[1:], named[2]],
         }[order]
     )
     assert network.engine.record.stale == (order not in ("hourly", "references last"))
     assert_alike(network.flush(), taught(kind, means(stream)))
+
+
+def test_a_node_that_is_added_later_has_its_backlog_labelled():
+    stream = list(hours(60))
+    network = fed(
+        "pooled", [([each for each in own if each["node"] != "c"], ref) for own, ref in stream], nodes=["a", "b"]
+    )
+    network.change(memory=500)
+    network.change(add_nodes=["c"])
+    for part in (stream[:30], stream[30:]):
+        network.send({"samples": [each for own, _ in part for each in own if each["node"] == "c"]})
+        estimates = network.flush()
+    assert lines(estimates)["c"][:3] == pytest.approx([60, 0.25, -0.05], abs=0.02)
+    network.crash()
+    assert network.flush() == estimates
 
 
 @KINDS

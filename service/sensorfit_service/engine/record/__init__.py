@@ -154,7 +154,8 @@ class Record:
 
     def add_nodes(self, count: int, time: int) -> None:
         if self.lessons.checkpoints:
-            row = self.lessons.next_round, JOINING, SAMPLE, NO_TICK, count, time, np.nan, np.nan
+            issued = self._learner.nodes.issued + count
+            row = self.lessons.next_round, JOINING, SAMPLE, NO_TICK, issued, time, np.nan, np.nan
             self.add_lessons(np.array([row], self.lessons.dtype), 1)
 
     def add_change(self, entry: Changed, time: int) -> None:

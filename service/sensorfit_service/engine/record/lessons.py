@@ -17,7 +17,7 @@ from sensorfit_service.engine.learner import nested, within
 from sensorfit_service.engine.record.pages import Columns, Page, Rows, Series, Shelf
 
 EVERY_NODE, JOINING = -1, -2
-"""Rows of no node: a reference for all of them, and `key` new ones."""
+"""Rows of no node: a reference for all of them, and new ones that bring the count of serial numbers to `key`."""
 SAMPLE = -1
 """The `count` of a sample, whose `key` is its arrival. A reference's row has its span's end, and `count` readings,
 of which `x` is the sum."""

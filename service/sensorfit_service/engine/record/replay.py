@@ -1,5 +1,6 @@
 """Teaching a learner from the record: to learn again after corrections, and to see how it stood earlier."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class Replay:
         self._first_spec = first_spec
         self._learner: Learner | None = None
         self._round = 0
+        self._postponed: list[Rows] = []
         self.catch_up(record, live)
 
     def catch_up(self, record: Record, live: Learner) -> None:
@@ -57,7 +59,7 @@ class Replay:
         if self._learner is None or (start and start.round > self._round):
             if start is None:
                 raise Gone("the record no longer reaches back that far")
-            self._learner, self._round = self._open(start), start.round
+            self._learner, self._round, self._postponed = self._open(start), start.round, []
         learner = self._learner
         for change in lessons.changes:
             if self._round <= change.round:
@@ -79,15 +81,32 @@ class Replay:
         """Up to round `stop`, with no change on the way. Those that join are the next of `names`."""
         if learner.layout.x == self._features:
             learner.set_truth(self._truth)
-        for rows in self.record.lessons.in_force(self._round, stop, self.amendments):
-            first = 0
-            for at in np.flatnonzero(rows["node"] == JOINING).tolist():
-                if count := int(rows["key"][at]):
-                    teach(learner, self.record, rows[first:at])
-                    learner.grow(names[len(learner.nodes) :][:count])
-                    first = at
-            teach(learner, self.record, rows[first:])
+        postponed, self._postponed = self._postponed, []
+        for rows in postponed:
+            rows["time"] = learner.time
+        for rows in chain(postponed, self.record.lessons.in_force(self._round, stop, self.amendments)):
+            self._teach_joining(learner, rows, names)
         self._round = stop
+
+    def _teach_joining(self, learner: Learner, rows: Rows, names: list[str]) -> None:
+        """A reference may be older than a node whose readings it labels. The node then joins sooner than it did or,
+        if a change of the network lies between, its label waits for that."""
+        nodes, labels = learner.nodes, is_label(rows)
+        later = rows["node"] >= nodes.issued + len(names) - len(nodes)
+        if (labels & later).any():
+            self._postponed.append(rows[labels & later])
+        issued = np.maximum.accumulate(
+            np.where(rows["node"] == JOINING, rows["key"], (rows["node"] + 1) * (labels & ~later))
+        )
+        first = 0
+        while (at := int(issued.searchsorted(nodes.issued, side="right"))) < len(rows):
+            start, stop = rows["number"].searchsorted([rows["number"][at], rows["number"][at] + 1])
+            teach(learner, self.record, rows[first:start])
+            if not (joining := names[len(nodes) : len(nodes) + issued[stop - 1] - nodes.issued]):
+                raise ValueError("the record has nodes that the network never had")
+            learner.grow(joining)
+            first = start
+        teach(learner, self.record, rows[first:])
 
 
 class Relearning(Replay):
@@ -109,7 +128,7 @@ class Relearning(Replay):
 
     def pass_checkpoint(self, at: int | None) -> None:
         for page in self.record.lessons.rounds.pages:
-            if page.greatest + 1 == at:
-                fields, arrays = self.seek(page.greatest + 1).state()
+            if page.greatest + 1 == at and (learner := self.seek(page.greatest + 1)) and not self._postponed:
+                fields, arrays = learner.state()
                 state = fields | {"nodes": list(fields["nodes"])}, {name: each.copy() for name, each in arrays.items()}
                 self.checkpoint = Checkpoint(at, self.amendments, page.offset + page.rows, page.time, "", 0), state
