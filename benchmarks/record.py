@@ -1,6 +1,6 @@
 """The record of 100 sensors that report every two minutes, with hourly references, through a real server.
 
-python -m benchmarks.record [--years N]
+python -m benchmarks.record [--years N] [--kind diffusion]
 """
 
 import argparse
@@ -17,6 +17,7 @@ from benchmarks.load import pipelined
 from benchmarks.measure import rate, table
 from sensorfit.protocol.frames import encode_frame
 from sensorfit.protocol.samples import Samples
+from sensorfit.protocol.specs.defaults import regression_spec
 from tests.servers import Server
 
 NODES, PER_HOUR, HOUR = 100, 30, 3_600_000
@@ -44,7 +45,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def measures(server: Server, days: int) -> Iterator[list[str]]:
+def measures(server: Server, days: int, kind: str) -> Iterator[list[str]]:
     http = server.http
 
     def send(messages: list[Any]) -> float:
@@ -54,7 +55,7 @@ def measures(server: Server, days: int) -> Iterator[list[str]]:
     def get(route: str) -> float:
         return seconds(lambda: http.get(f"{PATH}/{route}").raise_for_status())
 
-    http.put(PATH, json={"kind": "pooled", "features": ["pm", "rh", "temp"], "keep_mib": 1e6}).raise_for_status()
+    http.put(PATH, json=regression_spec(["pm", "rh", "temp"], {"kind": kind, "keep_mib": 1e6})).raise_for_status()
     taken, references, times = 0.0, [], []
     for first in range(0, days, 30):
         month = [day(number) for number in range(first, min(first + 30, days))]
@@ -82,8 +83,10 @@ def measures(server: Server, days: int) -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--years", type=float, default=1)
+    parser.add_argument("--kind", default="pooled")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder)) as server:
-        table("The record", ["Task", "Measured"], measures(server, round(365 * parser.parse_args().years)))
+        table("The record", ["Task", "Measured"], measures(server, round(365 * options.years), options.kind))
 
 
 if __name__ == "__main__":

@@ -126,13 +126,9 @@ class Engine:
         """The work of learning the corrections so far, if any are not learnt. It may run beside all else."""
         return self.progress.relearning() if self.record.stale else None
 
-    def apply(
-        self, entry: Entry, now: float, outputs: bool = False, recorded: Callable[[], object] | None = None
-    ) -> list[Outputs]:
+    def apply(self, entry: Entry, now: float, outputs: bool = False) -> list[Outputs]:
         """`enrol` and `advance`. `now` only times the waits, and `outputs` only asks for them: neither is state."""
         self.enrol(entry)
-        if recorded:
-            recorded()
         return self.advance(entry, now, outputs)
 
     def enrol(self, entry: Entry) -> None:
@@ -271,10 +267,5 @@ class Engine:
         return pack(*self.state(record))
 
     @classmethod
-    def restore(
-        cls, name: str, snapshot: bytes, check_budget: Callable[[BaseSpec, int], None] | None = None
-    ) -> "Engine":
-        fields, arrays = unpack(snapshot)
-        if check_budget:
-            check_budget(parse_spec(fields["spec"]), len(fields["nodes"]))
-        return cls.from_state(name, fields, arrays)
+    def restore(cls, name: str, snapshot: bytes) -> "Engine":
+        return cls.from_state(name, *unpack(snapshot))

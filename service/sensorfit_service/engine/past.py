@@ -1,18 +1,17 @@
 """Questions about a network's past. Each takes a view of the engine, and gives the work to do on it in any thread."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from sensorfit.protocol.errors import BadRequest, Gone, NotFound
-from sensorfit.protocol.times import written_times
+from sensorfit.protocol.times import LAST_SECOND, written_times
 from sensorfit_kernels.estimator import NO_TICK
 from sensorfit_service.engine.checks import NO_RECORD
 from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.record.lessons import SAMPLE, is_label, latest
-from sensorfit_service.engine.record.pages import LAST_TICK, Page, Rows, Series
+from sensorfit_service.engine.record.pages import LAST_TICK, Rows, Series, tick_range
 from sensorfit_service.engine.record.readings import MAX_SCANNED_PAGES
 from sensorfit_service.engine.reports import render_estimates
 from sensorfit_service.engine.roster import Roster
@@ -22,59 +21,40 @@ CALIBRATION_POINTS = 100
 Columns = dict[str, Any]
 
 
-def _first_after(series: Series, column: str, value: int) -> tuple[int, int | None]:
-    """The place and number of the first row with a greater time or tick, or else the count of rows."""
-
-    def wanted(page: Page) -> bool:
-        return (page.time if column == "time" else page.ticks[-1]) > value
-
-    for offset, rows in series.scan(wanted):
+def _first_after(series: Series, column: str, value: int) -> tuple[int, int]:
+    """The place and number of the first row with a greater time or tick."""
+    for offset, rows in series.scan(lambda page: (page.time if column == "time" else page.ticks[-1]) > value):
         if (later := rows[column] > value).any():
             return offset + int(later.argmax()), int(rows["number"][later.argmax()])
-    return series.count, None
+    return series.count, LAST_TICK
 
 
 def estimates_at(
     engine: Engine, time: int, nodes: Sequence[str] | None, fields: Sequence[str] | None
 ) -> Callable[[], tuple[bytes, tuple[str, ...]]]:
-    """The calibration that was in force at a time by the server's clock.
+    """The calibration that was in force at a time by the server's clock, as JSON, and its features.
 
-    Samples that were sent long after they were taken had none then. For a time before the record that lies among
-    their ticks, it is what the labels up to that tick give.
+    Samples that were sent long after they were taken had none then. So for a time before the record, where ticks are
+    times, it is what the labels up to that tick give.
     """
-    replay, began = engine.progress.relearning(), engine.progress.began or math.inf
-    lessons, head = replay.record.lessons, {name: engine.head()[name] for name in ("network", "kind", "id")}
-    written = written_times(np.array([time]))[0]
+    replay, written = engine.progress.relearning(), written_times(np.array([time]))[0]
+    lessons = replay.record.lessons
     if time > engine.clock() + 60_000:
         raise BadRequest(f"at is {written}, which is still to come")
     if not replay.record.correctable:
         raise Gone(NO_RECORD)
-    if not lessons.checkpoints and time >= max(began, engine.progress.learner.time):
-        present = render_estimates(
-            head | {"at": time, "clock": "server"},
-            engine.progress.learner,
-            engine.admission.roster,
-            nodes,
-            fields,
-            None,
-        )
-        features = engine.admission.layout.x
-        return lambda: (present, features)
+    recorded = lessons.checkpoints and time >= max(engine.progress.began, lessons.checkpoints[0].time) > 0
+    head = {"network": engine.name, "kind": engine.spec.kind, "at": time, "clock": "server" if recorded else "tick"}
 
     def work() -> tuple[bytes, tuple[str, ...]]:
-        clock = "server" if lessons.checkpoints and time >= max(began, lessons.checkpoints[0].time) else "tick"
-        _, stop = _first_after(lessons.rounds, "time" if clock == "server" else "tick", time)
-        if clock == "server":
+        earlier = (rows["tick"] for _, rows in lessons.rounds.scan(lambda page: page.meets(LAST_SECOND, time)))
+        if recorded:
             replay.amendments, _ = _first_after(lessons.amendments, "time", time)
-        elif stop is None or not any(
-            ((rows["tick"] <= time) & (rows["tick"] != NO_TICK)).any()
-            for _, rows in lessons.rounds.scan(lambda page: page.least < stop and page.meets(NO_TICK + 1, time))
-        ):
+        elif not any(((ticks >= LAST_SECOND) & (ticks <= time)).any() for ticks in earlier):
             raise Gone(f"the record does not reach back to {written}")
-        learner = replay.seek(lessons.next_round if stop is None else stop)
-        return render_estimates(
-            head | {"at": time, "clock": clock}, learner, Roster(learner.nodes.names), nodes, fields, None
-        ), learner.layout.x
+        _, stop = _first_after(lessons.rounds, "time" if recorded else "tick", time)
+        learner = replay.seek(min(stop, lessons.next_round))
+        return render_estimates(head, learner, Roster(learner.nodes.names), nodes, fields, None), learner.layout.x
 
     return work
 
@@ -120,11 +100,7 @@ def labels(
     """The `last` so many labels as they now stand, of these nodes and with since ≤ tick < until."""
     record, known = engine.record.frozen(), engine.progress.learner.nodes.frozen()
     serials = known.serials[[_row(engine, node) for node in (engine.nodes if nodes is None else nodes)]]
-    lessons, first, final = (
-        record.lessons,
-        int(NO_TICK) if since is None else since,
-        LAST_TICK if until is None else until - 1,
-    )
+    lessons, (first, final) = record.lessons, tick_range(since, until)
 
     def work() -> Columns:
         spans = [(page.least, page.greatest + 1) for page in lessons.rounds.pages if page.meets(first, final)]

@@ -39,6 +39,7 @@ class Progress:
 
     def advance(self, entry: Entry, spec: BaseSpec, outputs: bool) -> list[Outputs]:
         """`spec` is the one in force after the entry."""
+        self.record.begin(self.time)
         if entry.time > self.time:
             self.began, self.time = self.began or entry.time, entry.time
             self.learner.estimator.set_clock(self.time)

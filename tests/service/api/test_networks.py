@@ -4,6 +4,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from sensorfit.protocol.errors import BadRequest, BadSpec, Conflict, NotFound, OverBudget
+from tests.servers import wait_for
 from tests.service.engine.driving import timeless
 
 SPEC = {
@@ -149,3 +150,17 @@ def test_a_wrong_method_is_told_what_the_path_takes(server):
     with pytest.raises(InvalidStatus) as raised:
         connect(f"{server.ws}/v1/networks/any/history")
     assert (raised.value.response.status_code, b"takes GET" in raised.value.response.body) == (404, True)
+
+
+def test_an_idle_node_expires_with_no_traffic_and_the_list_shows_it(server, name):
+    path = f"/v1/networks/{name}"
+    server.http.put(path, json={"kind": "pooled", "features": 1, "expire_after": 1e9})
+    server.http.post(f"{path}/samples", json={"node": "a", "x": [1]})
+
+    def listed():
+        return next(line for line in server.http.get("/v1/networks").json()["networks"] if line["network"] == name)
+
+    assert listed().items() >= {"nodes": 1, "readings": 1, "revision": 0, "statuses": {"unlabelled": 1}}.items()
+    server.http.patch(path, json={"expire_after": 0.1})
+    wait_for(lambda: listed()["nodes"] == 0)
+    assert server.http.get(f"{path}/outputs").json()["node"] == ["a"]

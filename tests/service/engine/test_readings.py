@@ -7,11 +7,12 @@ import pytest
 
 from sensorfit.protocol.errors import BadRequest, BadSpec
 from sensorfit.protocol.specs import parse_spec
+from sensorfit_service.engine import past
 from sensorfit_service.engine.entries import Changed, Clocked, Trimmed
 from sensorfit_service.engine.network import Engine
 from sensorfit_service.engine.record import pages
 from sensorfit_service.engine.records import pack, unpack
-from tests.service.engine.driving import NODES, Driven, hours, labelled_means, lines, timeless
+from tests.service.engine.driving import NODES, START, Driven, hours, labelled_means, lines, timeless
 
 
 @pytest.fixture(autouse=True)
@@ -183,10 +184,12 @@ def test_coefficients_seed_a_node():
 def test_signals_are_kept_only_if_asked_for():
     for keep, kept in ((None, 0), (1, 5)):
         engine = Engine("eeg", parse_spec({"kind": "iva", "nodes": ["a"], "channels": 2, "keep_days": keep}))
+        engine.start_waits(0, lambda: START)
         engine.apply(engine.admit([json.dumps({"node": "a", "x": [i, -i]}) for i in range(5)])[0], 0)
         page = engine.record.answers().page()
         assert (len(page["cursor"]), bool(engine.record.size)) == (kept, bool(kept))
     assert page["channels"][-1].tolist() == [4, -4]
+    assert json.loads(past.estimates_at(engine, START, None, None)()[0])["samples"] == engine.estimator.samples
 
 
 @pytest.mark.parametrize(

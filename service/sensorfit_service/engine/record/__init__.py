@@ -123,19 +123,19 @@ class Record:
         self.readings.count += len(outputs.node)
         return None
 
+    def begin(self, time: int) -> None:
+        """Before each entry: leave the checkpoint that lessons start from, if there is none."""
+        if not self.lessons.checkpoints and self.correctable:
+            self._add_checkpoint(time)
+
     def add_lessons(self, rows: Columns, rounds: int) -> None:
-        """Keep the next so many rounds, before they are taught."""
-        lessons = self.lessons
-        if not lessons.checkpoints:
-            if not self.correctable:
-                return
-            self._add_checkpoint(self._learner.time)
-        lessons.rounds.append(rows, lessons.dtype)
-        lessons.next_round += rounds
+        if self.lessons.checkpoints:
+            self.lessons.rounds.append(rows, self.lessons.dtype)
+            self.lessons.next_round += rounds
 
     def add_rounds(self, closed: Closed, time: int) -> None:
         rounds, lessons = closed.rounds, self.lessons
-        if not (lessons.checkpoints or self.correctable):
+        if not lessons.checkpoints:
             lessons.rounds.first_tick = min(int(rounds.tick[-1]) + 1, LAST_TICK)
             lessons.rounds.first_arrival = int(closed.arrival[-1]) + 1
             return
@@ -153,10 +153,9 @@ class Record:
         self.add_lessons(rows, count)
 
     def add_nodes(self, count: int, time: int) -> None:
-        if self.lessons.checkpoints:
-            issued = self._learner.nodes.issued + count
-            row = self.lessons.next_round, JOINING, SAMPLE, NO_TICK, issued, time, np.nan, np.nan
-            self.add_lessons(np.array([row], self.lessons.dtype), 1)
+        issued = self._learner.nodes.issued + count
+        row = self.lessons.next_round, JOINING, SAMPLE, NO_TICK, issued, time, np.nan, np.nan
+        self.add_lessons(np.array([row], self.lessons.dtype), 1)
 
     def add_change(self, entry: Changed, time: int) -> None:
         """Call it before the learner changes, and afterwards `follow` and `review`."""

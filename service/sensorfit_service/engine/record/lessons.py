@@ -133,9 +133,9 @@ class Lessons:
         rows = latest([rows.take(np.flatnonzero(chosen(rows))) for scan in scans for _, rows in scan], self.dtype)
         return rows[rows["number"].searchsorted(self.checkpoints[0].round if self.checkpoints else 0) :]
 
-    def in_force(self, first: int, stop: int, amendments: int, backwards: bool = False) -> Iterator[Rows]:
+    def in_force(self, first: int, stop: int, amendments: int) -> Iterator[Rows]:
         """The rows of the rounds `first:stop` as the first so many amendments leave them, a page at a time."""
-        for _, page in self.rounds.scan(lambda page: page.least < stop and page.greatest >= first, backwards):
+        for _, page in self.rounds.scan(lambda page: page.least < stop and page.greatest >= first):
             rows = page[slice(*page["number"].searchsorted([first, stop]))]
             if len(rows):
                 if later := list(self._amending(int(rows["number"][0]), int(rows["number"][-1]), amendments)):

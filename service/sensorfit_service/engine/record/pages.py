@@ -25,6 +25,11 @@ Rows = NDArray[np.void]
 Columns = Mapping[str, Any] | Rows
 
 
+def tick_range(since: int | None, until: int | None) -> tuple[int, int]:
+    """The first and last of since ≤ tick < until."""
+    return int(NO_TICK) if since is None else since, LAST_TICK if until is None else until - 1
+
+
 def _absent(key: str) -> bytes:
     raise KeyError(key)
 

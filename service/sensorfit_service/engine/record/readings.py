@@ -13,7 +13,7 @@ from sensorfit.protocol.errors import BadRequest, Gone
 from sensorfit.protocol.samples import SampleId
 from sensorfit_kernels.estimator import NO_TICK, QUALITIES, Arrays, Floats, Indices
 from sensorfit_service.engine.outputs import Outputs
-from sensorfit_service.engine.record.pages import LAST_TICK, Columns, Rows, Series, Shelf
+from sensorfit_service.engine.record.pages import Columns, Rows, Series, Shelf, tick_range
 from sensorfit_service.engine.roster import Nodes
 
 MAX_SCANNED_PAGES = 128
@@ -96,7 +96,7 @@ class Readings(Series):
             raise BadRequest(
                 f"after is {after}, but the last cursor is {self.count}; was the network made again?", last=self.count
             )
-        ticks = int(NO_TICK) if since is None else since, LAST_TICK if until is None else until - 1
+        ticks = tick_range(since, until)
         lots: list[dict[str, Any]] = []
         reached, gap, wanted = after, 0, None if nodes is None else set(nodes)
         for offset, count, notes, rows in self._stretches(after, ticks, newest):
