@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sensorfit_kernels.diffusion.learn import Network
+from sensorfit_kernels.diffusion.learn import WORK, Network
 from sensorfit_kernels.diffusion.options import Plan, graph_of
-from sensorfit_kernels.diffusion.preconditioner import Coordinates, paper_coordinates, whitening
+from sensorfit_kernels.diffusion.preconditioner import BLOCK, Coordinates, paper_coordinates, whitening
 from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
     ALONE,
@@ -88,7 +88,7 @@ class Bank:
         rows = (arrays[name] for name in ("w", "solo", "smooth", "centre"))
         self.filters = Filters(self.plan.settings, self._network, self.nodes, *rows, self.vectors)
         links, loans = self._links._replace(spans=arrays["links"]), self._loans._replace(spans=arrays["loans"])
-        self.graphs = Network(links, self.plan.links.weight, loans, self._own, arrays["spare"])
+        self.graphs = Network(links, self.plan.links.weight, loans, self._own, arrays["spare"], np.zeros(BLOCK, WORK))
 
     def whiten(self, origin: Floats, covariance: Floats, freedom: float) -> None:
         """Take other coordinates. The rows are left as they are."""

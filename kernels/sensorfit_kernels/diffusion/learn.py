@@ -1,6 +1,6 @@
 """The loop over rounds: each sample is screened and adapted to, and then the nodes combine."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sensorfit_kernels.diffusion import algorithm1, normalised
 from sensorfit_kernels.diffusion.combination import combine_groups, take_shared
@@ -9,16 +9,18 @@ from sensorfit_kernels.diffusion.review import review
 from sensorfit_kernels.diffusion.stability import ALWAYS_STABLE, stable_step
 from sensorfit_kernels.diffusion.state import MEANS, SCRATCH, SHARED, Filters, Graph, Records
 from sensorfit_kernels.estimator import INVALID, LARGEST_VALUE, Floats, Indices
-from sensorfit_kernels.jit.rows import add, assign, clear, dot, entry, fetch_ahead, inline, inner, natural, part
-from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, rarely, splat, store, total
+from sensorfit_kernels.jit.rows import AHEAD, add, assign, clear, dot, entry, inline, inner, natural, part
+from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, prefetch, rarely, splat, store, total
+from sensorfit_kernels.regression.arrays import floats
 from sensorfit_kernels.regression.screening import Screening, is_due, screen
 
 _PENDING = MEANS + 1
 """In a lazy network, the first of two rows of `vectors` that sum a round's changes to the shared part."""
 _SETTLED = 32  # samples, from which a node's level is as good as known
 
-Sample = tuple[int, int, Floats, float, int]
-"""A row, its node, all of x, its d and its verdict."""
+WORK = floats("value", "solo_value", "power", "target", "weight", "gain")
+"""What one stage leaves of a sample for the next."""
+
 Batch = tuple[Indices, Indices, Floats, Floats, Records, Floats]
 """The starts, nodes, x and d of `Rounds`, the health checks' verdicts, and the outputs."""
 
@@ -31,16 +33,18 @@ class Network(NamedTuple):
     loans: Graph  # whom each node lends its samples to: the rows of C − I
     own: Floats  # I − P in the filters' coordinates, for leakage
     spare: Floats  # scratch like `w`, for links and loans
+    work: Records  # scratch: BLOCK records of WORK
 
 
 @inner
-def _leak(w: Floats, k: int, share: float, own: Floats, vectors: Floats) -> None:
+def _leak(joint: Floats, solo: Floats, k: int, share: float, own: Floats, vectors: Floats) -> None:
     """wₖ −= share (I − P) wₖ"""
     keep_loops_rolled()
-    clear(vectors, SCRATCH)
-    for i in range(len(own)):
-        add(vectors, SCRATCH, w[k, i], own, i)
-    add(w, k, -min(share, 1.0), vectors, SCRATCH)
+    for w in (joint, solo):
+        clear(vectors, SCRATCH)
+        for i in range(len(own)):
+            add(vectors, SCRATCH, w[k, i], own, i)
+        add(w, k, -min(share, 1.0), vectors, SCRATCH)
 
 
 @inner
@@ -60,67 +64,105 @@ def _lend(filters: Filters, loans: Graph, before: Floats, lender: int, z: Floats
 
 @inline
 def _adapt_fixed(
-    filters: Filters, network: Network, screening: Screening, out: Floats, sample: Sample, z: Floats, i: int
+    filters: Filters, network: Network, screening: Screening, batch: Batch, z: Floats, shift: int, first: int, stop: int
 ) -> None:
-    """One sample with a numeric step, whose x is z[i] in the filters' coordinates."""
-    (row, k, x, d, verdict), settings, w, vectors = sample, filters.settings[0], filters.w, filters.vectors
-    node, lazy, lending = filters.nodes[k], filters.network[0].lazy, len(network.loans.node) > 0
-    if lazy:
-        take_shared(w, k, vectors, MEANS)
-    products = squares = splat(0.0)
-    for j in range(0, w.shape[1], LANES):
-        products += part(z, i, j) * load(w, (k, j))
-        squares += part(z, i, j) * part(z, i, j)
-    line, power, step = total(products) + node.level, total(squares) + settings.intercept, node.step
-    if rarely(lending):
-        line = dot(network.spare, k, z, i) + node.level
-    if rarely(step * power > ALWAYS_STABLE) and not verdict:
-        step, blown_up = stable_step(node, power, (d - line) ** 2, d * d, filters.network[0].label_power)
-        verdict = 0 if step else INVALID
-        if blown_up:
-            clear(w, k)
-            clear(filters.solo, k)
-            clear(vectors, MEANS)
-            line = node.level = node.solo_level = 0.0
-    if not screen(screening, out, row, k, x, d, verdict, line, 0.0)[1]:
-        return
-    error = d - line
+    """Samples of one round, with a numeric step. In the filters' coordinates, x[row] is z[row − shift]."""
+    (_, who, x, d, verdict, out), settings, w, vectors = batch, filters.settings[0], filters.w, filters.vectors
+    lazy, lending, work = filters.network[0].lazy != 0, len(network.loans.node) > 0, network.work
+    literal, intercept, before = settings.literal != 0, settings.intercept, network.spare if lending else w
+    for i in range(stop - first):
+        k, row = natural(who[natural(first + i)]), first + i - shift
+        if lazy:
+            take_shared(w, k, vectors, MEANS)
+        products = squares = splat(0.0)
+        for j in range(0, w.shape[1], LANES):
+            prefetch(z, (row, j + AHEAD))
+            values = part(z, row, j)
+            products, squares = products + values * load(before, (k, j)), squares + values * values
+        work[i].value, work[i].power = total(products), total(squares) + intercept
+
+    for i in range(stop - first):
+        row, each = natural(first + i), work[i]
+        k, label, refused, each.gain = natural(who[row]), d[row], int(verdict[row]), 0.0
+        if rarely(label != label):
+            continue
+        node = filters.nodes[k]
+        line, step = each.value + node.level, node.step
+        if rarely(step * each.power > ALWAYS_STABLE) and not refused:
+            step, blown_up = stable_step(
+                node, each.power, (label - line) ** 2, label * label, filters.network[0].label_power
+            )
+            refused = 0 if step else INVALID
+            if blown_up:
+                clear(w, k)
+                clear(filters.solo, k)
+                clear(vectors, MEANS)
+                line = node.level = node.solo_level = 0.0
+        if screen(screening, out, row, k, x, label, refused, line, 0.0)[1]:
+            each.gain, each.value = step, label - line
+            node.level += intercept * step * (label - line)
+            node.age += literal
+
+    plain = literal and not (lending or settings.leakage)
+    for i in range(stop - first):
+        k, row, step, error = natural(who[natural(first + i)]), first + i - shift, work[i].gain, work[i].value
+        if step:
+            if not plain:
+                _go_beyond(filters, network, k, z, row, d[first + i], work[i])
+            algorithm1.adapt(w, k, step, z, row, error)
+            if lazy:
+                algorithm1.adapt(vectors, _PENDING + (k & 1), step, z, row, error)
+
+
+@inline
+def _go_beyond(filters: Filters, network: Network, k: int, z: Floats, row: int, d: float, each: Any) -> None:
+    """What a numeric step may do beyond Algorithm 1: leak, lend its sample, and run a solo filter."""
+    settings, node, step, error = filters.settings[0], filters.nodes[k], each.gain, each.value
+    solo_error = d - node.solo_level - dot(filters.solo, k, z, row)
     if rarely(settings.leakage > 0):
-        _leak(w, k, step * settings.leakage, network.own, vectors)
-        _leak(filters.solo, k, step * settings.leakage, network.own, vectors)
-    algorithm1.adapt(w, k, step, z, i, error)
-    node.level += settings.intercept * step * error
-    if lazy:
-        add(vectors, _PENDING + (k & 1), step * error, z, i)
-    if rarely(lending):
-        _lend(filters, network.loans, network.spare, k, z, i, error)
-    if settings.literal:
-        node.age += 1
-        return
-    solo_error = d - node.solo_level - dot(filters.solo, k, z, i)
-    algorithm1.adapt(filters.solo, k, step, z, i, solo_error)
-    node.solo_level += settings.intercept * step * solo_error
-    node.power += normalised.score(node, 1.0, error * error, solo_error * solo_error) * (power - node.power)
-    node.heard = filters.network[0].seen
+        _leak(filters.w, filters.solo, k, step * settings.leakage, network.own, filters.vectors)
+    if rarely(len(network.loans.node) > 0):
+        _lend(filters, network.loans, network.spare, k, z, row, error)
+    if not settings.literal:
+        algorithm1.adapt(filters.solo, k, step, z, row, solo_error)
+        node.solo_level += settings.intercept * step * solo_error
+        node.power += normalised.score(node, 1.0, error * error, solo_error * solo_error) * (each.power - node.power)
+        node.heard = filters.network[0].seen
 
 
 @inline
 def _adapt_auto(
-    filters: Filters, network: Network, screening: Screening, out: Floats, sample: Sample, z: Floats, i: int
+    filters: Filters, network: Network, screening: Screening, batch: Batch, z: Floats, shift: int, first: int, stop: int
 ) -> None:
-    (row, k, x, d, verdict), settings = sample, filters.settings[0]
-    node, predicted = filters.nodes[k], normalised.predict(filters, k, z, i)
-    rise, _, power = predicted
-    leverage = power * node.step / 2
-    if rarely(node.age < _SETTLED):
-        leverage += settings.intercept / (node.age + 1e-6)
-    target, weight = screen(screening, out, row, k, x, d, verdict, node.level + rise, leverage)
-    if weight and power < LARGEST_VALUE:
-        if rarely(settings.leakage > 0):
-            _leak(filters.w, k, node.step * settings.leakage, network.own, filters.vectors)
-            _leak(filters.solo, k, node.step * settings.leakage, network.own, filters.vectors)
-        normalised.adapt(filters, k, z, i, predicted, target, weight)
-        node.heard = filters.network[0].seen
+    (_, who, x, d, verdict, out), settings, work = batch, filters.settings[0], network.work
+    for i in range(stop - first):
+        k, each = natural(who[natural(first + i)]), work[i]
+        each.value, each.solo_value, each.power = normalised.predict(filters, k, z, first + i - shift)
+
+    for i in range(stop - first):
+        row, each = natural(first + i), work[i]
+        k, each.weight = natural(who[row]), 0.0
+        if rarely(d[row] != d[row]):
+            continue
+        node = filters.nodes[k]
+        leverage = each.power * node.step / 2
+        if rarely(node.age < _SETTLED):
+            leverage += settings.intercept / (node.age + 1e-6)
+        each.target, each.weight = screen(
+            screening, out, row, k, x, d[row], int(verdict[row]), node.level + each.value, leverage
+        )
+
+    for i in range(stop - first):
+        k, each = natural(who[natural(first + i)]), work[i]
+        node = filters.nodes[k]
+        if each.weight and each.power < LARGEST_VALUE:
+            if rarely(settings.leakage > 0):
+                _leak(filters.w, filters.solo, k, node.step * settings.leakage, network.own, filters.vectors)
+            gain, solo_gain, rate = normalised.gains(
+                settings, node, each.value, each.solo_value, each.power, each.target, each.weight
+            )
+            normalised.adapt(filters, k, z, first + i - shift, gain, solo_gain, rate)
+            node.heard = filters.network[0].seen
 
 
 @inline
@@ -156,31 +198,30 @@ def learn(
 ) -> int:
     """Learn rounds from `first` until the screening has work to do, and return where that was."""
     keep_loops_rolled()
-    (starts, who, x, d, verdict, out), block, w = batch, coordinates.block, filters.w
-    r, ready, due, exchanged = first, 0, False, False
+    starts, x, w = batch[0], batch[2], filters.w
+    r, shift, ready, due, exchanged = first, 0, 0, False, False
     while True:
         if _cooperate(filters, network, screening.nodes):
             f, n, exchanged = filters, network, not exchanged
             filters = Filters(f.settings, f.network, f.nodes, n.spare, f.solo, f.smooth, f.centre, f.vectors)
-            network = Network(n.links, n.rule, n.loans, n.own, f.w)
+            network = Network(n.links, n.rule, n.loans, n.own, f.w, n.work)
         if due or r == len(starts) - 1:
             break
         for k in range(len(w) if len(network.loans.node) else 0):
             assign(network.spare, k, 1.0, filters.w, k)
-        for row in range(natural(starts[r]), starts[r + 1]):
-            if rarely(d[row] != d[row]):
-                continue
-            if not len(coordinates.columns):
-                fetch_ahead(x, row)
-            elif row >= ready:
-                transform(coordinates, x, row)
-                ready = row + BLOCK
-            sample, i = (row, natural(who[row]), x, d[row], int(verdict[row])), natural(row + BLOCK - ready)
+        row = starts[r]
+        while row < starts[r + 1]:
+            if row >= ready:
+                shift, ready = row, row + BLOCK
+                if len(coordinates.columns):
+                    transform(coordinates, x, row)
+            stop = min(ready, starts[r + 1])
             if filters.settings[0].auto:
-                _adapt_auto(filters, network, screening, out, sample, block, i)
+                _adapt_auto(filters, network, screening, batch, coordinates.block, shift, row, stop)
             else:
-                z, i = (block, i) if len(coordinates.columns) else (x, row)
-                _adapt_fixed(filters, network, screening, out, sample, z, i)
+                z, offset = (coordinates.block, shift) if len(coordinates.columns) else (x, 0)
+                _adapt_fixed(filters, network, screening, batch, z, offset, row, stop)
+            row = stop
         r, due, filters.network[0].seen = r + 1, is_due(screening), screening.fleet[0].seen
     for k in range(len(w) if exchanged else 0):
         assign(w, k, 1.0, filters.w, k)

@@ -15,6 +15,8 @@ from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
 from sensorfit_kernels.jit.rows import entry, inline
 from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, rarely, splat, store, total
 
+Triple = tuple[float, float, float]
+
 _FAR = 50.0  # times its usual power, beyond which an input moves the centre less
 
 
@@ -24,7 +26,7 @@ def inverse_step(settings: Any, node: Any) -> float:
 
 
 @inline
-def predict(filters: Filters, k: int, z: Floats, row: int) -> tuple[float, float, float]:
+def predict(filters: Filters, k: int, z: Floats, row: int) -> Triple:
     """Take the centre off z[row]. Returns wᵀc, the same of the solo filter, and cᵀc."""
     rise = solo_rise = power = splat(0.0)
     for j in range(0, z.shape[1], LANES):
@@ -37,24 +39,26 @@ def predict(filters: Filters, k: int, z: Floats, row: int) -> tuple[float, float
 
 
 @inline
-def adapt(
-    filters: Filters, k: int, c: Floats, row: int, predicted: tuple[float, float, float], d: float, weight: float
-) -> None:
-    """Both of a node's filters learn from a sample that counts for `weight`, after `predict`."""
-    settings, node, (rise, solo_rise, power) = filters.settings[0], filters.nodes[k], predicted
+def gains(settings: Any, node: Any, rise: float, solo_rise: float, power: float, d: float, weight: float) -> Triple:
+    """Move the levels for a sample that counts for `weight`. Returns by how much c moves both filters and the centre."""
     error, solo_error = d - node.level - rise, d - node.solo_level - solo_rise
     pull = weight * _FAR * settings.features / power if rarely(power > _FAR * settings.features) else weight
     rate = settings.intercept * pull / (min(node.age, settings.memory / 2) + pull)
     news = (1 - rate) * weight
     step = news / (inverse_step(settings, node) + news * power)
-    for j in range(0, c.shape[1], LANES):
-        part = load(c, (row, j))
-        store(filters.w, (k, j), load(filters.w, (k, j)) + step * error * part)
-        store(filters.solo, (k, j), load(filters.solo, (k, j)) + step * solo_error * part)
-        store(filters.centre, (k, j), load(filters.centre, (k, j)) + rate * part)
     node.level += rate * (error + rise)
     node.solo_level += rate * (solo_error + solo_rise)
     score(node, weight, (1 - rate) * error * error, (1 - rate) * solo_error * solo_error)
+    return step * error, step * solo_error, rate
+
+
+@inline
+def adapt(filters: Filters, k: int, c: Floats, row: int, gain: float, solo_gain: float, rate: float) -> None:
+    for j in range(0, c.shape[1], LANES):
+        part = load(c, (row, j))
+        store(filters.w, (k, j), load(filters.w, (k, j)) + gain * part)
+        store(filters.solo, (k, j), load(filters.solo, (k, j)) + solo_gain * part)
+        store(filters.centre, (k, j), load(filters.centre, (k, j)) + rate * part)
 
 
 @inline
@@ -72,8 +76,12 @@ def replay(filters: Filters, coordinates: Transform, node: Indices, x: Floats, d
     """Adapt to samples that were screened before."""
     keep_loops_rolled()
     for row in range(len(d)):
-        if row % BLOCK == 0:
+        k, i = node[row], row % BLOCK
+        if i == 0:
             transform(coordinates, x, row)
-        predicted = predict(filters, node[row], coordinates.block, row % BLOCK)
-        if predicted[2] < LARGEST_VALUE:
-            adapt(filters, node[row], coordinates.block, row % BLOCK, predicted, d[row], weight[row])
+        rise, solo_rise, power = predict(filters, k, coordinates.block, i)
+        if power < LARGEST_VALUE:
+            gain, solo_gain, rate = gains(
+                filters.settings[0], filters.nodes[k], rise, solo_rise, power, d[row], weight[row]
+            )
+            adapt(filters, k, coordinates.block, i, gain, solo_gain, rate)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.jit.rows import fetch_ahead, inline, natural, part
-from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, load, splat, store
+from sensorfit_kernels.jit.rows import AHEAD, inline, natural, part
+from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, load, prefetch, splat, store
 
-BLOCK = 4
-"""The samples that are transformed at a time, so that each entry of T is fetched once for them all."""
+BLOCK = 32
+"""The samples that go through each stage together."""
 
 _UNVARIED = 1e6  # the scale of a feature that has never varied, over its size: its weight then stays as it is
 
@@ -25,7 +25,7 @@ class Transform(NamedTuple):
     columns: Floats  # row m is T's column for feature `order[m]`; no rows for the identity
     order: Indices
     reach: Indices  # for each vector of z, how many rows of `columns` matter
-    block: Floats  # BLOCK rows of z, as many of scratch, and the origin
+    block: Floats  # BLOCK rows of z, four of scratch, and the origin
 
 
 class Coordinates:
@@ -43,7 +43,7 @@ class Coordinates:
         reach = np.searchsorted(first_use[order], np.arange(0, features, LANES) + LANES)
         columns = aligned_zeros(0 if self.is_identity else features, features)
         columns[:, :features] = matrix.T[order[: len(columns)]]
-        self.transform = Transform(columns, order, reach, aligned_zeros(2 * BLOCK + 1, features))
+        self.transform = Transform(columns, order, reach, aligned_zeros(BLOCK + 5, features))
         self.transform.block[-1, :features] = origin
 
     def points(self, rows: Floats) -> Floats:
@@ -101,20 +101,22 @@ def whitening(basis: Floats, origin: Floats, covariance: Floats, count: float) -
 @inline
 def transform(t: Transform, x: Floats, first: int) -> None:
     """Write z for the samples from `first` to the first rows of `t.block`."""
-    block = t.block
-    for i in range(BLOCK):
-        row = min(first + i, len(x) - 1)
-        fetch_ahead(x, row)
-        for j in range(0, block.shape[1], LANES):
-            store(block, (BLOCK + i, j), part(x, row, j) - load(block, (2 * BLOCK, j)))
-    for vector in range(len(t.reach)):
-        j = vector * LANES
-        z0 = z1 = z2 = z3 = splat(0.0)
-        for m in range(t.reach[vector]):
-            column, feature = load(t.columns, (m, j)), natural(t.order[m])
-            z0, z1 = z0 + block[BLOCK, feature] * column, z1 + block[BLOCK + 1, feature] * column
-            z2, z3 = z2 + block[BLOCK + 2, feature] * column, z3 + block[BLOCK + 3, feature] * column
-        store(block, (0, j), z0)
-        store(block, (1, j), z1)
-        store(block, (2, j), z2)
-        store(block, (3, j), z3)
+    block, count = t.block, min(BLOCK, len(x) - first)
+    for i in range(0, count, 4):  # four at a time, so that each entry of T is fetched once for them all
+        for row in range(4):
+            source = first + min(i + row, count - 1)
+            for j in range(0, block.shape[1], LANES):
+                prefetch(x, (source, j + AHEAD))
+                store(block, (BLOCK + row, j), part(x, source, j) - load(block, (BLOCK + 4, j)))
+        x0, x1, x2, x3 = block[BLOCK], block[BLOCK + 1], block[BLOCK + 2], block[BLOCK + 3]
+        for vector in range(len(t.reach)):
+            j = vector * LANES
+            z0 = z1 = z2 = z3 = splat(0.0)
+            for m in range(t.reach[vector]):
+                column, feature = load(t.columns, (m, j)), natural(t.order[m])
+                z0, z1 = z0 + x0[feature] * column, z1 + x1[feature] * column
+                z2, z3 = z2 + x2[feature] * column, z3 + x3[feature] * column
+            store(block, (i, j), z0)
+            store(block, (i + 1, j), z1)
+            store(block, (i + 2, j), z2)
+            store(block, (i + 3, j), z3)

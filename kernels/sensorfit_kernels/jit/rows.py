@@ -8,6 +8,8 @@ inner = kernel(_nrt=False, no_cpython_wrapper=True)
 inline = kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"contract"})
 entry = kernel(_nrt=False, fastmath={"contract"})
 
+AHEAD = 512  # values
+
 
 @inline
 def natural(index: int) -> int:
@@ -25,7 +27,7 @@ def part(a: Floats, i: int, j: int) -> Vector:
 def fetch_ahead(a: Floats, i: int) -> None:
     """Start to fetch what lies 4 KiB after a[i]. Some CPUs do not do that by themselves for the loads of `part`."""
     for j in range(0, a.shape[1], LANES):
-        prefetch(a, (i, j + 512))
+        prefetch(a, (i, j + AHEAD))
 
 
 @inline
