@@ -9,7 +9,7 @@ The kernels work in the basis [Θ⊥ | Θ], in which S is the identity and P kee
 from sensorfit_kernels.diffusion.state import SHARED, Graph
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.jit.rows import add, dot, entry, fetch_ahead, inline, natural
-from sensorfit_kernels.jit.vectors import LANES, load, splat, store
+from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, splat, store
 
 
 @inline
@@ -21,6 +21,7 @@ def adapt(w: Floats, k: int, step: float, x: Floats, row: int, error: float) -> 
 @inline
 def combine(w: Floats, psi: Floats, links: Graph, masks: Floats) -> None:
     """(22), as wₖ = ψₖ + P Σₗ aₗₖ (ψₗ − ψₖ), since the weights sum to one. Each pass takes two vectors of a row."""
+    keep_loops_rolled()
     for left in range(0, w.shape[1], 2 * LANES):
         right = min(left + LANES, w.shape[1] - LANES)
         for k in range(len(w)):
@@ -37,6 +38,7 @@ def combine(w: Floats, psi: Floats, links: Graph, masks: Floats) -> None:
 @entry
 def run_round(w: Floats, new: Floats, links: Graph, masks: Floats, steps: Floats, x: Floats, d: Floats) -> None:
     """The algorithm bare: from `w`, which is used up, to `new`. A node whose d is NaN has no sample."""
+    keep_loops_rolled()
     for k in range(len(w)):
         fetch_ahead(x, k)
         if d[k] == d[k]:

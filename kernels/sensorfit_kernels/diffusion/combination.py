@@ -36,6 +36,7 @@ _PEERS = 8  # without links, the nodes that each is compared with
 @inline
 def take_shared(w: Floats, k: int, vectors: Floats, row: int) -> None:
     """wₖ += P (vectors[row] − wₖ)"""
+    keep_loops_rolled()
     for j in range(0, w.shape[1], LANES):
         own = load(w, (k, j))
         store(w, (k, j), own + load(vectors, (SHARED, j)) * (load(vectors, (row, j)) - own))
@@ -44,6 +45,7 @@ def take_shared(w: Floats, k: int, vectors: Floats, row: int) -> None:
 @inline
 def combine_groups(filters: Filters) -> None:
     """(22) without links: all the nodes of a group take one mean, which is left in its first bank."""
+    keep_loops_rolled()
     w, nodes, vectors, last = filters.w, filters.nodes, filters.vectors, MEANS + BANKS * int(filters.network[0].groups)
     for row in range(MEANS, last):
         clear(vectors, row)
@@ -60,6 +62,7 @@ def combine_groups(filters: Filters) -> None:
 
 @inline
 def _distance(a: Floats, i: int, b: Floats, k: int, masks: Floats, mask: int) -> float:
+    keep_loops_rolled()
     summed = splat(0.0)
     for j in range(0, a.shape[1], LANES):
         difference = load(masks, (mask, j)) * (load(a, (i, j)) - load(b, (k, j)))
@@ -182,6 +185,7 @@ def form_groups(filters: Filters) -> None:
 @inline
 def _choose_seed(filters: Filters, group: int, mean: int) -> float:
     """Move the mean to the member that is nearest to it and surest. Returns that member's tolerance."""
+    keep_loops_rolled()
     nodes, vectors, seed, least = filters.nodes, filters.vectors, -1, UNKNOWN
     for k in range(len(nodes)):
         if nodes[k].group == group:

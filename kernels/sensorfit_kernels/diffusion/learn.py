@@ -67,6 +67,7 @@ def _adapt_fixed(
     filters: Filters, network: Network, screening: Screening, batch: Batch, z: Floats, shift: int, first: int, stop: int
 ) -> None:
     """Samples of one round, with a numeric step. In the filters' coordinates, x[row] is z[row − shift]."""
+    keep_loops_rolled()
     (_, who, x, d, verdict, out), settings, w, vectors = batch, filters.settings[0], filters.w, filters.vectors
     lazy, lending, work = filters.network[0].lazy != 0, len(network.loans.node) > 0, network.work
     literal, intercept, before = settings.literal != 0, settings.intercept, network.spare if lending else w
@@ -134,6 +135,7 @@ def _go_beyond(filters: Filters, network: Network, k: int, z: Floats, row: int, 
 def _adapt_auto(
     filters: Filters, network: Network, screening: Screening, batch: Batch, z: Floats, shift: int, first: int, stop: int
 ) -> None:
+    keep_loops_rolled()
     (_, who, x, d, verdict, out), settings, work = batch, filters.settings[0], network.work
     for i in range(stop - first):
         k, each = natural(who[natural(first + i)]), work[i]

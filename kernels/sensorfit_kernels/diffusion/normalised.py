@@ -28,6 +28,7 @@ def inverse_step(settings: Any, node: Any) -> float:
 @inline
 def predict(filters: Filters, k: int, z: Floats, row: int) -> Triple:
     """Take the centre off z[row]. Returns wᵀc, the same of the solo filter, and cᵀc."""
+    keep_loops_rolled()
     rise = solo_rise = power = splat(0.0)
     for j in range(0, z.shape[1], LANES):
         c = load(z, (row, j)) - load(filters.centre, (k, j))
@@ -40,7 +41,7 @@ def predict(filters: Filters, k: int, z: Floats, row: int) -> Triple:
 
 @inline
 def gains(settings: Any, node: Any, rise: float, solo_rise: float, power: float, d: float, weight: float) -> Triple:
-    """Move the levels for a sample that counts for `weight`. Returns by how much c moves both filters and the centre."""
+    """Move the levels for a sample that counts for `weight`. Returns how far c moves each filter and the centre."""
     error, solo_error = d - node.level - rise, d - node.solo_level - solo_rise
     pull = weight * _FAR * settings.features / power if rarely(power > _FAR * settings.features) else weight
     rate = settings.intercept * pull / (min(node.age, settings.memory / 2) + pull)
@@ -54,6 +55,7 @@ def gains(settings: Any, node: Any, rise: float, solo_rise: float, power: float,
 
 @inline
 def adapt(filters: Filters, k: int, c: Floats, row: int, gain: float, solo_gain: float, rate: float) -> None:
+    keep_loops_rolled()
     for j in range(0, c.shape[1], LANES):
         part = load(c, (row, j))
         store(filters.w, (k, j), load(filters.w, (k, j)) + gain * part)

@@ -11,11 +11,12 @@ import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.jit.rows import AHEAD, inline, natural, part
-from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, load, prefetch, splat, store
+from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, keep_loops_rolled, load, prefetch, splat, store
 
 BLOCK = 32
 """The samples that go through each stage together."""
 
+_TOGETHER = 8  # samples for which each entry of T is fetched once, and whose sums need not wait for one another
 _UNVARIED = 1e6  # the scale of a feature that has never varied, over its size: its weight then stays as it is
 
 
@@ -25,7 +26,7 @@ class Transform(NamedTuple):
     columns: Floats  # row m is T's column for feature `order[m]`; no rows for the identity
     order: Indices
     reach: Indices  # for each vector of z, how many rows of `columns` matter
-    block: Floats  # BLOCK rows of z, four of scratch, and the origin
+    block: Floats  # BLOCK rows of z, _TOGETHER of scratch, and the origin
 
 
 class Coordinates:
@@ -43,7 +44,7 @@ class Coordinates:
         reach = np.searchsorted(first_use[order], np.arange(0, features, LANES) + LANES)
         columns = aligned_zeros(0 if self.is_identity else features, features)
         columns[:, :features] = matrix.T[order[: len(columns)]]
-        self.transform = Transform(columns, order, reach, aligned_zeros(BLOCK + 5, features))
+        self.transform = Transform(columns, order, reach, aligned_zeros(BLOCK + _TOGETHER + 1, features))
         self.transform.block[-1, :features] = origin
 
     def points(self, rows: Floats) -> Floats:
@@ -101,22 +102,25 @@ def whitening(basis: Floats, origin: Floats, covariance: Floats, count: float) -
 @inline
 def transform(t: Transform, x: Floats, first: int) -> None:
     """Write z for the samples from `first` to the first rows of `t.block`."""
+    keep_loops_rolled()
     block, count = t.block, min(BLOCK, len(x) - first)
-    for i in range(0, count, 4):  # four at a time, so that each entry of T is fetched once for them all
-        for row in range(4):
-            source = first + min(i + row, count - 1)
+    for i in range(0, count, _TOGETHER):
+        for row in range(min(_TOGETHER, count - i)):
             for j in range(0, block.shape[1], LANES):
-                prefetch(x, (source, j + AHEAD))
-                store(block, (BLOCK + row, j), part(x, source, j) - load(block, (BLOCK + 4, j)))
-        x0, x1, x2, x3 = block[BLOCK], block[BLOCK + 1], block[BLOCK + 2], block[BLOCK + 3]
+                prefetch(x, (first + i + row, j + AHEAD))
+                store(block, (BLOCK + row, j), part(x, first + i + row, j) - load(block, (BLOCK + _TOGETHER, j)))
         for vector in range(len(t.reach)):
-            j = vector * LANES
-            z0 = z1 = z2 = z3 = splat(0.0)
+            z0 = z1 = z2 = z3 = z4 = z5 = z6 = z7 = splat(0.0)
             for m in range(t.reach[vector]):
-                column, feature = load(t.columns, (m, j)), natural(t.order[m])
-                z0, z1 = z0 + x0[feature] * column, z1 + x1[feature] * column
-                z2, z3 = z2 + x2[feature] * column, z3 + x3[feature] * column
+                column, c = load(t.columns, (m, vector * LANES)), block[BLOCK:, natural(t.order[m])]
+                z0, z1, z2, z3 = z0 + c[0] * column, z1 + c[1] * column, z2 + c[2] * column, z3 + c[3] * column
+                z4, z5, z6, z7 = z4 + c[4] * column, z5 + c[5] * column, z6 + c[6] * column, z7 + c[7] * column
+            j = vector * LANES
             store(block, (i, j), z0)
             store(block, (i + 1, j), z1)
             store(block, (i + 2, j), z2)
             store(block, (i + 3, j), z3)
+            store(block, (i + 4, j), z4)
+            store(block, (i + 5, j), z5)
+            store(block, (i + 6, j), z6)
+            store(block, (i + 7, j), z7)

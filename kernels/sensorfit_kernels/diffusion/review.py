@@ -18,8 +18,7 @@ from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.jit.rows import add, assign, clear, inline, inner
 from sensorfit_kernels.jit.vectors import keep_loops_rolled
 
-_ROUNDS = 32
-_LITERAL_ROUNDS = 128
+_ROUNDS, _AUTO_ROUNDS, _LITERAL_ROUNDS = 32, 64, 128
 _PRIOR = 8.0  # samples for which a typical node's noise stands in
 _TINY = 1e-250
 
@@ -68,6 +67,7 @@ def _average_fleet(filters: Filters, screened: Records) -> None:
 @inline
 def _borrow(filters: Filters, k: int, links: Graph, screened: Records) -> None:
     """Give a node without labels the mean line of its sound neighbours, or else of the fleet."""
+    keep_loops_rolled()
     nodes, solo, centre, count = filters.nodes, filters.solo, filters.centre, 0
     assign(solo, k, 1.0, filters.vectors, FLEET_W)
     assign(centre, k, 1.0, filters.vectors, FLEET_CENTRE)
@@ -107,5 +107,5 @@ def review(filters: Filters, links: Graph, rule: Floats, screened: Records) -> N
         if not settings.literal and (distrusts or not node.age):
             assign(filters.w, k, 1.0, filters.solo, k)
             node.level = node.solo_level
-    rounds = _LITERAL_ROUNDS if settings.literal else _ROUNDS
+    rounds = _LITERAL_ROUNDS if settings.literal else _AUTO_ROUNDS if settings.auto else _ROUNDS
     network.review_due = network.seen + min(rounds * len(nodes), 1 + network.seen // 4)

@@ -2,7 +2,17 @@
 
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.jit.compiling import kernel
-from sensorfit_kernels.jit.vectors import LANES, Vector, load, load_first, prefetch, splat, store, total
+from sensorfit_kernels.jit.vectors import (
+    LANES,
+    Vector,
+    keep_loops_rolled,
+    load,
+    load_first,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 
 inner = kernel(_nrt=False, no_cpython_wrapper=True)
 inline = kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"contract"})
@@ -26,6 +36,7 @@ def part(a: Floats, i: int, j: int) -> Vector:
 @inline
 def fetch_ahead(a: Floats, i: int) -> None:
     """Start to fetch what lies 4 KiB after a[i]. Some CPUs do not do that by themselves for the loads of `part`."""
+    keep_loops_rolled()
     for j in range(0, a.shape[1], LANES):
         prefetch(a, (i, j + AHEAD))
 
@@ -33,6 +44,7 @@ def fetch_ahead(a: Floats, i: int) -> None:
 @inline
 def dot(a: Floats, i: int, b: Floats, k: int) -> float:
     """a[i]ᵀ b[k]"""
+    keep_loops_rolled()
     summed = splat(0.0)
     for j in range(0, a.shape[1], LANES):
         summed += load(a, (i, j)) * part(b, k, j)
@@ -42,12 +54,14 @@ def dot(a: Floats, i: int, b: Floats, k: int) -> float:
 @inline
 def add(a: Floats, i: int, factor: float, b: Floats, k: int) -> None:
     """a[i] += factor b[k]"""
+    keep_loops_rolled()
     for j in range(0, a.shape[1], LANES):
         store(a, (i, j), load(a, (i, j)) + factor * part(b, k, j))
 
 
 @inline
 def clear(a: Floats, i: int) -> None:
+    keep_loops_rolled()
     for j in range(0, a.shape[1], LANES):
         store(a, (i, j), splat(0.0))
 
@@ -55,5 +69,6 @@ def clear(a: Floats, i: int) -> None:
 @inline
 def assign(a: Floats, i: int, factor: float, b: Floats, k: int) -> None:
     """a[i] = factor b[k]"""
+    keep_loops_rolled()
     for j in range(0, a.shape[1], LANES):
         store(a, (i, j), factor * part(b, k, j))
