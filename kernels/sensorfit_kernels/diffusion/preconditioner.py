@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.jit.rows import AHEAD, inline, natural, part
+from sensorfit_kernels.jit.rows import AHEAD, inner, natural, part
 from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, keep_loops_rolled, load, prefetch, splat, store
 
 BLOCK = 32
@@ -99,20 +99,20 @@ def whitening(basis: Floats, origin: Floats, covariance: Floats, count: float) -
     return Coordinates(matrix, inverse, origin, 1.0 * (np.arange(features) >= features - shared), whitens=True)
 
 
-@inline
+@inner
 def transform(t: Transform, x: Floats, first: int) -> None:
     """Write z for the samples from `first` to the first rows of `t.block`."""
     keep_loops_rolled()
-    block, count = t.block, min(BLOCK, len(x) - first)
+    block, centred, count = t.block, t.block[BLOCK:], min(BLOCK, len(x) - first)
     for i in range(0, count, _TOGETHER):
         for row in range(min(_TOGETHER, count - i)):
             for j in range(0, block.shape[1], LANES):
                 prefetch(x, (first + i + row, j + AHEAD))
-                store(block, (BLOCK + row, j), part(x, first + i + row, j) - load(block, (BLOCK + _TOGETHER, j)))
+                store(centred, (row, j), part(x, first + i + row, j) - load(centred, (_TOGETHER, j)))
         for vector in range(len(t.reach)):
             z0 = z1 = z2 = z3 = z4 = z5 = z6 = z7 = splat(0.0)
             for m in range(t.reach[vector]):
-                column, c = load(t.columns, (m, vector * LANES)), block[BLOCK:, natural(t.order[m])]
+                column, c = load(t.columns, (m, vector * LANES)), centred[:, natural(t.order[m])]
                 z0, z1, z2, z3 = z0 + c[0] * column, z1 + c[1] * column, z2 + c[2] * column, z3 + c[3] * column
                 z4, z5, z6, z7 = z4 + c[4] * column, z5 + c[5] * column, z6 + c[6] * column, z7 + c[7] * column
             j = vector * LANES

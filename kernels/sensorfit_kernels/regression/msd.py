@@ -35,6 +35,8 @@ _PRIOR /= _PRIOR.sum()
 
 _SCHEDULE = floats("seen", "opened", "due", "turn", "length")
 _WINDOW, _LAST, _CURRENT = range(3)
+_DISTANCE, _FROZEN, _TRACE, _SQUARES, _EXPECTED = range(5)
+"""The rows of a table: ‖w − ŵ‖² of the current and of the frozen w, tr C, tr C², and the expected MSD."""
 
 
 class Measured(Protocol):
@@ -111,8 +113,8 @@ def _count_labels(d: Floats) -> int:
 
 
 @entry
-def _compare(sums: Floats, intercept: bool, w: Floats, a: Floats, out: Floats) -> None:
-    """For each slot's Σ z zᵀ, write ‖w − ŵ‖², tr C and tr C², unless the samples are too few or do not vary."""
+def _compare(sums: Floats, intercept: bool, w: Floats, frozen: Floats, a: Floats, out: Floats) -> None:
+    """For each slot's Σ z zᵀ, write a column of the table, unless the samples are too few or do not vary."""
     keep_loops_rolled()
     last = len(a) - 1
     for slot in range(len(sums)):
@@ -129,29 +131,29 @@ def _compare(sums: Floats, intercept: bool, w: Floats, a: Floats, out: Floats) -
             else:
                 for j in range(last + 1):
                     a[i, j] = a[j, i] = 0.0
-        noise, distance, trace, squares = max(a[last, last], 1e-14 * gram[last, last]) / freedom, 0.0, 0.0, 0.0
+        noise, expected = max(a[last, last], 1e-14 * gram[last, last]) / freedom, w[slot, last - 1]
+        distance = earlier = trace = squares = 0.0
         for i in range(1, last):
             distance += (w[slot, i - 1] - a[i, last]) ** 2 if a[i, i] else 0.0
+            earlier += (frozen[slot, i - 1] - a[i, last]) ** 2 if a[i, i] else 0.0
             trace -= noise * a[i, i]
             for j in range(1, last):
                 squares += (noise * a[i, j]) ** 2
         varied = gram[last, last] - gram[last, 0] ** 2 / gram[0, 0] > 1e-11 * gram[last, last]
-        if varied and squares > 0 and distance + trace < 1e100:
-            out[0, slot], out[1, slot], out[2, slot] = distance, trace, squares
+        if varied and squares > 0 and distance + earlier + trace < 1e100 and expected < 1e100 * trace:
+            out[_DISTANCE, slot], out[_FROZEN, slot], out[_TRACE, slot] = distance, earlier, trace
+            out[_SQUARES, slot], out[_EXPECTED, slot] = squares, expected
 
 
-def _updated(belief: Floats, table: Floats, least: float, tolerance: float) -> Floats:
-    """Bayes' rule for the columns [‖w − ŵ‖², tr C, tr C², expected MSD], whose mean distance is about log-normal.
-
-    That counts as `least` times tr C at least, and may miss the MSD by the share `tolerance` beyond noise.
-    """
+def _updated(belief: Floats, table: Floats, tolerance: float) -> Floats:
+    """Bayes' rule. The mean distance is about log-normal, and may miss the MSD by a further share, `tolerance`."""
     # Equal weights keep the mean unbiased. Only a node far noisier than most, as after a wild sample, gets less.
-    weight = np.minimum(3 * np.sort(table[1])[(table.shape[1] - 1) // 2] / table[1], 1) ** 2
+    weight = np.minimum(3 * np.sort(table[_TRACE])[(table.shape[1] - 1) // 2] / table[_TRACE], 1) ** 2
     weight /= weight.sum()
-    distance, trace, _, expected = (table @ weight).tolist()
-    msd, squares = _RATIOS * (expected / trace), float(table[2] @ weight**2) / trace**2
+    distance, _, trace, _, expected = (table @ weight).tolist()
+    msd, squares = _RATIOS * (expected / trace), float(table[_SQUARES] @ weight**2) / trace**2
     variance = (squares * (2 + 4 * msd) + (tolerance * msd) ** 2) / (1 + msd) ** 2
-    misses = math.log(max(distance / trace, least)) - np.log1p(msd) + variance / 2
+    misses = math.log(max(distance / trace, 0.25)) - np.log1p(msd) + variance / 2
     evidence = -0.5 * (misses**2 / variance + np.log(variance))
     posterior: Floats = belief * np.exp(evidence - evidence.max())
     return posterior / posterior.sum()
@@ -179,24 +181,39 @@ class Deviation:
         starts, node, x, d, _ = rounds
         return _watch(self._panel, self._intercept, starts, node, x, d.reshape(-1), refused, first)
 
-    def _measure(self, sums: Floats, weights: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        """The columns that `_updated` takes, for the slots that can be read, and which those are."""
-        table = np.zeros((4, len(sums)))
-        _compare(sums, self._intercept, weights, self._work, table)
-        table[3] = weights[:, -1]
-        read = (table[1] > 0) & (table[3] > 0) & (table[3] < 1e100 * table[1])
-        return table[:, read], read
-
     def _weights(self, model: Measured, node: Indices) -> Floats:
         weights = model.coefficients(node)
         weights[:, -1] = model.expected_msd(node)
-        return np.nan_to_num(weights, posinf=0, neginf=0)
+        return np.nan_to_num(weights, copy=False, posinf=0, neginf=0)
 
-    def _checked_belief(self, weights: Floats) -> Floats:
-        """After a look at the latest samples. The weights have seen those, so it errs low, and is taken loosely."""
-        sums = self._panel.sums
-        table, read = self._measure(sums[:, _LAST] + sums[:, _CURRENT], weights)
-        return _updated(self._belief + 1e-3 * _PRIOR, table, 1.0, 0.6) if read.any() else self._belief
+    def _measure(self, sums: Floats, weights: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """A column for each slot that can be read, and which those are."""
+        table = np.zeros((5, len(sums)))
+        _compare(sums, self._intercept, weights, self._frozen, self._work, table)
+        read = table[_EXPECTED] > 0
+        return table[:, read], read
+
+    def _assess(self, weights: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+        """The belief about these weights of the panel, and the windows' columns and slots behind it."""
+        panel, schedule, belief = self._panel, self._panel.schedule[0], self._belief
+        table, read = self._measure(panel.sums[:, _WINDOW].copy(), weights)
+        if read.any():
+            # A truth that wanders adds a third of its squared walk to the distance. How far w has moved shows that.
+            moved = np.square(weights[read, :-1] - self._frozen[read, :-1]).sum(axis=1) - 2 * table[_EXPECTED]
+            period = (schedule["seen"] - schedule["opened"]) / max(np.count_nonzero(panel.heard), 1)
+            walked = max(moved.mean(), 0) * np.minimum(panel.sums[read, _WINDOW, 0, 0] / max(period, 1), 1) / 3
+            table[_FROZEN] -= np.fmin(walked, 0.8 * table[_FROZEN])
+            # Weights that still converge have left the frozen ones behind. Having seen the samples gains them 2 tr C at most.
+            converging = (table[_DISTANCE] + 2 * table[_TRACE]).sum() < table[_FROZEN].sum()
+            table[_DISTANCE] = table[_DISTANCE] + table[_TRACE] if converging else table[_FROZEN]
+            if not converging:
+                table[_EXPECTED] = np.where(self._frozen[read, -1] > 0, self._frozen[read, -1], table[_EXPECTED])
+            belief = _updated(0.9 * np.convolve(belief, [0.2, 0.6, 0.2], "same") + 0.1 * _PRIOR, table, 0.25)
+        # The weights have seen the latest samples too, so these can show only that they are far off.
+        latest = self._measure(panel.sums[:, _LAST] + panel.sums[:, _CURRENT], weights)[0]
+        if (latest[_DISTANCE] - latest[_TRACE]).sum() > 2 * _median(belief) * latest[_EXPECTED].sum():
+            belief = _updated(belief + 1e-3 * _PRIOR, latest, 0.25)
+        return belief, table, read
 
     def review(self, model: Measured) -> None:
         """If `watch` stopped for it: close the windows that hold enough samples, and pass their slots on."""
@@ -219,28 +236,17 @@ class Deviation:
 
     def _close_windows(self, model: Measured, counts: Floats) -> None:
         panel, schedule = self._panel, self._panel.schedule[0]
-        table, read = self._measure(np.ascontiguousarray(panel.sums[:, _WINDOW]), self._frozen)
-        if not read.any():
-            return
-        weights, samples = self._weights(model, np.maximum(panel.node, 0)), counts[read]
-        # A truth that wanders adds a third of its squared walk to the distance. How far w has moved shows that.
-        moved = np.square(weights[read, :-1] - self._frozen[read, :-1]).sum(axis=1) - 2 * table[3]
-        period = (schedule["seen"] - schedule["opened"]) / np.count_nonzero(panel.heard)
-        table[0] -= np.fmin(max(moved.mean(), 0) * np.minimum(samples / period, 1) / 3, 0.8 * table[0])
-        belief = 0.9 * np.convolve(self._belief, [0.2, 0.6, 0.2], "same") + 0.1 * _PRIOR
-        self._belief = _updated(belief, table, 0.25, 0.25)
-        ratio = _median(self._belief)
-        if ratio > 1:
-            self._apportion(panel.node[read], table, (ratio - 1) * table[3].mean())
-        if len(self._work) - 2 <= _WIDEST_LIVE:
-            self._belief = self._checked_belief(weights)
-        # A longer window would add more of the truth's wandering than it would take off the noise.
-        length = 2 * (table[1] * samples).sum() / (_median(self._belief) * table[3].sum())
-        schedule["length"] = min(max(length, 1), _LONGEST)
+        self._belief, table, read = self._assess(self._weights(model, np.maximum(panel.node, 0)))
+        if read.any():
+            ratio, expected = _median(self._belief), table[_EXPECTED].mean()
+            if ratio > 1:
+                self._apportion(panel.node[read], table, (ratio - 1) * expected)
+            # A longer window would add more of the truth's wandering than it would take off the noise.
+            schedule["length"] = min(2 * (table[_TRACE] * counts[read]).mean() / (ratio * expected) + 1, _LONGEST)
 
     def _apportion(self, node: Indices, table: Floats, excess: float) -> None:
         """One node's window is noisy, so it moves that node's share only as far as it is believable."""
-        distance, trace, squares, expected = table
+        distance, _, trace, squares, expected = table
         found, before = (distance - trace - expected) / excess, self._share[node]
         error = np.sqrt(squares / trace * np.maximum(4 * distance - 2 * trace, 2 * trace)) / excess
         spread = np.maximum(before / 2, np.abs(found - before) - 2 * error)
@@ -258,7 +264,8 @@ class Deviation:
         if node.max() < 0:
             return 0.0
         weights = self._weights(model, np.maximum(node, 0))
-        belief = self._checked_belief(weights) if len(self._work) - 2 <= _WIDEST_LIVE else self._belief
+        live = len(self._work) - 2 <= _WIDEST_LIVE and self._panel.sums[:, _WINDOW, 0, 0].any()
+        belief = self._assess(weights)[0] if live else self._belief
         expected = weights[(node >= 0) & (weights[:, -1] > 0), -1]
         return (_median(belief) - 1) * float(expected.mean()) if len(expected) else 0.0
 
