@@ -43,13 +43,17 @@ def msd_curves(model: Regression, stream: FleetStream, rounds: int, every: int =
 
 def errors_db(make: Maker, streams: list[FleetStream], rounds: int) -> tuple[float, Floats]:
     """Estimated less true MSD over the second half of the runs: of them all, and of each."""
-    true, estimated = np.array([msd_curves(make(s.fleet), s, rounds, rounds // 40)[20:].mean(axis=0) for s in streams]).T
+    true, estimated = np.array(
+        [msd_curves(make(s.fleet), s, rounds, rounds // 40)[20:].mean(axis=0) for s in streams]
+    ).T
     return float(10 * np.log10(estimated.sum() / true.sum())), 10 * np.log10(estimated / true)
 
 
 def steady(rounds: int) -> Iterator[list[object]]:
     for name, case in CASES.items():
-        runs = (errors_db(make, [FleetStream(case(seed=i), seed=i) for i in SEEDS], rounds)[1] for make in MODELS.values())
+        runs = (
+            errors_db(make, [FleetStream(case(seed=i), seed=i) for i in SEEDS], rounds)[1] for make in MODELS.values()
+        )
         yield [f"{name}, {rounds:,} rounds", *(f"{db.mean():+.1f} ({db.min():+.1f} to {db.max():+.1f})" for db in runs)]
 
 
@@ -65,8 +69,12 @@ def wandering() -> Iterator[list[object]]:
 
 def all_shared() -> Iterator[list[object]]:
     for nodes in 12, 300:
-        fleets = [replace(sharing_fleet(nodes, 4, 4, seed), links=None, intercepts=np.zeros(nodes)) for seed in range(8)]
-        errors = (errors_db(make, [FleetStream(f, seed=i) for i, f in enumerate(fleets)], 2000) for make in MODELS.values())
+        fleets = [
+            replace(sharing_fleet(nodes, 4, 4, seed), links=None, intercepts=np.zeros(nodes)) for seed in range(8)
+        ]
+        errors = (
+            errors_db(make, [FleetStream(f, seed=i) for i, f in enumerate(fleets)], 2000) for make in MODELS.values()
+        )
         yield [f"{nodes} nodes share everything, 2,000 rounds", *(f"{error[0]:+.1f}" for error in errors)]
 
 

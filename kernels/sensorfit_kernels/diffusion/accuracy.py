@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from sensorfit_kernels.diffusion.bank import Bank
+from sensorfit_kernels.diffusion.bank import TRANSIENT_POINTS, Bank
 from sensorfit_kernels.diffusion.state import SHARED
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.jit.rows import entry, fetch_ahead, part
 from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load_first, splat, total
-from sensorfit_kernels.regression.kept import Scales
+from sensorfit_kernels.regression.kept import Rows, Scales
+
+_TIMES = np.append(0, np.geomspace(0.1, 1e12, TRANSIENT_POINTS - 1))
 
 
 def _left_by_combining(bank: Bank, node: Indices) -> Floats:
@@ -44,6 +46,20 @@ def measure_mixing(bank: Bank, noise: Floats) -> None:
     bank.nodes["mixing"] = np.fmin(1 / size + np.bincount(part, apart) / alone, 1)[part]
 
 
+def measure_transient(bank: Bank, rows: Rows) -> None:
+    """With a numeric step: what is left of the start from zero at `_TIMES`, each of which is μ E[zᵀz] times the samples.
+
+    Along an eigenvector of E[z zᵀ] with the eigenvalue λ, the error shrinks by μλ for each sample.
+    """
+    matrix, chosen = bank.coordinates.matrix, slice(None, None, 1 + len(rows.x) // (16 * bank.features + 128))
+    z = np.column_stack([rows.x[chosen] @ matrix.T, np.full(len(rows.x[chosen]), bank.settings["intercept"])])
+    if np.isfinite(gram := z.T @ z).all():
+        values, vectors = np.linalg.eigh(gram)
+        values = np.maximum(values, 0) + 1e-12 * values[-1]
+        errors = (vectors.T @ (z.T @ rows.target[chosen]) / values) * np.exp(-np.outer(_TIMES, values / values.sum()))
+        bank.transient[:] = np.nan_to_num(np.square(errors @ vectors[:-1].T @ matrix).sum(axis=1))
+
+
 def expected_msd(bank: Bank, node: Indices, noise: Floats) -> Floats:
     network, age, shared = bank.network, bank.nodes["age"][node], bank.coordinates.shared
     with np.errstate(all="ignore"):
@@ -51,8 +67,8 @@ def expected_msd(bank: Bank, node: Indices, noise: Floats) -> Floats:
         trace = lengths @ (1 - shared) + lengths @ shared * _left_by_combining(bank, node)
         msd = noise * _solo_variance(bank, node) * trace
         if not bank.auto:  # what is left of the start from zero
-            pace = bank.nodes["step"][node] * network["power"] / bank.features
-            msd += lengths.sum() * network["label_power"] / network["power"] * np.exp(-2 * pace * age)
+            times = bank.nodes["step"][node] * age * network["power"]
+            msd += np.exp(np.interp(times, _TIMES, np.log(bank.transient + 1e-300)))
         msd = np.where(age > 0, msd, network["weight_variance"])
         return np.where((msd > 0) & (msd < np.inf), msd, np.nan)
 

@@ -29,6 +29,7 @@ from sensorfit_kernels.estimator import Arrays, Floats, Indices
 from sensorfit_kernels.jit.vectors import aligned_zeros, padded
 from sensorfit_kernels.regression.arrays import NodeArrays, as_matrix, checked
 
+TRANSIENT_POINTS = 64
 _LARGEST = 1e120  # of a weight or a centre in any coordinates, so that their products are finite
 
 
@@ -69,6 +70,7 @@ class Bank:
         self._links, self._loans = graph_of(plan.links, nodes), graph_of(plan.loans, nodes)
         self._arrays["links"][:], self._arrays["loans"][:] = self._links.spans, self._loans.spans
         self._network, self.vectors = np.zeros(1, NETWORK), aligned_zeros(MEANS + GROUPS * BANKS, self.features)
+        self.transient = np.zeros(TRANSIENT_POINTS)  # see `accuracy.measure_transient`
         self._own = aligned_zeros(self.features if self.settings["leakage"] else 0, self.features)
         self._gather()
         self.whiten(origin, covariance, freedom)
@@ -195,6 +197,7 @@ class Bank:
             "vectors": self.vectors[:SCRATCH],
             "link_weights": self._links.weight,
         }
+        fixed |= {"transient": self.transient}
         fixed |= {"common": self.vectors[MEANS]} if self.literal else {}
         return fixed | {name: self._arrays[name] for name in ("w", "solo", "smooth", "centre")}
 

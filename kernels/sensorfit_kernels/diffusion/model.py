@@ -137,6 +137,8 @@ class Diffusion(Regression):
         if bank.auto and bank.network["whitened"] != bank.network["seen"]:
             refits.whiten_again(bank, refits.moments(rows, self.scales, self.intercept))
         refits.compare_nodes(bank, np.flatnonzero(self.sound() & (bank.nodes["age"] > 0)), rows, self.scales)
+        if not bank.auto:
+            accuracy.measure_transient(bank, rows)
         if len(bank.plan.links.source):
             accuracy.measure_mixing(bank, self._records["noise"])
 

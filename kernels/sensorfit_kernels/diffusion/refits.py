@@ -99,7 +99,9 @@ def compare_nodes(bank: Bank, sound: Indices, rows: Rows, scales: Scales) -> Non
     network["label_power"] = scales.centre[-1] ** 2 + scales.spread[-1] ** 2
     if not bank.auto:
         powers = np.square(x @ bank.coordinates.matrix.T).sum(axis=1)
-        network["power"] = min(_median(powers), 1e250) + bank.settings["intercept"]
+        network["power"] = (
+            min(float(np.minimum(powers, 25 * _median(powers) or np.inf).mean()), 1e250) + bank.settings["intercept"]
+        )
     if len(sound):
         network["noise"] = _median(bank.nodes["solo_mse"][sound])
     if len(sound) > 1:

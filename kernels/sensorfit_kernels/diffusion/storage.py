@@ -54,7 +54,7 @@ def rearranged(old: Bank, plan: Plan, rows: Indices, columns: Indices, scales: S
     new = Bank(
         plan, len(rows), origin[columns] * kept, covariance[columns][:, columns] * kept * kept[:, None], old.freedom
     )
-    new.filters.network[:] = old.filters.network
+    new.filters.network[:], new.transient = old.filters.network, old.transient
     nodes = learnt.nodes[np.append(rows, -1)]
     if old.literal:
         nodes["heard"], nodes["power"], nodes["reviewed"] = old.network["seen"], old.network["power"], nodes["age"]

@@ -13,7 +13,7 @@ from sensorfit.protocol.specs.regression import RegressionSpec
 from sensorfit_kernels.basis import shared_basis
 from sensorfit_kernels.estimator import LARGEST_VALUE, Estimator, Indices
 from sensorfit_kernels.graph import matrix_weights
-from sensorfit_kernels.regression.sizes import regression_bytes
+from sensorfit_kernels.regression.sizes import diffusion_bytes
 
 MAX_MATRIX_NODES = 2048
 
@@ -138,6 +138,12 @@ class DiffusionSpec(RegressionSpec):
             changes["step_size"] = steps or min(self.step_size.values())
         return changes
 
+    def without_features(self, removed: set[str]) -> dict[str, Any]:
+        shared = (
+            {"shared": [name for name in self.shared if name not in removed]} if isinstance(self.shared, list) else {}
+        )
+        return super().without_features(removed) | shared
+
     def options(self, nodes: Sequence[str]) -> dict[str, Any]:
         options = self.common_options() | self.model_dump(include={"shared", "memory", "leakage"})
         options |= {"links": self._pairs(nodes), "step_size": self.step_size, "combination": self.combination}
@@ -154,6 +160,4 @@ class DiffusionSpec(RegressionSpec):
 
     def state_bytes(self, nodes: int) -> int:
         links = 2 * len(self.links or ()) + len(self._matrices()) * nodes**2
-        return (
-            regression_bytes(nodes, len(self.feature_names)) + nodes * 48 * (len(self.feature_names) + 11) + 36 * links
-        )
+        return diffusion_bytes(nodes, len(self.feature_names), links)
