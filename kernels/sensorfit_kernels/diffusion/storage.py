@@ -12,11 +12,12 @@ from sensorfit_kernels.regression.kept import Scales
 
 
 def model(bank: Bank) -> Arrays:
-    """Each node's [w, intercept], its mean of x, and the samples behind them; and the network's moments of x."""
+    """Each node's [w, intercept], mean of x, samples, and errors with and without cooperation; the moments of x."""
     return {
         "lines": bank.lines(np.arange(len(bank.nodes)), borrowing=False),
         "centres": bank.coordinates.points(bank.filters.centre),
         "ages": bank.nodes["age"].copy(),
+        "errors": np.column_stack([bank.nodes["mse"], bank.nodes["solo_mse"]]),
         "mean": bank.coordinates.origin,
         "covariance": bank.covariance,
         "freedom": np.array([bank.freedom], np.float64),
@@ -37,6 +38,7 @@ def restored(plan: Plan, nodes: int, model: Arrays, working: Arrays | None, seen
     lines, centres = checked(model, "lines", nodes, features + 1), checked(model, "centres", nodes, features)
     learnt.set_lines(np.arange(nodes), lines, centres, np.abs(checked(model, "ages", nodes)))
     learnt.nodes["heard"] = seen
+    learnt.nodes["mse"][:-1], learnt.nodes["solo_mse"][:-1] = np.abs(checked(model, "errors", nodes, 2).T)
     bank.take(learnt)
     return bank
 

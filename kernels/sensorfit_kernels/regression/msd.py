@@ -30,6 +30,7 @@ _LOG_RATIOS = np.arange(-1, 160) / 6
 _RATIOS = np.exp(_LOG_RATIOS)
 _PRIOR = np.exp(-0.5 * (_LOG_RATIOS / 0.15) ** 2) + 0.08 * np.exp(-0.6 * _LOG_RATIOS) * (_LOG_RATIOS > 0)
 _PRIOR /= _PRIOR.sum()
+_JUMP = 0.01 / len(_PRIOR)  # the chance of each ratio, whatever it was before
 
 _SCHEDULE = floats("seen", "opened", "due", "turn", "length")
 _DISTANCE, _TRACE, _SQUARES, _EXPECTED = range(4)
@@ -50,7 +51,7 @@ class _Panel(NamedTuple):
     slot: NDArray[np.int8]  # (nodes,), like the next; -1 outside the panel
     heard: NDArray[np.int8]  # whether it has sent since the last closing
     origins: Floats
-    latest: Floats  # (slots, block, padded): a ring
+    latest: Floats  # (slots, 2 · block, padded): a ring, which passes a block at a time to the window
     windows: Floats  # (slots, width, padded): Σ z zᵀ
 
 
@@ -58,7 +59,7 @@ class _Panel(NamedTuple):
 def _watch(panel: _Panel, intercept: bool, columns: tuple[Any, ...], first: int) -> int:
     keep_loops_rolled()
     (starts, node, x, d, refused), (_, _, places, slots, heard, origins, latest, windows) = columns, panel
-    schedule, last, all_heard = panel.schedule[0], natural(x.shape[1] + 1), False
+    schedule, last, block, all_heard = panel.schedule[0], natural(x.shape[1] + 1), latest.shape[1] // 2, False
     for r in range(first, len(starts) - 1):
         start, present = starts[r], _count_labels(d, starts[r], starts[r + 1])
         full = present == len(slots)  # then the panel's rows are known, so the other nodes cost nothing
@@ -79,10 +80,10 @@ def _watch(panel: _Panel, intercept: bool, columns: tuple[Any, ...], first: int)
             z[0], z[last], places[slot] = 1.0, d[row] - origin[last], places[slot] + 1
             for j in range(x.shape[1]):
                 z[j + 1] = x[row, j] - origin[j + 1]
-            if places[slot] == latest.shape[1]:
-                places[slot] = 0
-                for j in range(latest.shape[1] if windows[slot, 0, 0] < schedule.length else 0):
+            if places[slot] == block or places[slot] == 2 * block:
+                for j in range(places[slot] - block, places[slot] if windows[slot, 0, 0] < schedule.length else 0):
                     add_outer_lower(windows[slot], latest[slot, j], 1.0)
+                places[slot] %= 2 * block
         schedule.seen += present
         if schedule.seen > schedule.due:
             return r + 1
@@ -150,9 +151,9 @@ def _median(belief: Floats) -> float:
 class Deviation:
     def __init__(self, nodes: int, features: int, intercept: bool) -> None:
         width, self._intercept = features + 2, bool(intercept)
-        slots, self._block = min(max(2600 // width**2, 2), 32), max(32, 2 * width)
+        slots, self._block = min(max(2600 // width**2, 2), 32), max(32, 3 * width // 2)
         marks = np.full(slots, -1), np.full(slots, -1), np.full(nodes, -1, np.int8), np.zeros(nodes, np.int8)
-        tables = (aligned_zeros(slots * rows, width).reshape(slots, rows, -1) for rows in (self._block, width))
+        tables = (aligned_zeros(slots * rows, width).reshape(slots, rows, -1) for rows in (2 * self._block, width))
         self._panel = _Panel(np.zeros(1, _SCHEDULE), *marks, np.zeros((slots, width)), *tables)
         self._panel.schedule["length"] = _LONGEST
         self._frozen = np.zeros((slots, features + 1))  # w, and then its expected MSD
@@ -235,7 +236,7 @@ class Deviation:
             table = self._measure(latest.transpose(0, 2, 1) @ latest, weights)[0]
             distance, trace, _, expected = table.sum(axis=1).tolist()
             if max(distance - trace, ratio * expected) > trace / 2:  # or they could not tell
-                ratio = _median(_updated(self._belief + 1e-3 * _PRIOR, table, 0.6))
+                ratio = _median(_updated(self._belief + _JUMP, table, 0.6))
         known = weights[(node >= 0) & (weights[:, -1] > 0), -1]
         return (ratio - 1) * float(known.mean()) if len(known) else 0.0
 
@@ -277,6 +278,6 @@ class Deviation:
         for name, array in self.state().items():
             array[...] = checked(state, name, *array.shape)
         _, node, place, slot, *_ = self._panel
-        if min(node.min(), place.min()) < -1 or node.max() >= len(slot) or place.max() >= self._block:
+        if min(node.min(), place.min()) < -1 or node.max() >= len(slot) or place.max() >= 2 * self._block:
             raise ValueError("msd.node or msd.place is out of range")
         slot[node[node >= 0]] = np.flatnonzero(node >= 0)

@@ -11,13 +11,15 @@ from sensorfit_kernels.upgrades.regression import common_model
 # The places of fields in the records of version 1, which were stored as 64-bit words.
 _NODE_WORDS = 32
 _AGE, _LEVEL, _SAMPLES, _COUNT, _NOISE, _LABEL_MEAN, _LABEL_SPREAD, _SKIPPED = 4, 6, 8, 9, 10, 12, 13, 26
+_NETWORK_WORDS, _MSE, _SOLO_MSE = 23, 16, 17
 
 
 def _from_words(old: Arrays, estimator: Any) -> Arrays:
     """Node k predicted level + (w + common)ᵀ(x − centre). Only "auto" had centres and a covariance."""
     count, features = estimator.nodes, estimator.features
-    if "nodes" not in old or (old["nodes"].shape, old["nodes"].dtype) != ((count * _NODE_WORDS,), np.int64):
-        raise ValueError(f"nodes must hold {_NODE_WORDS} words for each of {count} nodes")
+    for name, size in ("nodes", count * _NODE_WORDS), ("network", _NETWORK_WORDS):
+        if name not in old or (old[name].shape, old[name].dtype) != ((size,), np.int64):
+            raise ValueError(f"{name} must hold {size} words")
     words = np.ascontiguousarray(old["nodes"]).reshape(count, _NODE_WORDS)
     nodes, width, auto = words.view(np.float64), -(-features // 8) * 8, "inverse_gain" in old
     learnt_from, w = words[:, _SAMPLES] - words[:, _SKIPPED], checked(old, "w", count, width)[:, :features]
@@ -30,7 +32,10 @@ def _from_words(old: Arrays, estimator: Any) -> Arrays:
     spread = np.sqrt(np.abs(covariance.diagonal()) + (centres[known].var(axis=0) if known.any() else 0))
     scales = np.append(mean, label[0]), np.append(spread, label[1])
     counts = checked(old, "learnt", 2), words[:, _SAMPLES], words[:, _SKIPPED]
-    return common_model(*counts, noise, noise, *scales) | {
+    # The network's running errors become those of each node, so that their means stay as they were.
+    mse, solo_mse = np.nan_to_num(np.ascontiguousarray(old["network"]).view(np.float64)[[_MSE, _SOLO_MSE]])
+    return common_model(*counts, noise, mse * known, *scales) | {
+        "errors": np.outer(known, [mse, solo_mse]),
         "lines": np.column_stack([w + common, nodes[:, _LEVEL] - (w * centres).sum(axis=1)]),
         "centres": centres,
         "ages": np.maximum(nodes[:, _AGE], 1) * (learnt_from > 0) if auto else learnt_from,

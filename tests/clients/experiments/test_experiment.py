@@ -3,6 +3,7 @@ import pytest
 
 from sensorfit.experiments.experiment import run
 from sensorfit.experiments.scenario import Scenario, load_scenario
+from sensorfit.simulators.fleet import projector
 from sensorfit_kernels.theory import decibels
 
 
@@ -66,3 +67,68 @@ def test_settings_that_follow_the_data_are_simulated_without_a_prediction():
     assert "combination that follows the data" in fixed.theory
     assert "'auto'" in automatic.theory
     assert max(fixed.simulated_level, automatic.simulated_level) < 0.05
+
+
+@pytest.mark.parametrize("options", [{}, {"combinations": ["adaptive"]}, {"leakage": 0.01}], ids=str)
+def test_a_run_that_diverges_is_reported_as_diverged(options):
+    stable, unstable = run(
+        Scenario(**{"combinations": ["uniform"]} | options, step_sizes=[0.1, 1.5], runs=3, rounds=99)
+    )
+    assert stable.diverged_in is None
+    assert np.isfinite(unstable.simulated[: unstable.diverged_in - 1]).all()
+    assert np.isnan(unstable.simulated[unstable.diverged_in - 1 :]).all()
+
+
+def adapt(w, x, d, run):
+    return w + run.step_size[:, None] * np.nan_to_num(d - (w * x).sum(axis=1))[:, None] * x @ gain(run.basis)
+
+
+def gain(basis):
+    return basis @ basis.T + np.eye(len(basis)) - projector(basis)
+
+
+def combine(w, a, run):
+    return w + (a.T @ w - w) @ projector(run.basis)
+
+
+STRATEGIES = {
+    "uniform": lambda w, x, d, run: combine(adapt(w, x, d, run), run.combination, run),
+    "no-cooperation": adapt,
+    "combine-then-adapt": lambda w, x, d, run: adapt(combine(w, run.combination, run), x, d, run),
+    "centralised": lambda w, x, d, run: combine(adapt(w, x, d, run), np.full((12, 12), 1 / 12), run),
+}
+
+
+def test_each_baseline_equals_a_strategy_that_spells_it_out():
+    cases, steps = [{"name": "lossy", "loss": 0.2}], [np.linspace(0.02, 0.1, 12).tolist()]
+    scenario = load_scenario("baselines", runs=3, rounds=40, cases=cases, step_sizes=steps)
+    results = run(scenario, strategies={f"my {name}": strategy for name, strategy in STRATEGIES.items()})
+    curves = {result.combination: result.simulated for result in results}
+    for name in STRATEGIES:
+        np.testing.assert_allclose(curves[name], curves[f"my {name}"], rtol=1e-9)
+
+
+def test_the_baselines_bound_algorithm_1_as_the_theory_says():
+    uniform, alone, later, central = run(load_scenario("baselines", cases=[{"name": "ideal"}], runs=60))
+    assert central.simulated_level < uniform.simulated_level < later.simulated_level < alone.simulated_level
+    for result in alone, central:
+        assert decibels(result.simulated_level) == pytest.approx(decibels(result.theory.steady_state), abs=0.3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shared": [0]},
+        {"intercept": True},
+        {"leakage": 0.5},
+        {"data_sharing": {"matrix": np.full((2, 2), 0.5).tolist()}},
+        {"memory": 5},
+    ],
+    ids=str,
+)
+def test_a_scenario_takes_the_options_of_the_library(options):
+    steps = ["auto" if "memory" in options else 0.05]
+    common = {"network": {"links": [[0, 1]]}, "combinations": ["uniform"], "step_sizes": steps, "runs": 2, "rounds": 50}
+    (plain,), (changed,) = run(Scenario(**common)), run(Scenario(**common, **options))
+    assert changed.diverged_in is None
+    assert changed.simulated_level != pytest.approx(plain.simulated_level, rel=1e-3)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from sensorfit.experiments.learners import Bare
 from sensorfit.simulators.paper import paper_fleet
 from sensorfit.simulators.stream import FleetStream
 from sensorfit_kernels import Diffusion
@@ -110,6 +111,16 @@ def test_lending_samples(links):
     model = Diffusion(6, 4, SKEWED, links=links, step_size=0.02, combination="uniform", data_sharing=c, intercept=False)
     model.update(d, x)
     np.testing.assert_allclose(model.weights, general_form(d, x, SKEWED, a, c, 0.02), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("basis", [np.eye(4)[:, [0, 2]], SKEWED], ids=["features", "skewed"])
+@pytest.mark.parametrize("step_size", [0.03, 0.9], ids=["stable", "unstable"])
+def test_run_bare_it_is_the_paper_at_any_step(basis, step_size):
+    d, x, _ = gaussian(60, 7, 4, missing=0.2)
+    d[:, 0] = 1  # so that no round is empty
+    options = {"features": 4, "shared": basis, "links": ring(7), "step_size": step_size, "combination": "metropolis"}
+    expected = algorithm_1(d, x, basis, combination_matrix("metropolis", 7, ring(7)), step_size)[0]
+    np.testing.assert_allclose(Bare(7, 1, options, None).learn(d, x)[-1], expected[:, :-1], rtol=1e-9)
 
 
 def test_published_links_are_the_matrix():
