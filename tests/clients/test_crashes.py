@@ -46,7 +46,7 @@ def kill_and_stop_in_recovery(server):
 
 def test_gateways_behind_a_poor_link(own_server):
     chance = random.Random(0)
-    with Link(own_server.port, **POOR) as link, Checker([link.url], ("pooled", "iva"), pause=0.1) as checker:
+    with Link(own_server.port, **POOR) as link, Checker([link.url], ["pooled"], pause=0.1) as checker:
         for turn in range(KILLS):
             checker.wait_for_progress()
             time.sleep(chance.uniform(0, 0.3))

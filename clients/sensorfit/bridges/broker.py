@@ -42,6 +42,7 @@ class Broker:
         self._address, self._client_id, self._version_5 = plan.address, plan.session, plan.version_5
         self._filters, self._status_topic = plan.filters, f"{plan.prefix}/availability"
         self._state, self._tally = state, tally
+        self._unrecorded = [None] if plan.client_id else []  # None is any filter; a default id follows from its own
         self.inbox, self.outgoing = Inbox(state), Outgoing(tally)
         self._connection: Connection | None = None
         self._refusal: Exception | None = None
@@ -179,7 +180,8 @@ class Broker:
         self.connections += 1
         if not self.resumed.done():
             self.resumed.set_result(flags.session_present)
-        self._subscribe(client, flags.session_present, bool(getattr(granted, "SubscriptionIdentifierAvailable", True)))
+        identifiers = self._version_5 and getattr(granted, "SubscriptionIdentifierAvailable", True)
+        self._subscribe(client, flags.session_present, identifiers)
         self.outgoing.connected(client, granted)
         self.announce(self.status)
 
@@ -188,21 +190,15 @@ class Broker:
 
         Those on record are ended. Until they are, or where the record is lost, identifiers tell the copies apart.
         """
-        earlier = self._state.get("filters", [None]) if resumed else []  # None stands for unknown ones
+        earlier = self._state.get("filters", self._unrecorded) if resumed else []
         stale = [each for each in earlier if each not in self._filters]
         self._state.put("filters", [*stale, *self._filters])
         self._state.commit()
         options = SubscribeOptions(qos=1, noLocal=True, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
         for each in self._filters:
-            identifier = crc32(each.encode()) % _LARGEST_IDENTIFIER + 1
-            marked = (
-                properties(PacketTypes.SUBSCRIBE, SubscriptionIdentifier=identifier) if stale and identifiers else None
-            )
-            _, packet = (
-                client.subscribe(each, options=options, properties=marked)
-                if self._version_5
-                else client.subscribe(each, 1)
-            )
+            identifier = {"SubscriptionIdentifier": crc32(each.encode()) % _LARGEST_IDENTIFIER + 1}
+            marks = properties(PacketTypes.SUBSCRIBE, **identifier) if stale and identifiers else None
+            _, packet = client.subscribe([(each, options if self._version_5 else 1)], properties=marks)  # type: ignore[arg-type]
             self._subscriptions[packet or 0] = each
         if known := list(filter(None, stale)):
             client.unsubscribe(known)

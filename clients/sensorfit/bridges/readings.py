@@ -93,14 +93,19 @@ class Reader:
     def misfit(
         self, topic: str, payload: bytes, partial: bool, whole: bool, nodes: Collection[str] | None
     ) -> str | None:
-        """Why a message does not show the mapping to be right. It does by giving a `whole` reading of a known node."""
+        """Why a message does not show the mapping to be right, or None for a `whole` reading of a known node.
+
+        A reference shows nothing about the sensors' messages, so its cause is empty.
+        """
         cause = "its topic matches no pattern"
         for reading in self._attempts(topic, payload, 0, partial):
             if isinstance(reading, Unusable):
                 cause = str(reading)
+            elif not reading.x:
+                cause = ""
             elif whole and (lacking := self._lacking(reading.node, reading.x)):
                 cause = lacking
-            elif nodes is not None and reading.x and reading.node not in nodes:
+            elif nodes is not None and reading.node not in nodes:
                 cause = f"the network has no node {reading.node!r}"
             else:
                 return None

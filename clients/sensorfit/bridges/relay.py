@@ -87,9 +87,11 @@ class Relay:
                 held += taken
                 for topic, payload, _, wanted, *_ in taken:
                     if wanted and not topic.startswith(self._own_topics):
-                        if not (misfit := self._reader.misfit(topic, payload, bool(self._merger), whole, nodes)):
+                        misfit = self._reader.misfit(topic, payload, bool(self._merger), whole, nodes)
+                        if misfit is None:
                             return held
-                        unfit, cause = unfit + 1, f"{topic[:200]!r} with {payload[:200]!r}: {misfit}"
+                        if misfit:
+                            unfit, cause = unfit + 1, f"{topic[:200]!r} with {payload[:200]!r}: {misfit}"
         if unfit >= LEAST_BACKLOG:
             raise SensorfitError(
                 f"the mapping fits none of the {unfit:,} messages that waited, so they stay with the broker. "

@@ -1,36 +1,21 @@
 """`sensorfit backup`, `restore`, `export` and `import`, all on a running server."""
 
+import shutil
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from tempfile import TemporaryFile
+from typing import Annotated
 
 import typer
 
 from sensorfit.protocol.errors import Conflict, NetworkFailed, NotFound, SensorfitError
 from sensorfit_service.cli.connection import DEFAULT_URL, Token, Url
 
-if TYPE_CHECKING:
-    from sensorfit.blocking import Network as OpenNetwork
-
 Network = Annotated[str, typer.Argument(help="The network's name.")]
 Source = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 Target = Annotated[Path, typer.Argument(dir_okay=False)]
 
 SUFFIX = ".sensorfit"
-
-
-@contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
-    """A file that takes the target's place only once it is whole, so that a failure keeps the old one."""
-    try:
-        with TemporaryDirectory(dir=target.parent) as folder:
-            yield Path(folder, target.name)
-            Path(folder, target.name).replace(target)
-    except OSError as error:
-        raise SensorfitError(f"cannot write {target}: {error.strerror}") from None
 
 
 def export(
@@ -42,8 +27,9 @@ def export(
 ) -> None:
     """Write one network to a file."""
     from sensorfit import Client
+    from sensorfit.tables.outputs import created
 
-    with Client(url, token) as client, _replacing(file) as draft, draft.open("wb") as stored:
+    with Client(url, token) as client, created(file) as stored:
         client.network(network).export_to(stored, record=record)
     typer.echo(f"exported {network} to {file}")
 
@@ -60,12 +46,17 @@ def import_(network: Network, file: Source, url: Url = DEFAULT_URL, token: Token
 def backup(file: Target, url: Url = DEFAULT_URL, token: Token = None) -> None:
     """Write every network, with its kept samples and answers, to a zip file."""
     from sensorfit import Client
+    from sensorfit.tables.outputs import created
 
     left_out = []
-    with Client(url, token) as client, _replacing(file) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with Client(url, token) as client, created(file) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name in (line["network"] for line in client.networks()):
             try:
-                _add(archive, client.network(name), draft.with_name(f"{draft.name}.part"))
+                with TemporaryFile(dir=file.parent) as part:  # a member that breaks off could not be taken out again
+                    client.network(name).export_to(part, record=True)
+                    part.seek(0)
+                    with archive.open(name + SUFFIX, "w", force_zip64=True) as member:
+                        shutil.copyfileobj(part, member)
             except NotFound:
                 typer.echo(f"left out {name}, which was deleted meanwhile", err=True)
             except NetworkFailed as error:
@@ -74,13 +65,6 @@ def backup(file: Target, url: Url = DEFAULT_URL, token: Token = None) -> None:
     typer.echo(f"backed up {count} networks to {file}")
     if left_out:
         raise SensorfitError(f"the backup is not complete: {'; '.join(left_out)}")
-
-
-def _add(archive: zipfile.ZipFile, network: "OpenNetwork", part: Path) -> None:
-    """By way of a file, since a member that breaks off cannot be taken out of the archive."""
-    with part.open("wb") as stored:
-        network.export_to(stored, record=True)
-    archive.write(part, network.name + SUFFIX)
 
 
 def restore(file: Source, url: Url = DEFAULT_URL, token: Token = None) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.clients.bridges.traffic import LMS, counts, numbered
 from tests.links import Link
-from tests.mosquitto import Bridge, needs_mosquitto
+from tests.mosquitto import Bridge, Device, Mosquitto, needs_mosquitto
 from tests.servers import wait_for
 
 pytestmark = needs_mosquitto
@@ -152,3 +152,15 @@ def test_a_backlog_that_lacks_a_feature_waits_only_if_its_path_never_worked(brid
         assert running.stop() == 0
         device.publish([("air/a", {"pm": 1})] * 5)
         running.start().until(lambda: network.estimates()["readings"] == 11)
+
+
+def test_a_broker_that_retains_nothing_is_served_too(bridge, tmp_path, name):
+    with (
+        Mosquitto(tmp_path / "plain", "allow_anonymous true\nretain_available false") as broker,
+        Device(broker.port) as device,
+        bridge(broker_url=broker.url) as running,
+    ):
+        device.listen(f"sensorfit/{name}/predictions/0")
+        running.says("subscribed")
+        device.publish(numbered(0, 1))
+        running.until(lambda: device.heard)

@@ -83,6 +83,14 @@ def test_a_label_outside_its_range_leaves_a_reading():
     assert read({"pm": 1, "rh": 2, "d": -1}, spec=SPEC | {"ranges": {"d": [0, None]}}) == [("a", 7, [1, 2, None])]
 
 
+def test_only_a_whole_reading_of_a_known_node_shows_a_mapping_to_be_right():
+    sources = [Source([Pattern(topic)], None, None) for topic in ("air/{node}", "station")]
+    reader = Reader(Mapping(*sources, (), ["v"]), parse_spec(SPEC).layout(), Tally())
+    messages = [("air/a", b'{"pm": 1, "rh": 2}'), ("air/b", b'{"pm": 1, "rh": 2}'), ("station", b'{"v": 1}')]
+    causes = [reader.misfit(topic, payload, False, True, ["a"]) for topic, payload in messages]
+    assert causes == [None, "the network has no node 'b'", ""]
+
+
 def test_no_damage_to_a_payload_raises():
     rng, body = random.Random(1), {"id": "a", "t": "2026-01-01T12:00:00", "pm": 1.0, "more": {"rh": [2.0]}, "d": 3.0}
     payloads = [mutate_bytes(rng, json.dumps(body).encode()) for _ in range(500)]
