@@ -29,7 +29,7 @@ def lesson_dtype(width: int, targets: int) -> np.dtype[np.void]:
 
 
 def is_label(rows: Rows) -> NDArray[np.bool_]:
-    labels: NDArray[np.bool_] = (rows["node"] >= 0) & (rows["count"] != 0) & ~np.isnan(rows["d"][:, 0])
+    labels: NDArray[np.bool_] = (rows["node"] >= 0) & (rows["count"] != 0) & ~np.isnan(rows["d"]).any(axis=1)
     return labels
 
 

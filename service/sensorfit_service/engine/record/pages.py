@@ -16,6 +16,7 @@ from sensorfit_service.engine.narrowing import narrowed, widen
 from sensorfit_service.engine.records import pack, unpack
 
 PAGE_BYTES = 2**20
+"""Of a full tail. A large batch makes pages of up to six times that, which are faster to store."""
 MAX_PAGE_ROWS = 2**22
 """More than a page and the largest round."""
 LAST_TICK = 2**63 - 1
@@ -155,7 +156,7 @@ class Series:
 
     def _write(self, columns: Arrays, dtype: np.dtype[np.void]) -> None:
         """Make pages of the last rows that were counted."""
-        count, first, step = len(columns["node"]), 0, max(1, PAGE_BYTES // dtype.itemsize)
+        count, first, step = len(columns["node"]), 0, max(1, 3 * PAGE_BYTES // dtype.itemsize)
         while first < count:
             stop = count
             if stop - first >= 2 * step:

@@ -16,7 +16,7 @@ from sensorfit_service.engine.outputs import Outputs
 from sensorfit_service.engine.record.pages import Columns, Rows, Series, Shelf, tick_range
 from sensorfit_service.engine.roster import Nodes
 
-MAX_SCANNED_PAGES = 128
+MAX_SCANNED_PAGES = 64
 """For one reply, which then says where to go on."""
 MAX_REPLY_BYTES = 8 * 2**20
 
