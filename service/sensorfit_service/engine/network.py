@@ -16,7 +16,7 @@ from sensorfit.protocol.limits import MAX_NODES
 from sensorfit.protocol.messages import Ack, Reference, Rejection
 from sensorfit.protocol.samples import Samples
 from sensorfit.protocol.specs import BaseSpec, parse_spec
-from sensorfit_kernels.estimator import Arrays, Estimator, Floats, Indices
+from sensorfit_kernels.estimator import NO_TICK, Arrays, Estimator, Floats, Indices
 from sensorfit_service.engine.admission import Admission, Answer
 from sensorfit_service.engine.entries import Admitted, Changed, Clocked, Entry, Forced
 from sensorfit_service.engine.learner import Learner, nested, within
@@ -148,13 +148,11 @@ class Engine:
         return results
 
     def may_fetch(self, entry: Entry) -> bool:
-        """Whether advancing by this entry might read a stored page."""
-        lessons = self.record.lessons
-        if not isinstance(entry, Admitted | Forced | Clocked) or lessons.amendments.pages:
-            return True
+        """Whether advancing by this entry, once it is enrolled, might read a stored page."""
         if not isinstance(entry, Admitted):
-            return False
-        return bool(entry.references or entry.ids) or entry.tick.min(initial=lessons.spans_end) < lessons.spans_end
+            return not isinstance(entry, Forced | Clocked)
+        end = self.record.lessons.spans_end
+        return bool(entry.references or entry.replacing or (end > NO_TICK and entry.tick.min(initial=end) < end))
 
     def give_up(self, entry: Entry) -> None:
         """Pass over an entry that cannot be applied. Its messages keep their numbers, and may be sent again."""

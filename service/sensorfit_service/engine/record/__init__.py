@@ -56,11 +56,8 @@ class Record:
 
     def places(self, features: tuple[str, ...]) -> slice | list[int]:
         """Where these lie in a kept x."""
-        return (
-            slice(len(features))
-            if features == tuple(self.columns[: len(features)])
-            else [*map(self.columns.index, features)]
-        )
+        first = features == tuple(self.columns[: len(features)])
+        return slice(len(features)) if first else [*map(self.columns.index, features)]
 
     @property
     def cursor(self) -> int:
@@ -184,18 +181,12 @@ class Record:
     def tidy(self, time: int) -> None:
         """After each entry: make pages of full tails, leave checkpoints, and drop what is past its age or the size."""
         lessons, steps = self.lessons, time >= self.next_step
-        if not (
-            steps
-            or self.shelf.made > self._tidied
-            or self.readings.full
-            or lessons.rounds.full
-            or lessons.amendments.full
-        ):
-            return
         ages = steps and self.next_step > 0
         for series in (self.readings, lessons.rounds, lessons.amendments):
             if ages or series.full:
                 series.seal()
+        if not steps and self.shelf.made == self._tidied:
+            return
         rows = lessons.rounds.count - lessons.checkpoints[-1].rows if lessons.checkpoints else 0
         if rows and not self.stale and ((ages and self._has_room_for_checkpoints) or self.worth_a_checkpoint(rows)):
             self._add_checkpoint(time)

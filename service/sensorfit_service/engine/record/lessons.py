@@ -152,13 +152,13 @@ class Lessons:
             if len(at := np.flatnonzero((number >= first) & (number <= last))):
                 yield rows.take(at)
 
-    def holds(self, checkpoint: Checkpoint, amendments: int) -> bool:
-        """Whether this is what learning with so many amendments would have given."""
+    def holds(self, checkpoint: Checkpoint, amendments: int, fetch: bool = True) -> bool:
+        """Whether this is what learning with so many amendments would have given. Unless it may `fetch`, surely so."""
         first, before = checkpoint.amendments, checkpoint.round
         if first >= amendments:
             return first == amendments
         pages = {page for page in self.amendments.pages if page.least < before and first < page.offset + page.rows}
-        if any(first <= page.offset <= amendments - page.rows for page in pages):
+        if any(not fetch or first <= page.offset <= amendments - page.rows for page in pages):
             return False
         return not any(
             (rows["number"][max(0, first - offset) : max(0, amendments - offset)] < before).any()
@@ -174,7 +174,7 @@ class Lessons:
     def next_start(self) -> Checkpoint | None:
         """The first checkpoint that could stand in for the oldest rounds."""
         later = (each for each in self.checkpoints if each.round > self.checkpoints[0].round)
-        return next((each for each in later if self.holds(each, self.amendments.count)), None)
+        return next((each for each in later if self.holds(each, self.amendments.count, fetch=False)), None)
 
     def start_from(self, start: Checkpoint) -> None:
         """Drop what came before a checkpoint."""
