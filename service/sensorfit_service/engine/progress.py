@@ -1,6 +1,5 @@
 """What each log entry does, once it has been admitted: all of a network's state that admission does not read."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from sensorfit_kernels.estimator import NO_TICK, Arrays, Indices
 from sensorfit_kernels.theory.operating_point import Analysable
 from sensorfit_service.engine.activity import Activity
 from sensorfit_service.engine.entries import Admitted, Changed, Entry, Forced, Relearnt, Retracted, Trimmed, TruthGiven
-from sensorfit_service.engine.intake import sort_refusals, sort_samples
+from sensorfit_service.engine.intake import Turn, sort_refusals, sort_samples
 from sensorfit_service.engine.learner import Learner, joined, nested, within
 from sensorfit_service.engine.outputs import Outputs
 from sensorfit_service.engine.queues import Closed, Queues
@@ -63,7 +62,7 @@ class Progress:
             case Trimmed():
                 self.record.trim(entry.most_bytes, self.time)
         self.record.tidy(self.time)
-        return results
+        return results if outputs else []
 
     def _take(self, entry: Admitted, outputs: bool) -> list[Outputs]:
         learner, record = self.learner, self.record
@@ -79,19 +78,8 @@ class Progress:
             early, late = sort_refusals(entry, len(learner.nodes))
             learner.estimator.count_rejected(*early)
 
-        results: list[Outputs] = []
-        readings: list[Any] = []
-        answers: list[Arrays] = []
-        for step in sort_samples(entry, self.queues, learner.layout.labelled):
-            if isinstance(step, Closed):
-                results += self._learn(step, outputs)
-            else:
-                readings.append(step)
-                answers.append(learner.estimator.answer(entry.node[step], entry.x[step], entry.tick[step]))
-        results = _as_one(results)
-        if readings:
-            rows = readings[0] if len(readings) == 1 else np.concatenate(readings)
-            results.append(self._keep_answers(entry, rows, joined(answers)))
+        closed, rows, turns = sort_samples(entry, self.queues, learner.layout.labelled)
+        results = self._answer(entry, closed, rows, turns, outputs) if turns else self._learn(closed, outputs)
 
         if entry.refused:
             learner.estimator.count_rejected(*late)
@@ -104,36 +92,49 @@ class Progress:
             for new in labelling.add_references(record, entry.references, learner.nodes.serials, self.time):
                 if (rounds := teach(learner, record, new)) and self.recent:
                     self.recent.add(rounds, len(learner.nodes))
-        return results if outputs else []
+        return results
 
-    def _keep_answers(self, entry: Admitted, rows: Indices | slice, columns: Arrays) -> Outputs:
+    def _answer(
+        self, entry: Admitted, closed: Closed | None, rows: Indices | slice, turns: list[Turn], outputs: bool
+    ) -> list[Outputs]:
+        """Answer the readings, and between their turns learn the rounds."""
+        node, x, tick, record = entry.node[rows], entry.x[rows], entry.tick[rows], self.record
+        learnt, answered, done, first = [], [], 0, 0
+        for rounds, stop in [*turns, (len(closed.ready) if closed else 0, 0)]:
+            if closed and rounds > done:
+                learnt.append(self.learner.advance(closed.rounds.part(done, rounds), self.time, outputs))
+            if stop:
+                answered.append(self.learner.estimator.answer(node[first:stop], x[first:stop], tick[first:stop]))
+            done, first = rounds, stop
         ids = {}
         if by_row := dict(entry.ids):
             ids = {at: by_row[row] for at, row in enumerate(np.arange(len(entry.node))[rows].tolist()) if row in by_row}
-        answers, record = Outputs(entry.node[rows], entry.tick[rows], columns, ids, self.record.cursor + 1), self.record
-        self.activity.answer(answers.node, columns)
-        kept = record.add_answers(answers, entry.x[rows], self.time)
-        if kept and record.lessons.spans_end > NO_TICK:
+        answers = Outputs(node, tick, joined(answered), ids, record.cursor + 1)
+        results = self._note(closed, joined(learnt)) if closed else []
+        self.activity.answer(node, answers.columns)
+        if (kept := record.add_answers(answers, x, self.time)) and record.lessons.spans_end > NO_TICK:
             labelling.join_late(record, kept, self.time)
-        return answers
+        return [*results, answers]
 
     def _learn(self, closed: Closed | None, outputs: bool) -> list[Outputs]:
         if closed is None:
             return []
-        learner, record = self.learner, self.record
+        kept = self.record.keeps and not self.learner.layout.labelled
+        return self._note(closed, self.learner.advance(closed.rounds, self.time, outputs or kept))
+
+    def _note(self, closed: Closed, columns: Arrays) -> list[Outputs]:
+        """Keep rounds that have been learnt, and give their outputs."""
+        record, rounds = self.record, closed.rounds
         if self.recent:
-            self.recent.add(closed.rounds, len(learner.nodes))
+            self.recent.add(rounds, len(self.learner.nodes))
         record.add_rounds(closed, self.time)
-        kept = record.keeps and not learner.layout.labelled
-        columns = learner.advance(closed.rounds, self.time, outputs or kept)
-        if not outputs and not kept:
-            return []
-        if not learner.layout.labelled:  # signals are read beside the channels that they came from
-            columns["channels"] = closed.rounds.x
-        answers = Outputs(closed.rounds.node, closed.tick, columns, {}, record.cursor + 1 if kept else None)
-        if kept:
-            record.add_answers(answers, None, self.time)
-        return [answers] if outputs else []
+        if self.learner.layout.labelled:
+            return [Outputs(rounds.node, closed.tick, columns, {})]
+        # Signals are read beside the channels that they came from.
+        signals = Outputs(rounds.node, closed.tick, columns | {"channels": rounds.x}, {})
+        if record.keeps:
+            record.add_answers(signals := signals._replace(first=record.cursor + 1), None, self.time)
+        return [signals]
 
     def _change(self, entry: Changed, spec: BaseSpec, outputs: bool) -> list[Outputs]:
         learner, old, new = self.learner, self.learner.layout, spec.layout()
@@ -185,10 +186,3 @@ class Progress:
         self.queues.load(within(arrays, "queues"))
         self.activity.load(within(arrays, "activity"))
         self.record.load(fields["record"], within(arrays, "record"))
-
-
-def _as_one(results: Sequence[Outputs]) -> list[Outputs]:
-    if len(results) < 2:
-        return list(results)
-    node, tick = (np.concatenate([each[column] for each in results]) for column in (0, 1))
-    return [Outputs(node, tick, joined([each.columns for each in results]), {}, results[0].first)]

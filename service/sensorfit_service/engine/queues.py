@@ -35,10 +35,6 @@ class Closed(NamedTuple):
     arrival: Indices
     ready: Indices  # after `push`, the arrival that completed each round
 
-    def part(self, first: int, stop: int) -> "Closed":
-        rows = slice(self.rounds.starts[first], self.rounds.starts[stop])
-        return Closed(self.rounds.part(first, stop), self.tick[rows], self.arrival[rows], self.ready[first:stop])
-
 
 class Queues:
     """A queue for each node, over one buffer of samples in order of arrival."""
