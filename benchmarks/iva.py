@@ -1,6 +1,6 @@
 """CPU time of `iva`: beside the batch separators on the same samples, by message size, and through the server.
 
-python -m benchmarks.iva [peers] [messages] [server]
+python -m benchmarks.iva [peers] [messages] [refits] [server]
 """
 
 import sys
@@ -62,6 +62,17 @@ def by_message_size() -> Iterator[list[object]]:
         yield [size, *(rate(len(x) / best_seconds(lambda o=outputs: learn(o), 2)) for outputs in (False, True))]
 
 
+def longest_call() -> Iterator[list[object]]:
+    for channels, size in (32, 5), (64, 5), (64, 32):
+        x = recording("hybrid", 1, channels, 40_000).x  # sources so hard that the start runs to its limit
+        model, times = Iva(1, channels, blinks=True, high_pass=1, notch=50, sample_rate=500), []
+        for part in np.split(x, len(x) // size):
+            start = time.thread_time()
+            model.update(None, part, outputs=True)
+            times.append(1e3 * (time.thread_time() - start))
+        yield [channels, size, np.median(times), max(times)]
+
+
 def share_of_a_core(server: Server, client: Client, milliseconds: int, subscribed: bool) -> float:
     """The server's CPU time while two gateways send 32 channels at 1 kHz, in real time and from the start."""
     data, nodes = recording("laplace", 2, 32, 1000 * LIVE_SECONDS, references=1), ["a", "b"]
@@ -105,6 +116,11 @@ def main(parts: list[str] | None = None) -> None:
             "iva in process, 2 × 32 with a reference and a high-pass, start included: samples/s",
             ["Rounds a call", "Learning", "With outputs"],
             by_message_size,
+        ),
+        "refits": (
+            "iva in process, with filters and blinks at 500 Hz, through its start: CPU ms of a call",
+            ["Channels", "Samples a call", "Median", "Longest"],
+            longest_call,
         ),
         "server": (
             "iva through the server, 2 × 32 at 1 kHz: share of one core",

@@ -7,19 +7,16 @@ python -m benchmarks.iva_accuracy [peers] [references] [changes] [recordings] [-
 
 import argparse
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from benchmarks.iva_peers import PEERS, run_peer
 from benchmarks.measure import public_data, table
-from sensorfit import Client
 from sensorfit.simulators.mixtures import KINDS, Recording, recording
 from sensorfit_kernels import Iva
 from sensorfit_kernels.iva.quality import joint_isi
-from tests.recordings import blink_scores, heartbeats, separate, worst_correlation
-from tests.servers import Server
+from tests.recordings import heartbeats, load, worst_correlation
 
 Shape = tuple[int, int]
 Rows = Iterator[list[object]]
@@ -96,26 +93,16 @@ def recordings() -> Rows:
     if (folder := public_data()) is None:
         yield ["Set SENSORFIT_TEST_DATA to the folder of the public recordings", "", "", ""]
         return
-    with tempfile.TemporaryDirectory() as scratch, Server(scratch) as server, Client(server.url) as client:
-        heart = separate(client, "heart", folder / "signals/daisy_fecg.npz", references=1)
-        speech = separate(client, "speech", folder / "signals/speech_mix.npz")
-        eeg = separate(client, "eeg", folder / "signals/eeglab_eog.npz", references=1, high_pass=1)
-    scores = {
-        "Steady heartbeats in each row": (
-            heart,
-            lambda out, first: ", ".join(str(heartbeats(row[first:], heart.rate)) for row in out["sources"].T),
-        ),
-        "Speech: worst correlation": (
-            speech,
-            lambda out, first: f"{worst_correlation(out['sources'][first:], speech.d[first:]):.4f}",
-        ),
-        "EEG: blink left, energy changed": (
-            eeg,
-            lambda out, first: "{:.1%}, {:.1%}".format(*blink_scores(eeg.x, out["cleaned"], eeg.rate, first)),
-        ),
-    }
-    for name, (run, score) in scores.items():
-        yield [name, score(run.final, 0), score(run.live, 0), score(run.live, len(run.x) // 2)]
+    for name, references in ("daisy_fecg", 1), ("speech_mix", 0):
+        x, d, rate = load(folder, name).values()
+        model = Iva(1, x.shape[1], references, sample_rate=rate)
+        live = model.update(d[:, :references], x[:, None], outputs=True)["sources"][:, 0]
+        model.finish()
+        parts = ((x - model.mean[0]) @ model.demixing[0].T, d), (live, d), (live[len(x) // 2 :], d[len(x) // 2 :])
+        if references:
+            yield ["Steady heartbeats in each row", *([heartbeats(row, rate) for row in y.T] for y, _ in parts)]
+        else:
+            yield ["Speech: worst correlation", *(f"{worst_correlation(*part):.4f}" for part in parts)]
 
 
 def main(arguments: Sequence[str] = ()) -> None:
@@ -140,7 +127,7 @@ def main(arguments: Sequence[str] = ()) -> None:
         table("2,048 rounds after a change: median joint ISI, and runs under 0.05", header, rows)
     if "recordings" in given.parts:
         header = ["Score", "Final demixing", "Live", "Live, second half"]
-        table("One pass through the server", header, recordings())
+        table("One pass", header, recordings())
 
 
 if __name__ == "__main__":

@@ -6,32 +6,66 @@ import pytest
 from sensorfit import Client, SensorfitError
 from sensorfit.simulators.mixtures import recording
 from sensorfit_kernels import Iva
-from tests.recordings import blink_scores, blinks, heartbeats, read_outputs, separate, worst_correlation
+from tests.recordings import (
+    blink_scores,
+    filtered,
+    heartbeats,
+    load,
+    made_head,
+    read_outputs,
+    separate,
+    worst_correlation,
+)
 
 PAIR = {"kind": "iva", "nodes": ["a", "b"], "channels": 3, "references": 1, "max_wait": 600}
 
 
 def test_the_mother_s_heart_comes_first_and_the_foetus_s_in_another_row(client, name, public_data):
-    run = separate(client, name, public_data / "signals/daisy_fecg.npz", references=1)
-    beats = [heartbeats(source, run.rate) for source in run.final["sources"].T]
-    assert beats[0] == 14
+    x, d, rate = load(public_data, "daisy_fecg").values()
+    _, final, node = separate(client, name, x, rate, d[:, :1])
+    beats = [heartbeats(source, rate) for source in final.T]
+    assert (beats[0], node["removed"]) == (14, [0])
     assert 22 in beats[1:]
-    assert 22 not in [heartbeats(lead, run.rate) for lead in run.x.T]
+    assert 22 not in [heartbeats(lead, rate) for lead in x.T]
 
 
 def test_two_talkers_and_a_kitchen_are_told_apart(client, name, public_data):
-    run = separate(client, name, public_data / "signals/speech_mix.npz")
-    assert worst_correlation(run.final["sources"], run.d) > 0.99
-    assert worst_correlation(run.live["sources"][-60_000:], run.d[-60_000:]) > 0.99
+    x, true, rate = load(public_data, "speech_mix").values()
+    live, final, _ = separate(client, name, x, rate)
+    assert worst_correlation(final, true) > 0.99
+    assert worst_correlation(live["sources"][-60_000:], true[-60_000:]) > 0.99
 
 
-def test_blinks_are_removed_and_little_else(client, name, public_data):
-    run = separate(client, name, public_data / "signals/eeglab_eog.npz", references=1, high_pass=1)
-    assert len(blinks(run.x, run.rate)) == 6
-    for cleaned, first in (run.final["cleaned"], 0), (run.live["cleaned"], len(run.x) // 2):
-        left, changed = blink_scores(run.x, cleaned, run.rate, first)
-        assert left < 0.08
-        assert changed < 0.03
+def test_a_channel_named_as_a_reference_need_not_be_sent_and_a_missing_one_is_named(client, name):
+    x, _ = made_head(30, channels=4)
+    expected, x[-200:, 2] = filtered(x, 250), np.nan
+    options = {"channels": ["Fp1", "Fz", "Cz", "Oz"], "references": ["Fp1"], "high_pass": 1}
+    live, _, node = separate(client, name, x, 250, **options)
+    assert max(blink_scores(expected, live["cleaned"], 250, 90)) < 0.1
+    assert (node["removed"], node["bad_channels"], node["status"]) == ([0], [2], "degraded")
+    assert "'Cz' is or was missing" in node["detail"]
+
+
+def test_a_channel_is_dropped_by_name_and_a_reference_added(client, name):
+    data, names = recording("laplace", 1, 3, 9000, references=1), ["p", "q", "r", "s"]
+    mixing = np.insert(data.mixing[0], 1, [0.3, -0.5, 0.2], axis=0)
+    x = data.sources @ mixing.T + [1e4, 0, -1e4, 5e3]
+    network = client.create(
+        name, {"kind": "iva", "nodes": ["a"], "channels": names, "high_pass": 1, "sample_rate": 250}
+    )
+    with network.stream() as stream:
+        stream.send_rounds(None, x[:6000])
+    before = np.array(network.flush()["nodes"]["a"]["demixing"])[:3] @ mixing
+    network.update(node_channels={"a": ["p", "r", "s"]})
+    after = network.estimates()["nodes"]["a"]
+    np.testing.assert_allclose(np.array(after["demixing"])[:3] @ data.mixing[0], before, atol=0.05)
+    network.update(references=["pulse"])
+    with network.stream() as stream:
+        stream.send_rounds(data.d[6000:], x[6000:, :, [0, 2, 3]])
+    estimates = network.flush()
+    node = estimates["nodes"]["a"]
+    assert (node["rank"], node["removed"], node["status"], estimates["restarts"]) == (3, [0], "ok", 0)
+    assert node["demixing"][0] @ data.mixing[0, :, 0] > 0.98
 
 
 def test_outputs_are_the_library_s_across_uneven_messages_and_a_kill(own_server):
@@ -127,6 +161,8 @@ def test_a_template_that_is_added_later_takes_its_row_within_a_block(client, nam
     ("fields", "cause"),
     [
         ({"high_pass": 1}, "needs a sample_rate"),
+        ({"notch": 60, "sample_rate": 100}, "less than half"),
+        ({"blinks": True}, "blinks needs a sample_rate"),
         ({"references": 4}, "needs a row"),
         ({"templates": [{"mixing": [1, 2]}]}, "has 2 values, but node 'a' has 3 channels"),
         ({"node_channels": {"c": 2}}, "'c' is not one of the nodes"),

@@ -21,7 +21,7 @@ def _best(affinity: Floats) -> tuple[Indices, float]:
 def _match_nodes(likeness: Floats, wanted: Floats, free: Flags, margin: float) -> Indices:
     """`likeness[l, k, n, j]` is of output n at node l to output j at node k, and `wanted` what the references add."""
     nodes, places = np.arange(len(wanted)), np.arange(wanted.shape[1])
-    order = np.tile(places, (len(nodes), 1))
+    order = places + 0 * nodes[:, None]
     earlier = (nodes[:, None] < nodes) | ~free[:, None]
     before, overall = np.einsum("lk,lknj->knj", earlier, likeness), likeness.sum(axis=0) + wanted
     if all((each.max(axis=2) - each.diagonal(axis1=1, axis2=2))[free].sum() <= margin for each in (before, overall)):
@@ -59,20 +59,24 @@ def align(
     """
     nodes, active, empty = np.arange(len(w)), targets.reach > 0, np.asarray(~w.any(axis=2))
     similarity = targets.vectors @ w.swapaxes(1, 2) * active[..., None]
-    wanted, order = 2 * similarity**2, np.arange(w.shape[1])[None]
+    wanted, order, aimed = 2 * similarity**2, np.arange(w.shape[1])[None], active.any()
     if len(w) > 1:
-        likeness = correlations**2 + np.maximum(envelopes, 0) ** 2
+        likeness = np.square(np.maximum(envelopes, 0))
+        likeness += correlations * correlations
         likeness[nodes, nodes] = 0
         order = _match_nodes(likeness, wanted, free, 0.02 + 4 * len(w) / max(count.max(), 1))
-    if (active.any() or empty.any()) and not count[~free].any():
+    if (aimed or empty.any()) and not count[~free].any():
         order = _match_references(wanted, empty, order)
+    if not (aimed or starting):
+        return order, np.ones(order.shape)
     signs, noise = np.ones(order.shape), 3 / np.sqrt(np.maximum(count, 1))
     agreement = np.take_along_axis(similarity, order[..., None], 2)[..., 0]
     if starting and len(w) > 1:
-        paired = correlations[nodes[:, None, None], nodes[:, None], order[:, None], order]
-        for k in np.flatnonzero(free):
-            if (earlier := ((nodes < k) | ~free) & (count > 0)).any():
-                agreement[k] += ~active[k] * (signs[earlier] * paired[earlier, k]).sum(axis=0) / earlier.sum()
+        paired = correlations[nodes[:, None, None], nodes[:, None], order[:, None], order] * ~active
+        earlier = ((nodes[:, None] < nodes) | ~free[:, None]) & (count > 0)[:, None]
+        paired *= (earlier / np.maximum(earlier.sum(axis=0), 1))[..., None]
+        for k in np.flatnonzero(free).tolist() if (paired.sum(axis=0) + agreement).min() < 0 else ():
+            agreement[k] += np.einsum("ln,ln->n", signs, paired[:, k])
             signs[k, agreement[k] < -noise[k]] = -1
     signs[(agreement < -noise[:, None]) & free[:, None]] = -1
     return order, signs

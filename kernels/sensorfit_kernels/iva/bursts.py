@@ -26,6 +26,9 @@ BURST, CLEAR, TALLEST = 5.0, 8.0, 20.0
 """Heights in robust standard deviations of the slow band: of a burst, of one that the brain does not make and some
 blink must reach unless nearly all bursts are alike, and beyond which a burst counts no more."""
 
+SLOWEST = 3.0
+"""Bursts are sought as if the slow band were at most this many times the rest, or incessant blinks would hide."""
+
 OPENING, OPEN = 2.0, 3.5
 """The gate's ramp, in the same units."""
 
@@ -38,7 +41,10 @@ ALIKE = 0.9
 SHOWN = 0.4
 """A reference shows the blinks if it has this mean correlation with them."""
 
-EVENTS, JUDGED = 48, 5
+UNJUDGED = 2.0
+"""Stands for the share that passed of a burst which came before there was a row."""
+
+EVENTS, JUDGED = 48, 7
 HISTORY, HISTORY_RATE, STRETCH = 384, 24, 16
 
 
@@ -55,7 +61,7 @@ class Pace(NamedTuple):
     def of(cls, sample_rate: float, high_pass: float) -> "Pace":
         attack, release, baseline = (-math.expm1(-1 / (sample_rate * time)) for time in (ATTACK, RELEASE, BASELINE))
         stride = math.ceil(sample_rate / 260)
-        return cls(attack, release, baseline * (high_pass < 0.5), stride, sample_rate / stride)
+        return cls(attack, release, baseline * (high_pass < 0.5), min(stride, 2**62), sample_rate / stride)
 
     @property
     def least(self) -> int:
@@ -66,15 +72,15 @@ class Pace(NamedTuple):
 class Blinks(NamedTuple):
     """What is known of a node's blinks."""
 
+    events: Annotated[Floats, "node event channel"]  # the last bursts' patterns, of length 1, newest first
+    shown: Annotated[Floats, "node event signal"]  # by each reference: its correlation, less if it is faint
+    heights: Annotated[Floats, "node event"]
+    passed: Annotated[Floats, "node event"]  # the share that got through, less than 0 if too much was taken
+    members: Annotated[Flags, "node event"]  # which of them are blinks
+    likeness: Annotated[Floats, "node signal"]  # the mean of `shown` over those
     pattern: Annotated[Floats, "node channel"]  # a, scaled to suit the row; zero until a blink has been seen
     row: Annotated[Floats, "node channel"]  # w, scaled so that its slow band is 1 between blinks
     quiet: Annotated[Floats, "node channel channel"]  # R, as a fading sum
-    events: Annotated[Floats, "node event channel"]  # the last bursts' patterns, of length 1, newest first
-    heights: Annotated[Floats, "node event"]
-    shown: Annotated[Floats, "node event signal"]  # by each reference: its correlation, less if it is faint
-    passed: Annotated[Floats, "node event"]  # the share that got through, or -1 before there was a row
-    members: Annotated[Flags, "node event"]  # which of them are blinks
-    likeness: Annotated[Floats, "node signal"]  # the mean of `shown` over those
 
 
 class Gate(NamedTuple):
@@ -87,6 +93,7 @@ class Gate(NamedTuple):
     taken: Annotated[Floats, "node recent"]  # g wᵀx
     searched: Annotated[Indices, "node"]  # samples that have left `recent`
     resting: Annotated[Indices, "node"]  # `searched` at the end of the last burst
+    fast: Annotated[Floats, "node column"]  # the mean size of what is not in the slow band
     history: Annotated[Floats, "node history column"]  # the slow band, thinned out, newest first
 
 
@@ -126,7 +133,7 @@ def _spread(history: Floats) -> Floats:
     """The standard deviation between bursts, however frequent those are: from the lower quartile of its stretches."""
     count = max(len(history) // STRETCH, 1)
     powers = np.square(history[: count * STRETCH]).reshape(count, -1, *history.shape[1:]).mean(axis=1)
-    return np.asarray(1.3 * np.sqrt(np.partition(powers, count // 4, axis=0)[count // 4]) + 1e-300)
+    return np.asarray(1.3 * np.sqrt(np.partition(powers, count // 4, axis=0)[count // 4]) + 1e-200)
 
 
 def search(blinks: Blinks, gate: Gate, k: int, rate: float, used: Flags, guided: bool, learning: bool) -> bool:
@@ -138,21 +145,21 @@ def search(blinks: Blinks, gate: Gate, k: int, rate: float, used: Flags, guided:
     count, searched = gate.kept[k] - before - after, gate.searched[k]
     x, new = gate.recent[k, : gate.kept[k]], slice(before, before + count)
     slow, every = _slow(x, rate), max(round(rate / HISTORY_RATE), 1)
-    thinned = slow[new][-searched % every :: every][::-1]
-    gate.history[k] = np.concatenate([thinned, gate.history[k]])[:HISTORY]
-    history = gate.history[k, : math.ceil((searched + count) / every)]
-    spread = _spread(history)
-    heights = np.abs(slow[:, :channels]) * (used / spread[:channels])
-    height, found = heights.max(axis=1), False
+    gate.history[k] = np.concatenate([slow[new][-searched % every :: every][::-1], gate.history[k]])[:HISTORY]
+    history, share = gate.history[k, : math.ceil((searched + count) / every)], count / (min(searched, 8 * rate) + count)
+    gate.fast[k] += share * (np.abs(x[new] - slow[new]).mean(axis=0) - gate.fast[k])
+    spread, found = _spread(history), False
+    height = (np.abs(slow) / np.minimum(spread, SLOWEST * gate.fast[k] + 1e-200))[:, :channels][:, used].max(axis=1)
     peaks = (height[1:-1] > BURST) & (height[1:-1] >= height[:-2]) & (height[1:-1] > height[2:])
     for t in before + np.flatnonzero(peaks[before - 1 : before - 1 + count]):
         span, c = slice(t - before, t + after), int(np.argmax(np.abs(slow[t, :channels]) * used))
         if searched + t >= gate.resting[k] and (burst := _describe(x[span], slow[span], c, used, spread, rate)):
-            taken = _slow(gate.taken[k, span], rate)[before] * blinks.pattern[k, c]
-            news = *burst, min(heights[t, c], TALLEST), abs(1 - taken / slow[t, c]) if blinks.row[k].any() else -1
-            for past, latest in zip((blinks.events, blinks.shown, blinks.heights, blinks.passed), news, strict=True):
+            core, taken = slice(t - before // 8, t + before // 8 + 1), gate.taken[k, : len(x)] * blinks.pattern[k, c]
+            passed = 1 - taken[core] @ slow[core, c] / (x[core, c] @ slow[core, c] + 1e-300)
+            passed = np.clip(passed, -1, 1) if blinks.row[k].any() else UNJUDGED
+            news = *burst, min(abs(slow[t, c]) / spread[c], TALLEST), passed, False
+            for past, latest in zip(blinks[:5], news, strict=True):
                 past[k, 1:], past[k, 0] = past[k, :-1].copy(), latest
-            blinks.members[k] = np.append(False, blinks.members[k, :-1])
             gate.resting[k], found = searched + t + after, True
     if found:
         _choose(blinks, k, guided, learning)
@@ -216,14 +223,20 @@ def _follow_quiet(quiet: Floats, x: Floats, seconds: float) -> None:
 
 
 def _aim(blinks: Blinks, k: int, used: Flags, history: Floats) -> None:
-    pattern = (blinks.heights[k] ** 2 * blinks.members[k]) @ blinks.events[k]
+    weights = blinks.heights[k] ** 2 * blinks.members[k]
+    pattern = weights @ blinks.events[k]
     quiet, row = blinks.quiet[k][np.ix_(used, used)], np.zeros(len(used))
     row[used] = np.linalg.solve(quiet + (0.01 * np.median(quiet.diagonal()) + 1e-9) * np.eye(len(quiet)), pattern[used])
-    if (spread := _spread(history @ row)) > 1e-200 and row @ pattern > 0:
+    height = weights @ blinks.heights[k] / weights.sum()  # less than BURST only if they swell the spread themselves
+    spread = _spread(history @ row) * min(height / BURST, 1) ** 2
+    if spread > 1e-100:
         blinks.row[k], blinks.pattern[k] = row / spread, pattern * (spread / (row @ pattern))
 
 
 def left(blinks: Blinks, k: int) -> float:
-    """The median share of the last few blinks that got through, each judged before it was learnt from."""
-    passed = blinks.passed[k, blinks.members[k] & (blinks.passed[k] >= 0)][:JUDGED]
-    return float(np.median(passed)) if len(passed) else math.nan
+    """The median share of the last few blinks that got through, each judged before it was learnt from.
+
+    The shares have signs, so that the brain's part in them cancels.
+    """
+    passed = blinks.passed[k, blinks.members[k] & (blinks.passed[k] != UNJUDGED)][:JUDGED]
+    return abs(float(np.median(passed))) if len(passed) else math.nan

@@ -12,9 +12,12 @@ import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.axes import BLOCK, Codes, Flags, Singles
-from sensorfit_kernels.jit.compiling import REORDER, kernel
+from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER, sweep
-from sensorfit_kernels.jit.vectors import LANES
+from sensorfit_kernels.jit.vectors import LANES, load, maximum, minimum, splat, total
+
+Feed = tuple[Indices, Indices, Floats]
+"""The starts, nodes and columns of `Rounds`."""
 
 SOUND, NOISY, FLAT, MISSING = range(4)
 
@@ -174,11 +177,11 @@ def gather(
     return faulty
 
 
-@kernel(_nrt=False, fastmath=REORDER)
-def close_block(guard: Guard, filling: Filling, widths: Indices, blocks: Blocks, slot: int) -> float:
+@kernel(_nrt=False)
+def close_block(guard: Guard, filling: Filling, widths: Indices, blocks: Blocks, slot: int) -> int:
     """Follow each channel's usual size, and move the block into its `slot`. Returns how many samples are usable."""
     nodes, channels = guard.mean.shape
-    total = 0.0
+    kept = 0
     for k in range(nodes):
         block, faults, present = filling.x[k], filling.faults[k], filling.present[k]
         x, usable, samples, live = blocks.x[slot, k], blocks.usable[slot, k], 0, 0
@@ -191,21 +194,23 @@ def close_block(guard: Guard, filling: Filling, widths: Indices, blocks: Blocks,
                 x[c, t] = block[t, c] if c < widths[k] or c >= channels else 0.0
         for c in range(widths[k] if samples else 0):
             mean, spread = guard.mean[k, c], guard.spread[k, c]
-            sound, wild, shift, power = live, 0, 0.0, 0.0
-            for t in range(BLOCK if filling.troubled[k] else 0):
-                if faults[t, c] and present[t] == 1:
-                    sound, x[c, t] = sound - 1, mean
-            for t in range(BLOCK):
-                deviation = x[c, t] - mean if present[t] == 1 else 0.0
-                wild += abs(deviation) > WILD * spread
-                deviation = min(max(deviation, -JUMP * spread), JUMP * spread)
-                shift, power = shift + deviation, power + deviation * deviation
+            sound, wild, shifts, powers, extreme = live, 0, splat(0.0), splat(0.0), splat(0.0)
+            for t in range(BLOCK if filling.troubled[k] or live < BLOCK else 0):
+                if faults[t, c] or present[t] != 1:
+                    sound, x[c, t] = sound - (present[t] == 1), mean
+            for t in range(0, BLOCK, LANES):  # explicit lanes, so that the sums round alike wherever this is inlined
+                deviation = load(x, (c, t)) - mean
+                extreme = maximum(extreme, deviation * deviation)
+                deviation = minimum(maximum(deviation, splat(-JUMP * spread)), splat(JUMP * spread))
+                shifts, powers = shifts + deviation, powers + deviation * deviation
+            for t in range(BLOCK if total(extreme) > WILD * WILD * spread * spread else 0):
+                wild += abs(x[c, t] - mean) > WILD * spread
             run = guard.run[k, c]
             if 8 * sound > live:
                 guard.age[k, c], guard.run[k, c] = guard.age[k, c] + 1, max(run, 0) + 1
                 share = sound / BLOCK / min(guard.age[k, c] + 1, NOTICE_BLOCKS)
-                guard.mean[k, c] += share * shift / sound
-                guard.spread[k, c] = math.sqrt((1 - share) * spread * spread + share * power / sound)
+                guard.mean[k, c] += share * total(shifts) / sound
+                guard.spread[k, c] = math.sqrt((1 - share) * spread * spread + share * total(powers) / sound)
                 bend = math.sqrt(
                     (1 - share) * guard.bend[k, c] * guard.bend[k, c] + share * guard.bends[k, c] / samples
                 )
@@ -228,13 +233,34 @@ def close_block(guard: Guard, filling: Filling, widths: Indices, blocks: Blocks,
             for t in range(BLOCK):
                 blocks.sent[slot, k, m, t] = faults[t, channels + m] == SOUND
         for t in range(BLOCK):
-            total += usable[t]
+            kept += usable[t] > 0
             present[t] = 0
         flat = faults.reshape(-1)
         for i in range(len(flat)):
             flat[i] = SOUND
         blocks.ignored[slot, k] = filling.troubled[k] = False
-    return total
+    return kept
+
+
+@kernel(_nrt=False)
+def gather_blocks(
+    guard: Guard, filling: Filling, widths: Indices, patience: int, feed: Feed, blocks: Blocks, slot: int
+) -> tuple[int, int]:
+    """Gather whole blocks and close them, up to the last one or one that is troubled, which is left full.
+
+    Returns how many were closed, and the next free slot. For a few channels, calls from Python would cost more.
+    """
+    (starts, node, x), closed = feed, 0
+    while True:
+        span = starts[closed * BLOCK : (closed + 1) * BLOCK + 1]
+        rows = x[span[0] :]
+        gather(guard, filling, 0 * slot, widths, patience, span, node[span[0] :], rows, rows)
+        stop = (closed + 2) * BLOCK >= len(starts)
+        for troubled in filling.troubled:
+            stop |= troubled
+        if stop:
+            return closed, slot
+        closed, slot = closed + 1, slot + (close_block(guard, filling, widths, blocks, slot) > 0)
 
 
 def _deviation(values: Floats) -> Floats:

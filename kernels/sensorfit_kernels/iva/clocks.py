@@ -11,6 +11,9 @@ from sensorfit_kernels.iva.axes import BLOCK, Singles
 AXES = 4, 8
 """How many of the strongest directions are compared, at the first node and at each other."""
 
+BLOCKS, INTERVAL = 8, 64
+"""How many blocks a measurement takes, and the most from one to the next: half as many while clocks differ."""
+
 CLEAR = 18.0
 """By how many standard deviations of the other lags the best one must stand out."""
 
@@ -24,11 +27,17 @@ class Clocks(NamedTuple):
 
 
 def measure(z: Singles, time: int, clocks: Clocks) -> None:
-    """From one whitened block, (nodes, sources, BLOCK). Nodes that share no broadband source are left as they were."""
-    spectra = fft.rfft(np.diff(z[:, : AXES[1]]), BLOCK)
+    """From whitened blocks, (blocks, nodes, sources, BLOCK). It needs a broadband source in common.
+
+    Their power is compared too, for sources that are only loud at the same instants.
+    """
+    series = np.concatenate([np.einsum("bknt,bknt->bkt", z, z)[:, :, None], z[:, :, : AXES[1]]], axis=2)
+    spectra = fft.rfft(np.diff(series), BLOCK)
     spectra /= np.abs(spectra) + np.float32(1e-20)
-    cross = fft.irfft(spectra[1:, None] * spectra[0, : AXES[0], None].conj())
-    power, nodes = np.einsum("kijt,kijt->kt", cross, cross), np.arange(len(cross))
+    others = np.ascontiguousarray(spectra[:, 1:].reshape(len(z), -1, spectra.shape[3]).T)
+    cross = fft.irfft(others @ spectra[:, 0, : AXES[0] + 1].conj().transpose(2, 0, 1), axis=0)
+    cross = cross.reshape(BLOCK, z.shape[1] - 1, -1)
+    power, nodes = np.einsum("tki,tki->kt", cross, cross), np.arange(cross.shape[1])
     lag, floor = power.argmax(axis=1), power.mean(axis=1)
     earlier, peak, later = (np.sqrt(np.maximum(power[nodes, (lag + i) % BLOCK] - floor, 0)) for i in (-1, 0, 1))
     clear = peak**2 > CLEAR * np.sort(power)[:, :-4].std(axis=1)

@@ -6,10 +6,11 @@ import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.alignment import align
-from sensorfit_kernels.iva.axes import Flags, rearrange
+from sensorfit_kernels.iva.axes import BLOCK, Flags, rearrange
 from sensorfit_kernels.iva.channels import Blocks
 from sensorfit_kernels.iva.constraints import constrain
 from sensorfit_kernels.iva.newton import newton_step, take_step
+from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.references import Signals, Targets, add_signals
 from sensorfit_kernels.iva.score import Score, derivatives, rescale
 from sensorfit_kernels.iva.screening import Watch
@@ -21,6 +22,9 @@ RIDGE, EARLY_RIDGE = 0.1, 0.3
 
 DOMINANT, DISTINCT = 0.7, 0.3
 """A row is what its reference is about if it has this share of the best similarity, and this much information."""
+
+ON_THE_HEAD = 0.8
+"""With more reach than this, a start's few samples can make a signal's row look distinct by chance."""
 
 ASSUMED_SLOPE = 2.0
 """Of the score, in sums that were rebuilt from a demixing. It is a Laplace source's."""
@@ -83,17 +87,24 @@ def descend(
     return step, length
 
 
-def judge_matches(fit: Fit, doubted: Flags) -> None:
-    """Decide which referenced rows may be removed for good.
+def judge_matches(fit: Fit, options: Options) -> None:
+    """Decide which rows hold what they should, and so may be removed throughout.
 
-    A signal on the head also shows the brain, and without artefacts its row is just some of that. So a `doubted` one
+    A signal on the head also shows the brain, and without artefacts its row is just some of that. So a doubted one
     must be about one source, and that source far from Gaussian or, with several nodes, all that it shows.
     """
     reach, similarity = fit.targets.reach, np.abs(np.sum(fit.w * fit.targets.vectors, axis=2))
-    distinct = (fit.score.shape[:, :, 3] > DISTINCT) | ((similarity > 0.95 * reach) & (len(reach) > 1))
-    sure = fit.sums.count[:, None] >= min(max(4 * fit.w.shape[1] ** 2, 1024), 4096)  # or brain looks distinct by chance
-    single = distinct & (similarity > DOMINANT * reach) & (sure | (reach < 0.8))
-    fit.targets.matched[:] = (reach > 0) & (single | ~doubted)
+    chance = options.start_blocks * BLOCK / np.maximum(fit.sums.count, 1)[:, None] * (reach > ON_THE_HEAD)
+    distinct = fit.score.shape[:, :, 3] > DISTINCT * np.maximum(chance, 1)
+    distinct |= (similarity > 0.95 * reach) & (options.nodes > 1) & (chance <= 1)
+    dominant = similarity > DOMINANT * reach
+    fit.targets.matched[:] = (reach > 0) & (~options.doubted | (dominant & distinct))
+    fit.targets.matched[:, options.picked] &= dominant[:, options.picked]
+
+
+def lost(fit: Fit) -> Flags:
+    """The rows that have a reference which shows in the channels, and yet do not match it."""
+    return (fit.targets.reach > 0) & ~fit.targets.matched
 
 
 def forget(fit: Fit, memory: float | Floats) -> None:
@@ -107,7 +118,7 @@ def forget(fit: Fit, memory: float | Floats) -> None:
 def assume(fit: Fit, nodes: Flags) -> None:
     """Make up the sums of these nodes: those of `count` samples that the present rows separate exactly."""
     count, w, score = fit.sums.count[nodes, None, None], fit.w[nodes], fit.score
-    columns = np.linalg.pinv(w).swapaxes(1, 2)
+    columns = np.linalg.pinv(w).swapaxes(1, 2) * w.any(axis=2, keepdims=True)
     products = count * columns.swapaxes(1, 2) @ columns
     fit.sums.products[nodes] = fit.sums.products[:, nodes] = score.moments[nodes] = fit.watch.pooled[nodes] = 0
     fit.sums.products[nodes, nodes], score.linear[nodes] = products, ASSUMED_SLOPE * products[:, None]

@@ -8,15 +8,17 @@ import numpy as np
 from sensorfit_kernels.estimator import Arrays, Floats, Indices
 from sensorfit_kernels.iva import bursts
 from sensorfit_kernels.iva.attendance import Attendance
-from sensorfit_kernels.iva.axes import Codes, Flags
+from sensorfit_kernels.iva.axes import BLOCK, Codes, Flags
 from sensorfit_kernels.iva.channels import (
     HINDSIGHT,
     MISSING,
     Blocks,
+    Feed,
     Filling,
     Guard,
     close_block,
     gather,
+    gather_blocks,
     impute,
     review,
 )
@@ -97,6 +99,13 @@ class Intake:
         faulty = gather(guard, filling, self.filled, options.widths, options.patience, starts, node, raw, learnt)
         self.filled += len(starts) - 1
         return faulty
+
+    def take_blocks(self, feed: Feed, blocks: Blocks, slot: int) -> tuple[int, int]:
+        """Add whole blocks that need no filter, and leave the last one full. Returns their rounds and the free slot."""
+        options, (guard, filling, _) = self.options, self.working
+        closed, slot = gather_blocks(guard, filling, options.widths, options.patience, feed, blocks, slot)
+        self.filled, self.closed = BLOCK, self.closed + closed
+        return (closed + 1) * BLOCK, slot
 
     def last_faults(self, starts: Indices, node: Indices) -> Codes:
         """Of the rounds that were just taken, as they were judged on arrival."""

@@ -11,7 +11,7 @@ from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva import clocks
 from sensorfit_kernels.iva.axes import BLOCK, Flags, adopt, copy, zeros
 from sensorfit_kernels.iva.channels import Blocks
-from sensorfit_kernels.iva.fit import Fit, add_moments, descend, forget, judge_matches, patterns
+from sensorfit_kernels.iva.fit import Fit, add_moments, descend, forget, judge_matches, lost, patterns
 from sensorfit_kernels.iva.options import LONGEST_PERIOD, SHORTEST_START, Options
 from sensorfit_kernels.iva.references import aim
 from sensorfit_kernels.iva.score import add_scores, fit_shapes, rescale
@@ -20,7 +20,7 @@ from sensorfit_kernels.iva.start import ALIGN_EVERY, Refit
 from sensorfit_kernels.iva.statistics import add_envelopes
 from sensorfit_kernels.iva.whitening import Batch, whiten
 
-STEP_SHARE = 1 / 12
+STEP_SHARE = 1 / 6
 """A step on the running sums is taken once they have grown by this share."""
 
 DAMPING = 4.0
@@ -31,9 +31,6 @@ UNSETTLED = 0.08
 
 CALM_BLOCKS = 2
 """A restart is taken back when this many blocks in a row suit the fit from before it."""
-
-CLOCK_BLOCKS = 32
-"""The longest interval between two comparisons of the nodes' clocks."""
 
 
 @dataclass
@@ -49,7 +46,7 @@ class Progress:
     arrived: int = 0  # 1 if the last refit converged so early that the start may end before the next
     probation: int = 0  # calm blocks that would still be needed to take the restart back; 0 if it cannot be
     time: int = 0  # all blocks that were ever screened
-    next_clock: int = 2
+    next_clock: int = clocks.BLOCKS
     restarts: int = 0
     steps: int = 0
 
@@ -86,10 +83,11 @@ class Learner:
             return progress.screened + 1
         return max(min(progress.learnt + progress.period, progress.next_refit or 2**62), progress.screened + 1)
 
-    def free_slot(self) -> int:
+    def free_slot(self, count: int = 1) -> int:
+        """The first of so many. A start gets all its room at once, since moving it would hold up the outputs."""
         held = self.progress.held
-        if held == len(self.blocks.x):
-            self._resize(max(2 * held, self.options.start_blocks if self.starting else 0, LONGEST_PERIOD + 3))
+        if held + count > len(self.blocks.x):
+            self._resize(max(2 * held + count, 2 * self.options.longest_start_blocks * self.starting))
         return held
 
     def _resize(self, slots: int) -> None:
@@ -194,19 +192,27 @@ class Learner:
         step, _ = descend(fit, thresholds, DAMPING * options.sources / known, early, free, starting)
         self._track_jitter(step, fresh / known)
         if options.constrained:
-            judge_matches(fit, options.doubted)
+            judge_matches(fit, options)
             self.hold_picks(self.nodes.settled)
         if count.max() > options.memory:
             forget(fit, options.memory)
         np.copyto(fit.watch.w, fit.w, where=fit.watch.suspects[:, None, None] == 0)
-        if options.nodes > 1 and progress.time >= progress.next_clock:
-            clocks.measure(batch.z[-1], progress.time, self.nodes.clocks)
-            progress.next_clock = progress.time + min(2 * progress.time, CLOCK_BLOCKS)
         fewest = count.min(initial=options.memory, where=fresh > 0)
-        progress.period = min(math.ceil(STEP_SHARE * fewest / BLOCK), LONGEST_PERIOD)
+        progress.period = min(max(round(STEP_SHARE * fewest / BLOCK), 1), LONGEST_PERIOD)
         progress.learnt, progress.steps = progress.screened, progress.steps + 1
+        if options.nodes > 1 and progress.time >= progress.next_clock:
+            self._compare_clocks()
         if not starting:
-            self._drop(progress.learnt - 1)
+            soon = options.nodes > 1 and progress.time + progress.period >= progress.next_clock - clocks.BLOCKS
+            self._drop(max(progress.learnt - (clocks.BLOCKS if soon else 1), 0))
+
+    def _compare_clocks(self) -> None:
+        progress = self.progress
+        batch = self._batch.part(0, min(clocks.BLOCKS, progress.learnt))
+        whiten(self.blocks, progress.learnt - len(batch.z), self.fit.basis, batch)
+        clocks.measure(batch.z, progress.time, self.nodes.clocks)
+        astray = np.abs(self.nodes.clocks.offset).max() > 0.5
+        progress.next_clock = progress.time + min(2 * progress.time, clocks.INTERVAL // (1 + int(astray)))
 
     def _track_jitter(self, step: Floats, fresh: Floats) -> None:
         """A running mean moves by √fresh times its own error, whatever the signal's spectrum."""
@@ -217,11 +223,10 @@ class Learner:
         jitter += step * step * (gain / (fresh + ~stepped))[:, None, None]
 
     def hold_picks(self, nodes: Flags) -> None:
-        """Note the patterns that the picked sources now have at these nodes."""
+        """Note the patterns that the picked sources now have at these nodes, unless their rows have lost them."""
         if self.options.picked:
-            self.nodes.cues[np.ix_(np.flatnonzero(nodes), self.options.picked)] = patterns(self.fit)[nodes][
-                :, self.options.picked
-            ]
+            found = nodes[:, None] & ~lost(self.fit) & np.isin(range(self.options.sources), self.options.picked)
+            self.nodes.cues[found] = patterns(self.fit)[found]
 
     def _restart(self, changed: Flags) -> None:
         """Start these nodes again from the last two blocks. The suspect one before them may straddle the change."""
@@ -278,8 +283,8 @@ class Learner:
             self._end_start()
             if late.any():  # it joined during the start, and gets one of its own
                 self.nodes.settled[late], progress.next_refit = False, 4
-        else:  # refits come at growing intervals, and sooner while they are cheap
-            following = math.ceil(1.4 * held) if held < 16 else 2 * held
+        else:  # refits come at growing intervals, and sooner after a change
+            following = math.ceil(1.4 * held) if held < 16 and self.nodes.restarted.any() else 2 * held
             progress.next_refit = following if 1.3 * following < last else last
             progress.arrived = int(arrived and held < options.start_blocks)
 
@@ -290,6 +295,7 @@ class Learner:
         else:  # the sums across nodes must not outweigh those that the other nodes keep
             forget(refit.fit, np.maximum(np.where(refit.moving, refit.fit.sums.count, self.fit.sums.count), 1))
             adopt(self.fit, refit.fit, refit.moving)
+        self.nodes.cues[:, self.options.picked] = self.fit.targets.patterns[:, self.options.picked]
         self.nodes.changed[refit.moving], self._refit = False, None
         progress.learnt, progress.refitting, progress.period = progress.screened, 0, 1
         progress.steps += 1
@@ -299,5 +305,5 @@ class Learner:
         self.nodes.settled[:], self.nodes.restarted[:], self.former = self.fit.sums.count > 0, False, None
         progress.next_refit = progress.probation = progress.arrived = 0
         self._drop(progress.learnt - 1)
-        self._resize(max(progress.held, LONGEST_PERIOD + 3))
+        self._resize(progress.held + 2 * LONGEST_PERIOD)
         self.hold_picks(self.nodes.settled)

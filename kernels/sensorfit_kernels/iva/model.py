@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Arrays, Estimates, Estimator, Floats, Indices, Rounds
 from sensorfit_kernels.iva import bursts, clocks, removal, storage
 from sensorfit_kernels.iva.attendance import attend, join_references
-from sensorfit_kernels.iva.axes import BLOCK, copy, zeros
+from sensorfit_kernels.iva.axes import BLOCK, Flags, copy, zeros
 from sensorfit_kernels.iva.changes import continued
 from sensorfit_kernels.iva.channels import MISSING
 from sensorfit_kernels.iva.intake import Intake, Separation, Streams, Working
@@ -46,8 +46,9 @@ class Iva(Estimator):
 
     @classmethod
     def warm_up(cls) -> None:
-        x = np.random.default_rng(0).laplace(size=(3 * BLOCK, 2, 2))
+        x = np.random.default_rng(0).laplace(size=(2 * BLOCK, 2, 2))
         x[-1, 0, 0] = np.nan
+        cls(2, 2).update(None, np.tile(x, (2, 1, 1)))
         cls(2, 2, 1, high_pass=1, sample_rate=100).update(x[:, 1, :1], x, outputs=True)
 
     @staticmethod
@@ -91,23 +92,21 @@ class Iva(Estimator):
             x, raw = raw, np.empty((len(raw), options.sizes["column"]))
             join_references(starts, node, x, d, options.own, raw)
         answering, parts, first = outputs or options.pace, [], 0
+        in_bulk = not (answering or options.sample_rate or options.pre_emphasis or options.frozen)
         while first < len(tick):
-            stop = min(first + options.hop - intake.filled % options.hop, len(tick))
-            span, rows = starts[first : stop + 1], slice(starts[first], starts[stop])
-            nodes, values = node[rows], raw[rows]
-            shown, separated, learnt = intake.filter(intake.streams.filters, nodes, resumed[rows], values)
-            faulty = intake.take(span, nodes, values, learnt)
-            if answering:  # samples are separated before they are learnt from
-                faults = intake.last_faults(span, nodes) if faulty else None
-                parts.append(intake.answer(self._view(), intake.working.gate, nodes, faults, shown, separated))
-                if options.pace and intake.filled % options.hop == 0 and intake.search():
-                    removal.cue_blinks(options, intake.streams.blinks, learner.nodes.cues)
-                    self._cached, learner.progress.period = None, 1
+            if in_bulk and not intake.filled and len(tick) - first >= 2 * BLOCK:
+                count = learner.due - learner.progress.held
+                feed, slot = (starts[first : first + count * BLOCK + 1], node, raw), learner.free_slot(count)
+                taken, learner.progress.held = intake.take_blocks(feed, learner.blocks, slot)
+                first += taken
+            else:
+                span = starts[first : first + options.hop - intake.filled % options.hop + 1]
+                rows, first = slice(span[0], span[-1]), first + len(span) - 1
+                parts.append(self._take(span, node[rows], resumed[rows], raw[rows], bool(answering)))
             if intake.filled == BLOCK:
                 self._close_block()
                 if answering or learner.progress.held >= learner.due:
                     learner.learn()
-            first = stop
         learner.learn()
         if not options.frozen:
             self.rounds, self.samples = self.rounds + len(tick), self.samples + len(node)
@@ -115,6 +114,20 @@ class Iva(Estimator):
         if len(parts) > 1 and outputs:
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return {} if not outputs else parts[0] if parts else self.predict(node, rounds.x)
+
+    def _take(self, starts: Indices, node: Indices, resumed: Flags, raw: Floats, answering: bool) -> Arrays:
+        """Take rounds that end within the block. They are separated before they are learnt from."""
+        options, intake = self._options, self._intake
+        shown, separated, learnt = intake.filter(intake.streams.filters, node, resumed, raw)
+        faulty = intake.take(starts, node, raw, learnt)
+        if not answering:
+            return {}
+        faults = intake.last_faults(starts, node) if faulty else None
+        outputs = intake.answer(self._view(), intake.working.gate, node, faults, shown, separated)
+        if options.pace and intake.filled % options.hop == 0 and intake.search():
+            removal.cue_blinks(options, intake.streams.blinks, self._learner.nodes.cues)
+            self._cached, self._learner.progress.period = None, 1
+        return outputs
 
     def _close_block(self) -> None:
         slot = self._learner.free_slot()

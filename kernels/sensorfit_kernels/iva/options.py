@@ -127,7 +127,7 @@ class Options:
             "signal": references,
             "column": channels + references,
             "round": BLOCK,
-            "section": len(self.chain(np.full(2, not notch and self.sample_rate > 0)).sections),
+            "section": len(self.chain(np.full(2, not notch and self.sample_rate > 2 * min(MAINS))).sections),
             "event": bursts.EVENTS if self.pace else 0,
             "history": bursts.HISTORY if self.pace else 0,
             "recent": self.pace.least + BLOCK if self.pace else 0,

@@ -5,7 +5,7 @@ import numpy as np
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva import bursts
 from sensorfit_kernels.iva.axes import Flags
-from sensorfit_kernels.iva.fit import Fit, patterns
+from sensorfit_kernels.iva.fit import Fit, lost, patterns
 from sensorfit_kernels.iva.intake import Separation
 from sensorfit_kernels.iva.options import Options
 
@@ -34,7 +34,9 @@ def removed_rows(options: Options, fit: Fit, blinks: bursts.Blinks) -> tuple[Fla
     if options.remove is None:
         return fit.targets.matched & referenced & ~gated, gated
     listed = np.isin(rows, options.remove)
-    return listed & ~gated & (referenced | (rows >= options.referenced)) & fit.w.any(axis=2), listed & gated
+    return listed & ~gated & (referenced | ((rows >= options.referenced) & ~lost(fit))) & fit.w.any(
+        axis=2
+    ), listed & gated
 
 
 def separation(options: Options, fit: Fit, blinks: bursts.Blinks) -> Separation:

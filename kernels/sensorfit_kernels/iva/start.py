@@ -83,7 +83,7 @@ class Refit:
         late = self.held * BLOCK >= SHORTEST_START
         yield from self._converge(batch, FINAL_STEPS if final else LATE_STEPS if late else STEPS, 0.1 if final else 1)
         if options.constrained:
-            judge_matches(fit, options.doubted)
+            judge_matches(fit, options)
         fit.watch.w[fit.watch.suspects == 0] = fit.w[fit.watch.suspects == 0]
         taken = self.held
         while not final and taken < self.held + self._slices:
@@ -121,6 +121,15 @@ class Refit:
         yield from self._each(add_covariance)
         self.moving = nodes = self.moving & (count >= FEWEST_SAMPLES)
         on_channels = [rows @ basis.whitening[:, : fit.w.shape[1]] for rows in (fit.w, fit.watch.w)]
+        for k in np.flatnonzero(
+            nodes & (basis.excluded & ~excluded).any(axis=1)
+        ):  # patterns lack a channel that is back
+            back, known, own = (
+                basis.excluded[k] & ~excluded[k],
+                ~(basis.excluded | excluded)[k],
+                fit.targets.patterns[k],
+            )
+            own[:, back] = own[:, known] @ np.linalg.lstsq(*(covariance[k, known][:, c] for c in (known, back)))[0]
         basis.mean[nodes], basis.excluded[nodes] = mean[nodes], excluded[nodes]
         principal_axes((covariance * ~(excluded[:, None] | excluded[..., None]))[nodes], basis, nodes)
         for rows, old in zip((fit.w, fit.watch.w), on_channels, strict=True):
@@ -138,7 +147,7 @@ class Refit:
             fit.score.overlap.fill(1)
         fit.w[self.moving] = orthonormal(fit.w[self.moving], fit.basis.rank[self.moving])
         if not afresh.any() and self.held > 4:
-            tails = fit.score.shape[:, :, 0] * self.moving[:, None]
+            tails = fit.score.shape[:, :, 0] * (fit.score.shape[:, :, 1] == 0) * self.moving[:, None]
             untangle_tones(batch.part(-RECENT_BLOCKS, self.held), fit.w, tails)
 
     def _score(self, batch: Batch) -> Iterator[None]:

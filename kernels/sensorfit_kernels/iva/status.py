@@ -6,6 +6,7 @@ from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.attendance import Attendance
 from sensorfit_kernels.iva.axes import BLOCK, Flags
 from sensorfit_kernels.iva.channels import FLAT, FLAT_AFTER, MISSING, NOTICE_BLOCKS, Guard
+from sensorfit_kernels.iva.fit import lost
 from sensorfit_kernels.iva.learner import Learner
 from sensorfit_kernels.iva.options import Options
 from sensorfit_kernels.iva.references import LEAST_REACH
@@ -72,6 +73,8 @@ def learning_status(learner: Learner, similarity: Floats, left: dict[int, float]
     for row, share in left.items():
         if share > LEAKING:
             return "leaking", f"{share:.0%} of the source in row {row} has lately got through"
+    if gone := [row for row in options.picked if lost(learner.fit)[k, row]]:
+        return "unmatched", f"the source that was picked in row {gone[0]} is gone, so that row is no longer removed"
     if (unmatched := np.flatnonzero(~served)).size:
         return (
             "unmatched",

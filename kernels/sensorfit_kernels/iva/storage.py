@@ -71,7 +71,7 @@ def restore(options: Options, arrays: Arrays, working: Arrays | None) -> tuple[I
     model, held = loaded(Model, sizes, arrays), len(np.atleast_1d(arrays.get("blocks.x", ())))
     learner.nodes, learner.blocks = model.nodes, loaded(Blocks, sizes | {"slot": held}, arrays, "blocks.")
     _check(model.counters.min() >= 0, "counters")
-    _check(options.sample_rate > 0 or not model.streams.mains.any(), "mains")
+    _check(options.sample_rate > 100 or not model.streams.mains.any(), "mains")
     _check_rank(model.basis, options)
     if working is None:
         intake = _rebuild(model, learner, held)

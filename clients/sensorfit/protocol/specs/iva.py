@@ -85,7 +85,7 @@ class IvaSpec(BaseSpec):
     One that is named like a channel need not be sent.
     """
     blinks: Annotated[bool, Strict()] = False
-    """Find the blinks without a reference, and remove them. Their row follows the templates'. It needs `sample_rate`."""
+    """Find blinks without a reference, and remove them. Their row follows the templates'. It needs `sample_rate`."""
     templates: Annotated[list[Template], Field(max_length=MAX_SOURCES)] = []  # noqa: RUF012
     """References that are vectors over the channels. Their rows follow those of the signals."""
     similarity: Similarity | Annotated[list[Similarity], Field(max_length=MAX_SOURCES)] = "auto"
