@@ -36,11 +36,14 @@ async def _feed(url: str) -> None:
     from sensorfit.simulators.scenes import Scene, SignalScene, fleet_scene
     from sensorfit_service.runtime.warming import warming
 
+    async def compiled(spec: dict[str, Any]) -> None:
+        # Not in the request, which a slow machine could time out and Ctrl-C would have to cut short.
+        await asyncio.shield(asyncio.wrap_future(warming(spec["kind"])))
+
     async def show(
         name: str, about: str, spec: dict[str, Any], feed: Callable[[AsyncNetwork], Awaitable[None]]
     ) -> None:
-        # Not in the request, which a slow machine could time out and Ctrl-C would have to cut short.
-        await asyncio.shield(asyncio.wrap_future(warming(spec["kind"])))
+        await compiled(spec)
         network = await client.create(name, spec)
         compiling.cancel()
         typer.echo(f"  {url}/#/{name:<11}{about}")
@@ -63,6 +66,7 @@ async def _feed(url: str) -> None:
     async with AsyncClient(url, DEFAULTS.admin_token) as client, asyncio.TaskGroup() as playing:
         about = "air sensors in the field: one sticks, one goes silent, and both are mended"
         playing.create_task(show("air", about, field.SPEC, partial(field.play_field, hours_per_second=4)))
+        await compiled(field.SPEC)  # before the others are asked for, which would take its share of the cores
         for name, (about, scene, schedule) in scenes.items():
             playing.create_task(show(name, about, scene.spec, partial(play, scene=scene, schedule=schedule)))
         await asyncio.Future()  # until the server stops
