@@ -81,6 +81,8 @@ def test_a_terminal_shows_names_as_text_and_outlives_a_restart(own_server):
             own_server.start()
             feed(network, 10)
             shown_up_to("round 210")
+            network.update(features=[*SPEC["features"], "wind"])
+            shown_up_to("wind")
             process.send_signal(signal.SIGINT)
             shown_up_to("\x1b[?25h")  # the cursor is given back
             assert (process.wait(), process.stderr.read()) == (0, b"")

@@ -126,6 +126,10 @@ def test_nothing_stays_of_a_network_that_is_made_again_or_of_a_removed_node(page
     assert not page.locator("#old").count()
     expect(page.locator(".scatter header")).to_contain_text("250 pairs")
 
+    network.update(features=["added", "new"])
+    expect(page.locator(".calibration tbody th")).to_have_text(["added", "new"])
+    wait_for(lambda: weights(page) == pytest.approx([0, -5], abs=0.1), what="each weight under its own name")
+
     network.update(remove_nodes=["a"])
     expect(page.locator(".node .detail")).to_contain_text("has no node called “a”")
     expect(page.locator(":is(.values, .scatter, .calibration) .plot.blank")).to_have_count(3)

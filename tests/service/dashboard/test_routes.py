@@ -33,3 +33,11 @@ def test_a_file_is_sent_again_only_when_it_has_changed(server):
 @pytest.mark.parametrize("path", ["missing.js", "%2e%2e/routes.py", "vendor", ""])
 def test_nothing_else_is_served(server, path):
     assert server.http.get(f"/static/{path}").status_code == 404
+
+
+def test_signals_are_refused_with_the_cause(server, client, name):
+    client.create(name, {"kind": "pooled", "features": 1, "nodes": ["a"]})
+    client.create(f"{name}-iva", {"kind": "iva", "channels": 2, "nodes": ["a"]})
+    for path, status, cause in [("/signals?node=a", 422, "/outputs"), ("-iva/signals?node=a,b", 404, "no node 'a,b'")]:
+        refusal = server.http.get(f"/v1/networks/{name}{path}")
+        assert (refusal.status_code, cause in refusal.json()["error"]["message"]) == (status, True)

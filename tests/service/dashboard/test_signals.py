@@ -105,3 +105,17 @@ def test_a_reference_that_matches_nothing_marks_no_row_and_pages_go_by_names(pag
     expect(page.locator(".node .state")).to_be_in_viewport()
     page.get_by_label("Channels shown").select_option("x16 to x19")
     expect(page.locator("[data-group=Channels] bdi")).to_have_text(["x16", "x17", "x18", "x19"])
+
+    network.update(node_channels={"a": [f"x{i}" for i in range(1, 20)]})
+    expect(page.locator(".signals")).to_contain_text("no recent samples")  # and so no old column under a new name
+
+
+def test_mains_in_a_raw_trace_does_not_bury_the_cleaned_ones(page, server, client, name):
+    network = client.create(name, {"kind": "iva", "nodes": ["a"], "channels": 2, "sample_rate": 250, "notch": 50})
+    x = np.random.default_rng(0).laplace(0, 5, (3000, 1, 2))
+    x[:, 0, 0] += 600 * np.sin(2 * np.pi * np.arange(3000) / 5)
+    with network.stream() as stream:
+        stream.send_rounds(None, x)
+    page.goto(f"{server.url}/#/{name}")
+    expect(page.locator("[data-group=Channels] .remark")).to_have_text(["raw ±1000", ""])
+    expect(page.locator("[data-group=Channels] .scale")).to_have_text(["±50", "±50"])

@@ -46,7 +46,9 @@ const MEANINGS = {
   Removed:
     "Sources that the cleaned channels leave out. Similarity is a source's likeness to its reference, from −1 to 1. " +
     "Left is the share of the artefact that lately got through.",
-  Channels: "Raw as sent, and cleaned: filtered, less the removed sources. Each trace is centred on its own median.",
+  Channels:
+    "Raw as sent, and cleaned: filtered, less the removed sources. Each trace is centred on its own median. A raw " +
+    "one that had to be shrunk has its own scale under its name.",
   Sources:
     "The independent signals that were found in the channels. Beside each are its power by frequency, on logarithmic " +
     "axes, and its pattern: how strongly it shows in each channel.",

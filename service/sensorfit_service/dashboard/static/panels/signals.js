@@ -7,7 +7,7 @@ import { hundredths, percent, tick } from "../format.js";
 import { poll, restarting } from "../server.js";
 import { median, recording } from "../signals/recording.js";
 import { patternSketch, spectrumSketch, waveRow } from "../signals/rows.js";
-import { extent, steady } from "../signals/scale.js";
+import { sized, steady } from "../signals/scale.js";
 import { channelNames, referenceNames } from "../spec.js";
 import { term } from "../terms.js";
 import { card, pager, segmented, setOptions } from "../widgets/controls.js";
@@ -18,6 +18,7 @@ const [FRAME_MS, IDLE_MS] = [50, 250];
 const SECONDS = { "5 s": 5, "10 s": 10, "2 s": 2 };
 const SAMPLES_WITHOUT_RATE = 1000;
 const AXIS_STEPS = 5;
+const HEADROOM = 1.5;
 /** A channel this many times larger or smaller than the rest is in other units, and gets a scale of its own. */
 const OTHER_UNITS = 20;
 
@@ -41,7 +42,7 @@ export function signalsPanel(network) {
     const keeps = removed.includes(row);
     return {
       question: `${keeps ? "Keep" : "Remove"} source ${row}?`,
-      consequence: `From now on the cleaned channels ${keeps ? "hold it" : "leave it out"}, at every node. The choice of sources is then no longer automatic.`,
+      consequence: `Every node’s cleaned channels will ${keeps ? "hold it" : "leave it out"}, and the choice is no longer automatic.`,
       changes: { remove: keeps ? removed.filter((each) => each !== row) : [...removed, row] },
     };
   }
@@ -72,32 +73,34 @@ export function signalsPanel(network) {
 
   function drawChannels(rows, shown, span, sizes) {
     const names = channelNames(spec, name);
-    const traces = [...rows.keys()].map((channel) =>
-      Object.entries({ quiet: shown.raw(channel), "line-0": shown.cleaned(channel) }).map(([colour, values]) => ({
-        colour,
-        values,
-        ...extent(values),
-      })),
-    );
-    const usual = median(traces.map(([, cleaned]) => cleaned.reach));
-    [...rows].forEach(([channel, row], i) => {
-      const { reach } = traces[i][1];
-      const alike = reach < OTHER_UNITS * usual && reach > usual / OTHER_UNITS;
+    const cleaned = new Map([...rows.keys()].map((channel) => [channel, sized(shown.cleaned(channel))]));
+    const usual = median([...cleaned.values()].map(({ reach }) => reach));
+    for (const [channel, row] of rows) {
+      const [raw, { reach, body }] = [sized(shown.raw(channel)), cleaned.get(channel)];
       const bad = Boolean(node.bad_channels?.includes(channel));
-      const amplitude = alike || bad ? scaleOf("channels", 1.7 * usual) : scaleOf(`channel ${channel}`, 1.7 * reach);
-      row.draw(shown.ages, span, amplitude, traces[i], sizes.get(row));
+      const alike = bad || (reach < OTHER_UNITS * usual && reach > usual / OTHER_UNITS);
+      const amplitude = scaleOf(alike ? "channels" : `channel ${channel}`, HEADROOM * (alike ? usual : reach));
+      // A blink may leave its lane, but mains or drift would bury the neighbours, so it shrinks the raw trace.
+      const buries = raw.body > 2 * body && raw.body > amplitude;
+      const rawAmplitude = buries ? Math.max(amplitude, scaleOf(`raw ${channel}`, HEADROOM * raw.body)) : amplitude;
+      const traces = [
+        { ...raw, amplitude: rawAmplitude, colour: "raw" },
+        { ...cleaned.get(channel), amplitude, colour: "line-0" },
+      ];
+      row.draw(shown.ages, span, traces, sizes.get(row));
+      const notes = [bad && "bad channel", rawAmplitude > amplitude && `raw ±${tick(rawAmplitude)}`];
       setText(row.label, names[channel]);
-      setText(row.note, bad ? "bad channel" : "");
+      setText(row.note, notes.filter(Boolean).join(", "));
       row.element.classList.toggle("bad", bad);
-    });
+    }
   }
 
   function drawSources(rows, shown, span, sizes, colour, sketching) {
     const [channels, references] = [channelNames(spec, name), referenceNames(spec)];
     for (const [index, row] of rows) {
-      const values = shown.source(index);
-      const { centre, reach } = extent(values);
-      row.draw(shown.ages, span, scaleOf(`source ${index}`, 1.2 * reach), [{ values, centre, colour }], sizes.get(row));
+      const source = sized(shown.source(index));
+      const amplitude = scaleOf(`source ${index}`, HEADROOM * source.reach);
+      row.draw(shown.ages, span, [{ ...source, amplitude, colour }], sizes.get(row));
       const [similarity, left] = [node.similarity?.[index], node.left?.[node.removed?.indexOf(index)]];
       const notes = [
         Number.isFinite(similarity)
@@ -108,7 +111,7 @@ export function signalsPanel(network) {
       setText(row.label, `source ${index}`);
       setText(row.note, notes.filter(Boolean).join(", "));
       if (!sketching) continue;
-      row.spectrum.draw(values, shown.ages, spec.sample_rate);
+      row.spectrum.draw(source.values, shown.ages, spec.sample_rate);
       row.pattern.draw(node.mixing?.slice(0, channels.length).map((weights) => weights[index]) ?? [], channels);
     }
   }
@@ -138,7 +141,7 @@ export function signalsPanel(network) {
     drawSources(rows[0], shown, span, sizes, "line-1", sketching);
     drawChannels(rows[1], shown, span, sizes);
     drawSources(rows[2], shown, span, sizes, "line-2", sketching);
-    setText(empty, shown.ages.length || !node.status ? "" : "This node has sent nothing since the server started.");
+    setText(empty, shown.ages.length || !node.status ? "" : "The server holds no recent samples of this node.");
     showAge();
   }
 
@@ -162,11 +165,11 @@ export function signalsPanel(network) {
       signal,
       stamp: () => paused || performance.now(),
       received(reply) {
-        const before = held.next;
-        const [news, began] = [held.add(reply), performance.now()];
+        const [before, began] = [held.next, performance.now()];
+        held.add(reply);
         query.after = held.next;
-        if (!news && before === held.next) return IDLE_MS;
         heardAt = node.last_seen;
+        if (before === held.next) return IDLE_MS;
         draw(before === 0);
         return Math.max(FRAME_MS, 2 * (performance.now() - began));
       },
@@ -215,7 +218,6 @@ export function signalsPanel(network) {
     node(latest) {
       const rearranged = String([latest.removed, latest.bad_channels]) !== String([node.removed, node.bad_channels]);
       node = latest;
-      if (!paused) heardAt = node.last_seen;
       restart();
       sketched = false;
       if (rearranged) redraw();

@@ -28,7 +28,6 @@ export function recording() {
     channels: 0,
     sources: 0,
 
-    /** Returns whether the reply had any samples. */
     add(reply) {
       const [first, capacity, channels, sources] = new Float64Array(reply, 0, HEAD_BYTES / 8);
       const added = new Float32Array(reply, HEAD_BYTES);
@@ -42,7 +41,6 @@ export function recording() {
       rows.set(added, length * width);
       length += added.length / width;
       Object.assign(this, { next: first + added.length / width, capacity, channels, sources });
-      return added.length > 0;
     },
 
     /** The samples of the last `span` samples' time, newest first: their `ages`, and functions that give columns. */

@@ -46,14 +46,15 @@ export function waveRow(...beside) {
     element,
     label,
     note,
-    /** Each of `traces` is `{values, centre, colour}`. The lane's edges are at ± `amplitude`; the canvas may be higher. */
-    draw(ages, span, amplitude, traces, { width, height, laneHeight }) {
-      setText(scale, ages.length && amplitude ? `±${tick(amplitude)}` : "");
+    /** A trace is `{values, centre, amplitude, colour}`. The lane's edges are at ± the last one's amplitude. */
+    draw(ages, span, traces, { width, height, laneHeight }) {
+      setText(scale, traces.at(-1).amplitude ? `±${tick(traces.at(-1).amplitude)}` : "");
       if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-      const [pen, gain] = [canvas.getContext("2d"), laneHeight / 2 / (amplitude || 1)];
+      const pen = canvas.getContext("2d");
       pen.clearRect(0, 0, width, height);
       Object.assign(pen, { lineWidth: devicePixelRatio, lineJoin: "bevel" });
-      for (const { values, centre, colour } of traces) {
+      for (const { values, centre, amplitude, colour } of traces) {
+        const gain = laneHeight / 2 / (amplitude || 1);
         pen.strokeStyle = themed(colour);
         stroke(pen, ages, span, values, (value) => height / 2 - gain * (value - centre));
       }
