@@ -193,6 +193,7 @@ def test_names_are_text_everywhere(page, server, client, name):
     page.goto(f"{server.url}/#/{name}")
     expect(page.locator(".rows bdi")).to_have_text(nodes)
     expect(page.locator(".calibration tbody th")).to_have_text(MARKUP)
+    expect(page.locator(".ring")).not_to_have_attribute("cx", "0")
     page.locator(".ring").hover(force=True)
     expect(page.locator(".tip b")).to_have_text(MARKUP)
     for row, node in enumerate(nodes):

@@ -118,6 +118,7 @@ export function graphPanel({ choose, signal }) {
     spec(spec) {
       const changed = !links || !same(links.flat(), (spec.links ?? []).flat());
       links = spec.links ?? [];
+      element.hidden &&= !links.length;
       if (changed) place();
     },
     nodes(nodes) {

@@ -60,6 +60,7 @@ export function valuePanels({ name: network, path, signal }) {
       { label: "Calibrated", colour: "line-0", values: column("value"), spread },
       { label: "Today’s calibration", colour: "line-7", values: column("today") },
     ];
+    download.hidden = !kept.outputs.length;
     series.draw(across, column("place"), [...lines, ...shades], whyEmpty);
   }
 
