@@ -1,7 +1,6 @@
 """Reading a network: estimates, history, labels and predictions."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +54,7 @@ async def estimates_of(
     if at is None:
         return await runner.read(lambda engine: (selection(nodes, fields)(engine), engine.admission.layout.x))
     try:
-        then, _ = parse_time(re.sub(r" (?=\d\d:?\d\d$)", "+", at) if "T" in at else at)  # a bare + arrives as a space
+        then, _ = parse_time(at.replace(" ", "+") if "T" in at else at)  # a bare + arrives as a space
     except ValueError as error:
         raise BadRequest(f"at: {error}") from None
     wanted = fields and ",".join(fields).split(",")

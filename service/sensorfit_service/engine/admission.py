@@ -4,7 +4,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +18,7 @@ from sensorfit_service.engine.checks import explain, name_fault, reference_fault
 from sensorfit_service.engine.entries import Admitted, Changed, Span
 from sensorfit_service.engine.labels import Held, Identified, Key
 from sensorfit_service.engine.producers import Producers
+from sensorfit_service.engine.record import Record
 from sensorfit_service.engine.roster import Roster, name_hashes
 from sensorfit_service.engine.screening import screen
 
@@ -27,19 +27,6 @@ __all__ = ["Admission", "Answer"]
 
 def _has_negative(rows: Indices) -> bool:
     return bool(len(rows)) and rows[rows.argmin()] < 0  # a third of the time of `min` on a few
-
-
-class Horizon(Protocol):
-    """How far back the record reaches. It may move while messages are admitted."""
-
-    @property
-    def correctable(self) -> bool: ...
-
-    @property
-    def first_tick(self) -> int: ...
-
-    @property
-    def first_arrival(self) -> int: ...
 
 
 class _Joining:
@@ -65,13 +52,13 @@ class _Joining:
 
 
 class Admission:
-    def __init__(self, spec: BaseSpec, nodes: Sequence[str], horizon: Horizon) -> None:
+    def __init__(self, spec: BaseSpec, nodes: Sequence[str], record: Record) -> None:
         self.layout, self.roster, self.open = spec.layout(), Roster(nodes), spec.nodes is None
         self.producers = Producers()
         self.identified = Identified(len(self.layout.x))
         self.resets: Counter[str] = Counter()
         """How often an operator has reset or removed each node."""
-        self._horizon = horizon
+        self._record = record  # only for how far back it reaches, which may move while messages are admitted
 
     def change(self, entry: Changed, spec: BaseSpec) -> None:
         old, self.layout, self.open = self.layout, spec.layout(), spec.nodes is None
@@ -145,7 +132,7 @@ class Admission:
     @property
     def _first_correctable(self) -> float:
         """The first label, by arrival, that can still be replaced."""
-        return self._horizon.first_arrival if self._horizon.correctable else np.inf
+        return self._record.first_arrival if self._record.correctable else np.inf
 
     def check(self, decoded: Decoded, message_ends: Indices) -> tuple[Indices, Indices, dict[int, int]]:
         """Reject unknown nodes and invalid values.
@@ -232,7 +219,7 @@ class Admission:
         """The reference with its nodes as rows, or why it is rejected."""
         if isinstance(reference, str):
             return reference
-        if fault := reference_fault(reference, self.layout, self._horizon.correctable, self._horizon.first_tick):
+        if fault := reference_fault(reference, self.layout, self._record.correctable, self._record.first_tick):
             return fault
         for name in reference.nodes or ():
             if name not in self.roster.row and (fault := name_fault(name, self.open)):

@@ -59,7 +59,8 @@ def render_estimates(
         if fields is None or "links" in fields:
             _add_links(entries, estimates, rows[piece], roster.names)
         pieces.append(to_json(dict(zip(names[piece], entries, strict=True)))[1:-1])
-    network = to_json(head | summary(learner.measures()) | estimates.network)
+    first_fields = {"network": head["network"], "kind": head["kind"]} | summary(learner.measures())
+    network = to_json(first_fields | head | estimates.network)
     return b"".join([network[:-1], b',"nodes":{', b",".join(pieces), b"}}"])
 
 
