@@ -9,7 +9,7 @@ from sensorfit_kernels.jit.linear import INNER
 from sensorfit_kernels.jit.vectors import LANES, all_below, load, load_first, prefetch, rarely, store
 from sensorfit_kernels.regression.health.drift import close_epoch
 from sensorfit_kernels.regression.health.fences import admits, keep
-from sensorfit_kernels.regression.health.runs import AT_REST, count_run, is_usual_rest
+from sensorfit_kernels.regression.health.runs import AT_REST, count_run, peers_rest
 from sensorfit_kernels.regression.health.silence import hear
 from sensorfit_kernels.regression.health.tables import IMPOSSIBLE, MISSING, NO_COLUMN, NO_VALUE, Fleet, Stream
 
@@ -35,7 +35,7 @@ def _examine(stream: Stream, k: int, x: Floats, label: float, codes: int, marks:
         overdue = count_run(stream, k, i, x[i] == stream.last[k, i])
         # A label and a feature that came to rest together bear each other out.
         together = abs(np.int64(runs[k, i]) - np.int64(runs[k, features])) < AT_REST <= runs[k, features]
-        if overdue and stuck == NO_COLUMN and not together and not is_usual_rest(stream, k, i):
+        if overdue and stuck == NO_COLUMN and not together and not peers_rest(stream, k, i):
             stuck = i
         too_long, resting, borne_out = too_long + overdue, resting + (runs[k, i] >= AT_REST), borne_out + int(together)
         source.repeating |= runs[k, i] > 0

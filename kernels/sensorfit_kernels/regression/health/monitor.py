@@ -104,7 +104,7 @@ class Health:
         samples, _, _, refit_at, _ = stream.counts.item()
         if samples < refit_at:
             return
-        stream.counts["refit_at"] = samples + max(min(samples, 2 * KEPT_ROWS), samples // 4)
+        stream.counts["refit_at"] = samples + max(min(samples, 2 * KEPT_ROWS), samples // 2)
         labelled, readings = self._labelled, self._readings
         self._fitted, self._moments = np.concatenate([_kept(labelled), _kept(readings)]), None
         if stream is labelled:
@@ -114,8 +114,8 @@ class Health:
             fences.refit(readings, self._fitted)
         else:
             readings.columns[:], readings.bounds[:] = labelled.columns, labelled.bounds
-            readings.columns["run_ages"] = 0
-        readings.columns["lent_ages"] = labelled.columns["run_ages"]
+            readings.columns[["run_ages", "repeats"]] = 0
+        readings.columns[["lent_ages", "lent_repeats"]] = labelled.columns[["run_ages", "repeats"]]
         readings.counts["lent_samples"] = labelled.counts["samples"]
 
     def possible(self, x: Floats) -> NDArray[np.bool_]:

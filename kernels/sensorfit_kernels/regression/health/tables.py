@@ -30,7 +30,9 @@ COLUMN = np.dtype(
         ("most", "f8"),
         ("negative", "f8"),  # the one negative value that it has shown, or 0
         ("run_ages", "f8"),  # over the samples of finished runs, the sum of how long each had stood
-        ("lent_ages", "f8"),  # the same of the other stream
+        ("repeats", "f8"),
+        ("lent_ages", "f8"),  # those two of the other stream
+        ("lent_repeats", "f8"),
         ("floored", "?"),  # it is taken never to be negative
         ("signed", "?"),  # it has shown that it can be
     ],
