@@ -52,7 +52,7 @@ class Town:
         )
 
     def trouble(self):
-        report = self.health.report(np.arange(len(self.health.readings)))
+        report = self.health.report(np.arange(len(self.health.troubled())))
         pairs = enumerate(zip(report["status"], report["detail"], strict=True))
         return {k: f"{status}: {detail}" for k, (status, detail) in pairs if status != "ok"}
 
@@ -165,6 +165,12 @@ def test_a_stuck_label_is_set_aside_even_if_all_nodes_share_it(town):
     assert town.trouble()[0] == "faulty: the label d is stuck at one value"
 
 
+def test_rare_events_are_not_stuck():
+    x = air(3000, 2)
+    x[..., TEMP] = np.random.default_rng(0).random((3000, 2)) < 0.05
+    assert (Town(2).label(x) == "ok").all()
+
+
 def test_a_slow_column_earns_longer_runs():
     x, town = air(3000), Town()
     x[..., TEMP] = np.round(x[..., TEMP] / 8)
@@ -273,7 +279,7 @@ def test_nodes_and_features_keep_their_past_when_others_come_and_go(town):
     town.health.add_nodes(2)
     town.health.rearrange(np.array([2, -1, 1, 13]), ("wind", "rh", "pm"), np.full(3, -np.inf), np.full(3, np.inf))
     assert town.trouble() == {0: "faulty: rh has an impossible value", 2: "faulty: pm is stuck at one value"}
-    assert town.health.possible(np.array([[-1e9, 60, 12], [0, -999, 12]])).tolist() == [True, False]
+    assert np.sign(town.answer([1, 1], [[-1e9, 60, 12], [0, -999, 12]])["quality"]).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from sensorfit_kernels.estimator import INVALID, LARGEST_VALUE, OK, SUSPECT, Floats, Indices
 from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER
-from sensorfit_kernels.jit.vectors import LANES, all_below, load, load_first, prefetch, rarely, store
+from sensorfit_kernels.jit.rows import fetch_ahead
+from sensorfit_kernels.jit.vectors import LANES, all_below, load, load_first, maximum, rarely, store
 from sensorfit_kernels.regression.health.drift import close_epoch
 from sensorfit_kernels.regression.health.fences import admits, keep
 from sensorfit_kernels.regression.health.runs import AT_REST, count_run, peers_rest
@@ -15,7 +16,6 @@ from sensorfit_kernels.regression.health.tables import IMPOSSIBLE, MISSING, NO_C
 
 REFUSAL_FADING = 0.9
 MOST_REFUSALS = 3.0
-ROWS_AHEAD = 32
 
 
 @kernel(**INNER)
@@ -75,12 +75,12 @@ def inspect(
             sensor.samples += 1
             source.samples += 1
             counts.samples += 1
+            fetch_ahead(x, row)
             plain = not source.repeating and label != source.label
             for j in range(0, features, LANES):
-                prefetch(x, (row + np.uint64(ROWS_AHEAD), j))
                 value, before = load_first(x, (row, j), features - j), load(last, (k, j))
-                plain &= all_below((value - load(bounds, (0, j))) * (value - load(bounds, (1, j))), 0.0)
-                plain &= all_below((value - before) * (before - value) - load(bounds, (2, j)), 0.0)
+                inside = (value - load(bounds, (0, j))) * (value - load(bounds, (1, j)))  # negative if it is
+                plain &= all_below(maximum((value - before) * (before - value) - load(bounds, (2, j)), inside), 0.0)
             verdict, refused, stuck = OK, NO_COLUMN, NO_COLUMN
             if rarely(not plain):
                 own_marks = marks[min(int(np.int64(row)), len(marks) - 1)]
@@ -102,7 +102,6 @@ def inspect(
             if labelled:
                 source.label, sensor.labelled_at, quality[row] = label, sensor.samples, verdict
             else:
-                sensor.readings += 1
                 quality[row] = max(verdict, SUSPECT * (sensor.drifting != NO_COLUMN))
             if rarely(counts.samples >= counts.keep_at):
                 keep(counts, stream.kept, x, row)

@@ -61,8 +61,8 @@ class Health:
     def screen(self, rounds: Rounds, strict: bool = True) -> NDArray[np.uint8]:
         """OK for each labelled sample that may be learnt from, SUSPECT if a value is stuck, INVALID if impossible.
 
-        That depends on labelled samples alone. Their labels check a feature's first negative value, and only a repeat of it
-        is refused, if `strict`.
+        That depends on labelled samples alone. A feature's first negative value is left to its label to check, and
+        only a repeat of it is refused, if `strict`.
         """
         starts, node, x, d, tick = rounds
         quality, marks, turn = np.zeros(len(node), np.uint8), np.empty((1, x.shape[1]), np.bool_), 0
@@ -118,14 +118,6 @@ class Health:
         readings.columns[["lent_ages", "lent_repeats"]] = labelled.columns[["run_ages", "repeats"]]
         readings.counts["lent_samples"] = labelled.counts["samples"]
 
-    def possible(self, x: Floats) -> NDArray[np.bool_]:
-        return np.logical_not(fences.outside(self._readings, x).any(axis=1))
-
-    @property
-    def readings(self) -> Indices:
-        counts: Indices = self._fleet.nodes["readings"]
-        return counts
-
     def set_clock(self, milliseconds: int) -> None:
         self._fleet.times["clock"] = milliseconds
 
@@ -150,7 +142,8 @@ class Health:
 
     def report(self, node: Indices) -> dict[str, Any]:
         """These nodes' `status`, `detail`, `last_seen`, `readings` and `rejected`."""
-        return describe(self._fleet, self._labelled, self._names, node)
+        readings = self._readings.sources["samples"][node]
+        return describe(self._fleet, self._labelled, self._names, node) | {"readings": readings}
 
     def troubled(self) -> NDArray[np.bool_]:
         return conditions(self._fleet, self._labelled) < SOUND

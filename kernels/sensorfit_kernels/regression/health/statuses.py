@@ -39,7 +39,7 @@ def conditions(fleet: Fleet, labelled: Stream) -> NDArray[np.intp]:
     holds = [
         behind(nodes),
         deadlines(nodes) <= fleet.times["clock"][0],
-        (refusals >= REPEATED_REFUSALS) | (nodes["rejected"] > nodes["samples"]),
+        (refusals >= REPEATED_REFUSALS) | ((nodes["rejected"] > 0) & (nodes["samples"] == 0)),
         nodes["stuck"] != NO_COLUMN,
         labelled.sources["label_stuck"] & (nodes["samples"] - nodes["labelled_at"] < LABEL_LASTS),
         nodes["drifting"] != NO_COLUMN,
@@ -66,6 +66,5 @@ def describe(fleet: Fleet, labelled: Stream, names: Sequence[str], node: Indices
         "status": [STATUSES[row][0] for row in rows.tolist()],
         "detail": details,
         "last_seen": [time or None for time in records["last_seen"].tolist()],
-        "readings": records["readings"],
         "rejected": records["rejected"],
     }

@@ -43,7 +43,6 @@ TIMES = np.dtype([("clock", "i8"), ("epoch_left", "i8")])
 NODE = np.dtype(
     [
         ("samples", "i8"),
-        ("readings", "i8"),
         ("rejected", "i8"),
         ("tick", "i8"),  # the latest
         ("tick_gap", "f8"),  # the usual step between ticks
