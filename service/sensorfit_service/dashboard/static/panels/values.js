@@ -46,7 +46,9 @@ export function valuePanels({ name: network, path, signal }) {
     const refitted = kept.labels.map(({ value, ...label }) => ({ ...label, today: label.to ? undefined : value }));
     const lists = [placed(kept.outputs, field, { value: null, quality: "" }), placed(refitted, field, { today: null })];
     // Before the start of a list that was cut short, it would look as if nothing had been sent.
-    const since = Math.max(...lists.map((list) => (list.length >= last ? list[0].place : -Infinity)));
+    const since = Math.max(
+      ...lists.map((list) => (list.filter(({ node }) => node).length >= last ? list[0].place : -Infinity)),
+    );
     const rows = lists.flat().filter(({ place }) => place >= since);
     rows.sort(byPlace);
     const column = (name) => rows.map((row) => row[name]);
