@@ -9,7 +9,7 @@ from sensorfit.protocol.errors import SensorfitError, Unavailable
 from sensorfit_service.runtime.runner import Runner
 from sensorfit_service.store import Store
 
-CHECK_SECONDS = 0.5
+CHECK_SECONDS = 0.25
 KEPT_SHARE = 0.9
 """Of what is allowed, so that the next trim is not due at once."""
 READINGS = "readings-"

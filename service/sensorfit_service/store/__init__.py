@@ -1,6 +1,6 @@
 """Each network's latest snapshot, the log that follows it, and the pages of its record, behind one interface.
 
-A write returns once it is durable. One that raises `Unavailable` stored nothing and may be tried again.
+A write to the log returns once it is durable. One that raises `Unavailable` stored nothing and may be tried again.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
@@ -26,7 +26,7 @@ class Pages(Protocol):
     async def keys(self) -> set[str]: ...
 
     async def put(self, key: str, page: bytes) -> None:
-        """A page that is cut short stays so until it is put again, so no snapshot may name it before this returns."""
+        """It is durable by the next snapshot. Until then a crash may cut it short, and the replay puts it again."""
 
     def fetch(self, key: str) -> bytes:
         """Blocks, so it is for worker threads. Raises KeyError if there is no such page."""

@@ -104,6 +104,7 @@ class SqliteLog:
         data, file = (start[0], None) if len(start) == 1 else (b"", self._next_file)
         if file:
             await self.pages.write(file, chain(start, chunks))
+        await self.pages.sync()
         # If this fails, the file stays: a commit whose sync failed may yet be found after a restart.
         await self._clear(("INSERT INTO snapshots VALUES (?, 0, ?, ?)", (self._name, data, file)))
         replaced, self._file, self._next_file = self._file, file, SNAPSHOT + secrets.token_hex(4)

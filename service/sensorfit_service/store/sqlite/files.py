@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sensorfit.protocol.errors import Unavailable
 from sensorfit_service.engine.records import CHUNK_BYTES
-from sensorfit_service.store import StoreError
+from sensorfit_service.store import Fenced, StoreError
 
 SNAPSHOT = "snapshot."
 """No key of a page has a dot."""
@@ -20,6 +20,7 @@ CHUNKS_PER_SYNC = 16
 class Files:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._unsynced: set[str] = set()
 
     async def keys(self) -> set[str]:
         return {name for name in await asyncio.to_thread(self.names) if not name.startswith(SNAPSHOT)}
@@ -51,11 +52,23 @@ class Files:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     async def write(self, name: str, chunks: Iterable[bytes]) -> None:
+        """The file is durable after the next `sync`."""
         try:
             await asyncio.to_thread(self._write, name, chunks)
         except OSError as error:
             await self.drop([name])
             raise Unavailable(f"the store cannot write ({error.strerror}), so nothing was stored") from None
+        self._unsynced.add(name)
+
+    async def sync(self) -> None:
+        """Syncing files together, once they are on their way to the disk, is several times faster than one by one."""
+        if names := list(self._unsynced):
+            paths = [self.folder / name for name in names]
+            try:
+                await asyncio.to_thread(_sync, [*paths, self.folder, self.folder.parent, self.folder.parent.parent])
+            except OSError as error:
+                raise Unavailable(f"the store cannot sync its files ({error.strerror})") from None
+            self._unsynced.difference_update(names)
 
     async def read(self, name: str) -> AsyncIterator[bytes]:
         try:
@@ -66,25 +79,32 @@ class Files:
             raise StoreError(f"cannot read {self.folder / name}: {error.strerror}") from None
 
     def _write(self, name: str, chunks: Iterable[bytes]) -> None:
-        for folder in (self.folder.parent, self.folder):
-            if not folder.is_dir():
-                folder.mkdir(exist_ok=True)
-                _sync_folder(folder.parent)
+        self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / name).open("wb") as file:
             for count, chunk in enumerate(chunks, 1):
                 file.write(chunk)
                 if not count % CHUNKS_PER_SYNC:
                     os.fsync(file.fileno())
+                    _release(file.fileno())
             file.flush()
-            os.fsync(file.fileno())
-        _sync_folder(self.folder)
+            _release(file.fileno())
 
 
-def _sync_folder(folder: Path) -> None:
-    """Make the names in it durable."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
+def _sync(paths: list[Path]) -> None:
+    for path in paths:
+        if not path.exists() or (os.name != "posix" and path.is_dir()):  # a page may have been dropped
+            continue
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
         try:
             os.fsync(descriptor)
+            _release(descriptor)
+        except OSError as error:  # the system has let go of what it could not write, and would not say so again
+            raise Fenced(f"the disk has lost a write to {path} ({error.strerror})") from None
         finally:
             os.close(descriptor)
+
+
+def _release(descriptor: int) -> None:
+    """Start writing a file to the disk, and take what is there already out of the system's cache."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
