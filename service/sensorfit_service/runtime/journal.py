@@ -21,6 +21,8 @@ READ_SECONDS = 2e-4
 """About what it takes to read an entry back."""
 UNSAVED_BYTES = 32 * 2**20
 """With more than this in pages that wait for the store, samples wait too, or are refused if it takes none."""
+COPY_BYTES = 64 * 2**20
+"""A snapshot up to this size is copied, so that ingest can go on while it is stored."""
 RETRY_SECONDS = 1.0
 
 logger = logging.getLogger("sensorfit")
@@ -39,6 +41,7 @@ class Journal:
         self._bytes = 0
         self._most_bytes, self._most_seconds = LOG_BYTES, REPLAY_SECONDS
         self._saving: asyncio.Task[None] | None = None
+        self._compacting: asyncio.Task[bool] | None = None
         self._trouble: Unavailable | None = None
         self._retry_at = 0.0
         self._readers = 0
@@ -89,30 +92,48 @@ class Journal:
         finally:
             self._readers -= 1
 
-    async def compact(self, engine: Engine, urgent: bool = False) -> bool:
-        """Replace the log with a snapshot. If the store cannot, the log stays, and grows as long again first."""
+    async def compact(self, engine: Engine, urgent: bool = False, wait: bool = True) -> bool:
+        """Replace the log with a snapshot. If the store cannot, the log stays, and grows as long again first.
+
+        Unless it is to `wait`, it may return once the snapshot is taken, and store that beside later entries.
+        """
+        await self.close()
         if self.fenced:
             return False
+        unused = self.stored - engine.record.keys()
+        if not self._bytes:
+            return await self._drop_unused(unused, urgent)
+        self._most_bytes, self._most_seconds = 2 * self._bytes + LOG_BYTES, 2 * self.replay_seconds + REPLAY_SECONDS
         try:
-            if self._bytes:
-                self._retry_at = 0
-                await self._saved(engine)
-                with self._noting_failure():
-                    await self.write_snapshot(engine)
+            self._retry_at = 0
+            await self._saved(engine)
         except Unavailable:
-            self._most_bytes, self._most_seconds = self._bytes + LOG_BYTES, self.replay_seconds + REPLAY_SECONDS
             return False
-        if urgent or not self._readers:
-            await self.drop_pages(self.stored - engine.record.keys())
+        started, (fields, arrays) = time.monotonic(), await asyncio.to_thread(engine.state)
+        size, covered = sum(array.nbytes for array in arrays.values()), (self._bytes, self.replay_seconds)
+        mark = None if wait or size > COPY_BYTES else self.log.mark()
+        snapshot = chunks(fields, arrays) if mark is None else await asyncio.to_thread(list, chunks(fields, arrays))
+
+        async def replace() -> bool:
+            try:
+                with self._noting_failure():
+                    await self.log.compact(snapshot, mark)
+            except Unavailable:
+                return False
+            self._bytes, self.replay_seconds = self._bytes - covered[0], self.replay_seconds - covered[1]
+            self._most_bytes = max(LOG_BYTES, LOG_PER_SNAPSHOT * size)
+            self._most_seconds = max(REPLAY_SECONDS, LOG_PER_SNAPSHOT * (time.monotonic() - started))
+            return await self._drop_unused(unused, urgent)
+
+        if mark is None:
+            return await replace()
+        self._compacting = asyncio.create_task(replace())
         return True
 
-    async def write_snapshot(self, engine: Engine) -> None:
-        started = time.monotonic()
-        fields, arrays = await asyncio.to_thread(engine.state)
-        await self.log.compact(chunks(fields, arrays))
-        self._most_bytes = max(LOG_BYTES, LOG_PER_SNAPSHOT * sum(array.nbytes for array in arrays.values()))
-        self._most_seconds = max(REPLAY_SECONDS, LOG_PER_SNAPSHOT * (time.monotonic() - started))
-        self._bytes, self.replay_seconds = 0, 0.0
+    async def _drop_unused(self, keys: set[str], urgent: bool) -> bool:
+        if urgent or not self._readers:
+            await self.drop_pages(keys)
+        return True
 
     async def drop_pages(self, keys: set[str]) -> None:
         with suppress(Unavailable):  # they go with the next snapshot
@@ -120,13 +141,15 @@ class Journal:
             self.stored -= keys
 
     async def close(self) -> None:
-        if self._saving:
-            await self._saving
+        """Wait for what is being stored beside the log."""
+        if tasks := [task for task in (self._saving, self._compacting) if task]:
+            await asyncio.gather(*tasks)
+        self._compacting = None
 
     async def _saved(self, engine: Engine) -> None:
-        await self.close()
         self.save_pages(engine)
-        await self.close()
+        if self._saving:
+            await self._saving
         if self._trouble and engine.record.shelf.unsaved:
             raise self._trouble.with_traceback(None)
 

@@ -24,7 +24,7 @@ from sensorfit.protocol.errors import (
 )
 from sensorfit.protocol.specs import BaseSpec
 from sensorfit_service.engine.network import Engine
-from sensorfit_service.engine.records import DamagedRecord
+from sensorfit_service.engine.records import DamagedRecord, chunks
 from sensorfit_service.runtime.budget import Budget, size_of
 from sensorfit_service.runtime.exports import Import
 from sensorfit_service.runtime.journal import Journal
@@ -257,7 +257,7 @@ class Networks:
             if put_pages:
                 await put_pages(log.pages)
                 journal.stored = engine.record.keys()
-            await journal.write_snapshot(journal.attach(engine))
+            await log.compact(chunks(*await asyncio.to_thread(journal.attach(engine).state)))
 
         await self.store.create(engine.name, fill)
         self.runners[engine.name] = Runner(engine, journals[0], self.budget, self._threads)

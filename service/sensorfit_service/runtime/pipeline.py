@@ -198,6 +198,7 @@ class Pipeline:
             if isinstance(error, Unavailable):  # it could not read a page
                 raise error
             self.failed = failure(self.engine.name, record, error)
+            await self._journal.close()
             self.engine = await self._journal.last_snapshot()
         except Exception as cause:
             self.broken = Unavailable(f"network {self.engine.name!r} stopped ({cause}); try again")

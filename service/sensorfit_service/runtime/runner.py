@@ -146,8 +146,8 @@ class Runner:
                 await self._keep_time(now)
                 await self._serve_requests()
                 if self.journal.long:
-                    await self._compact()
-            await self._compact()
+                    await self._compact(wait=False)
+            await self._compact(wait=True)
         except Exception as error:
             logger.exception("network %r stopped", self.engine.name)
             self._closing = Unavailable(f"network {self.engine.name!r} stopped ({error}); try again")
@@ -209,9 +209,11 @@ class Runner:
         self._resting = None
         self._pipeline.stirred.set()
 
-    async def _compact(self) -> None:
+    async def _compact(self, wait: bool) -> None:
         if not self._stopped and not self.failed:  # a failed network keeps its log
-            await self.journal.compact(self.engine)
+            await self.journal.compact(self.engine, wait=wait)
+        elif wait:
+            await self.journal.close()
 
     def _end(self, reason: SensorfitError) -> None:
         """Give the reason to everyone who still waits."""

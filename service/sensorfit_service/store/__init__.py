@@ -48,8 +48,11 @@ class Log(Protocol):
 
     async def append(self, entry: bytes) -> None: ...
 
-    async def compact(self, snapshot: Iterable[bytes]) -> None:
-        """Replace the snapshot and all entries with these chunks, wholly or not at all."""
+    def mark(self) -> int | None:
+        """Where the log ends now, if this store can `compact` up to there while more is appended."""
+
+    async def compact(self, snapshot: Iterable[bytes], mark: int | None = None) -> None:
+        """Replace the snapshot and the entries, all or up to a mark, with these chunks, wholly or not at all."""
 
     async def note(self) -> str:
         """A short text that recovery keeps beside the log. It starts empty."""

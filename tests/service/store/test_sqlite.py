@@ -82,3 +82,13 @@ def test_only_the_files_of_present_networks_and_snapshots_stay(tmp_path):
     session(tmp_path, write)
     assert session(tmp_path, contents) == {"air": (b"long third", [])}
     assert len(list(tmp_path.glob("networks/**/*"))) == 2
+
+
+def test_a_snapshot_may_be_stored_beside_later_entries(tmp_path):
+    async def write(store):
+        log = await create(store, "air", b"first")
+        await log.append(b"covered")
+        await asyncio.gather(log.compact([b"long ", b"second"], log.mark()), log.append(b"later"))
+
+    session(tmp_path, write)
+    assert session(tmp_path, contents) == {"air": (b"long second", [b"later"])}

@@ -58,7 +58,10 @@ class JetStreamLog:
     async def append(self, entry: bytes) -> None:
         await self._write(_ENTRY, [entry])
 
-    async def compact(self, snapshot: Iterable[bytes]) -> None:
+    def mark(self) -> None:
+        """A snapshot stands for all that is before it in the stream."""
+
+    async def compact(self, snapshot: Iterable[bytes], mark: int | None = None) -> None:
         if not self._last:  # a new stream, with nothing to clear
             return await self._write(_SNAPSHOT, snapshot)
         note, first = await self._find(_NOTE), self._last + 1

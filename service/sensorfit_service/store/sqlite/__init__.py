@@ -98,7 +98,10 @@ class SqliteLog:
     async def append(self, entry: bytes) -> None:
         self._positions.append(await self._db.write(entry=(self._name, entry)))
 
-    async def compact(self, snapshot: Iterable[bytes]) -> None:
+    def mark(self) -> int:
+        return len(self._positions)
+
+    async def compact(self, snapshot: Iterable[bytes], mark: int | None = None) -> None:
         chunks = iter(snapshot)
         start = list(islice(chunks, 2))
         data, file = (start[0], None) if len(start) == 1 else (b"", self._next_file)
@@ -106,7 +109,7 @@ class SqliteLog:
             await self.pages.write(file, chain(start, chunks))
         await self.pages.sync()
         # If this fails, the file stays: a commit whose sync failed may yet be found after a restart.
-        await self._clear(("INSERT INTO snapshots VALUES (?, 0, ?, ?)", (self._name, data, file)))
+        await self._clear(("INSERT INTO snapshots VALUES (?, 0, ?, ?)", (self._name, data, file)), mark)
         replaced, self._file, self._next_file = self._file, file, SNAPSHOT + secrets.token_hex(4)
         await self.pages.drop([replaced] if replaced else [])
 
@@ -120,11 +123,11 @@ class SqliteLog:
         await self._clear(("DELETE FROM notes WHERE network = ?", [self._name]))
         await asyncio.to_thread(self.pages.remove)
 
-    async def _clear(self, then: Statement) -> None:
+    async def _clear(self, then: Statement, mark: int | None = None) -> None:
         """Remove the snapshot and the entries, in one transaction with another statement."""
         await self._db.write(
-            ("DELETE FROM entries WHERE position IN (SELECT value FROM json_each(?))", [json.dumps(self._positions)]),
+            ("DELETE FROM entries WHERE position IN (SELECT value FROM json_each(?))", [json.dumps(self._positions[:mark])]),
             ("DELETE FROM snapshots WHERE network = ?", [self._name]),
             then,
         )
-        self._positions.clear()
+        del self._positions[:mark]
