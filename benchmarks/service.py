@@ -1,6 +1,6 @@
 """Samples a second from the sender to a durable ack and applied, beside padasip behind FastAPI storing nothing.
 
-python -m benchmarks.service [singles] [interfaces] [shapes] [subscribers] [latency] [--scale N]
+python -m benchmarks.service [singles] [interfaces] [shapes] [subscribers] [latency] [headset] [--scale N]
 """
 
 import argparse
@@ -14,12 +14,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import psutil
 
 from benchmarks.load import framed, open_socket, peer_server, pipelined, posted, posted_at_once, receive
 from benchmarks.measure import rate, table
 from benchmarks.peers import vowpal_wabbit
 from benchmarks.workload import Workload
 from sensorfit import Client
+from sensorfit.protocol.frames import encode_frame
 from tests.servers import Server
 
 REPEATS = 3
@@ -214,9 +216,31 @@ def latency(bench: Bench) -> Iterator[list[Any]]:
         yield [f"sample to subscriber, {title}", *np.percentile(waits, [50, 99]) * 1e3]
 
 
+def headset(bench: Bench) -> Iterator[list[Any]]:
+    """Two nodes of 32 channels at 1 kHz, in a message every 10 ms, once the start is over."""
+    work, process = Workload("", 2, 32, 2 * 48_000, {"kind": "iva"}), psutil.Process(bench.server.process.pid)
+    network = bench.client.create(f"n{next(_numbers)}", work.full_spec())
+    path = f"/v1/networks/{network.name}/samples"
+    pipelined(bench.server.port, {path: [encode_frame(work.data[at : at + 8000]) for at in range(0, 80_000, 8000)]})
+    network.flush(nodes=[])
+
+    async def play() -> float:
+        acks, gateway = await open_socket(bench.server.port, path)
+        cpu, start = sum(process.cpu_times()[:2]), time.monotonic()
+        for number, at in enumerate(range(80_000, len(work.data), 20), 1):
+            gateway.write(framed(encode_frame(work.data[at : at + 20])))
+            await receive(acks)
+            await asyncio.sleep(start + number / 100 - time.monotonic())
+        return 100 * (sum(process.cpu_times()[:2]) - cpu) / (time.monotonic() - start)
+
+    yield ["`iva`, 2 × 32 at 1 kHz, in messages of 10 ms", asyncio.run(play())]
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["singles", "interfaces", "shapes", "subscribers", "latency"])
+    parser.add_argument(
+        "parts", nargs="*", default=["singles", "interfaces", "shapes", "subscribers", "latency", "headset"]
+    )
     parser.add_argument("--scale", type=int, default=1, help="multiplies the size of each shape")
     options = parser.parse_args(arguments)
     with (
@@ -248,6 +272,8 @@ def main(arguments: list[str] | None = None) -> None:
             table("Weights of 8 features to 100 subscribers, in ms", header, subscribers(bench, options.scale))
         if "latency" in options.parts:
             table("Latency on a quiet server, in ms", ["from and to", "p50", "p99"], latency(bench))
+        if "headset" in options.parts:
+            table("The server's share of a core", ["stream", "%"], headset(bench))
 
 
 if __name__ == "__main__":

@@ -33,8 +33,11 @@ _ENDS = ("next", "last", "gap")
 _GIVES_CSV = gives() | {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 
 
-async def _kept(runner: Runner) -> Readings:
-    return await runner.read(lambda engine: engine.record.answers(), brief=True)
+async def _kept(runner: Runner, after: int) -> Readings:
+    kept = await runner.read(lambda engine: engine.record.answers(), brief=True)
+    if after > kept.count and runner.failed:  # it has gone back to its snapshot, and the cursor may well be right
+        raise runner.failed.with_traceback(None)
+    return kept
 
 
 def _named(nodes: list[str] | None, kept: Readings) -> list[str] | None:
@@ -47,7 +50,7 @@ async def get_outputs(
     name: NetworkName, request: Request, after: Cursor = 0, limit: Rows = None, nodes: Nodes = None, last: Rows = None
 ) -> Response:
     """A page of kept answers, or the `last` so many. The websocket at this address goes on as new ones come."""
-    kept = await _kept(networks_of(request)[name])
+    kept = await _kept(networks_of(request)[name], after)
     page = partial(kept.page, after, last or limit or PAGE_ROWS, _named(nodes, kept), newest=bool(last))
     return Json(await asyncio.to_thread(lambda: to_json(page())))
 
@@ -55,7 +58,7 @@ async def get_outputs(
 @router.get("/{name}/outputs.csv", response_class=Response, responses=_GIVES_CSV)
 async def get_outputs_csv(name: NetworkName, request: Request, after: Cursor = 0, nodes: Nodes = None) -> Response:
     """A row for each kept answer. The header `Sensorfit-Gap` says how many before the first are no longer kept."""
-    kept = await _kept(networks_of(request)[name])
+    kept = await _kept(networks_of(request)[name], after)
     page = partial(kept.page, limit=PAGE_ROWS, nodes=_named(nodes, kept))
     first = await asyncio.to_thread(page, after)
 
@@ -95,7 +98,7 @@ async def stream_outputs(
 ) -> None:
     runner = networks_of(websocket)[name]
     with runner.fanout.outputs() as backlog:  # first, so that whatever `kept` lacks is in it
-        kept = await _kept(runner)
+        kept = await _kept(runner, after or 0)
         cursor = kept.count if after is None else after
         if cursor > kept.count:
             kept.page(cursor)  # refuses
@@ -122,4 +125,4 @@ async def _follow(runner: Runner, backlog: Backlog, kept: Readings, cursor: int,
                 yield message.text
         if (gap := backlog.resume()) and live:
             yield f'{{"gap":{gap}}}'
-        kept = await _kept(runner)
+        kept = await _kept(runner, cursor)

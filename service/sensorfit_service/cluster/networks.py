@@ -66,9 +66,8 @@ class ClusterNetworks(Networks):
     async def start(self) -> None:
         await self._switchboard.open(self._speaker_for)
         await self._membership.join()
-        duties = (self._membership.lease.keep, self._survey, self._replicate)
+        duties = (self._membership.lease.keep, self._survey, self._replicate, self._retain)
         self._duties = [asyncio.create_task(duty()) for duty in duties]
-        await super().start()
         logger.info("joined the cluster as %s", self._membership.server)
 
     def check_ready(self) -> None:
@@ -120,9 +119,6 @@ class ClusterNetworks(Networks):
 
     async def close(self) -> None:
         await asyncio.gather(super().close(), self._switchboard.close(), self._control.close())
-
-    async def _own_names(self) -> list[str]:
-        return []  # they are loaded as the catalogue gives them to this server
 
     async def _own_summaries(self) -> list[dict[str, Any]]:
         return [line for line in await self.summaries() if self._ownership.answers_for(line["network"])]

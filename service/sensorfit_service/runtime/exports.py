@@ -27,7 +27,7 @@ async def export(runner: Runner, record: bool, scratch: Path | None) -> AsyncGen
     """In chunks. Whatever refuses the export is raised before the first."""
     if not record:
         await runner.relearn()  # it could not do so without
-    with SpooledTemporaryFile(SPOOL_BYTES, dir=scratch) as spool, runner.journal.reading_pages():
+    with SpooledTemporaryFile(SPOOL_BYTES, dir=scratch and str(scratch)) as spool, runner.journal.reading_pages():
 
         def take(engine: Engine) -> tuple[list[str], Callable[[str], bytes]]:
             if runner.failed:  # its snapshot lacks samples that were acked

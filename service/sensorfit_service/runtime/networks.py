@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -36,6 +36,7 @@ from sensorfit_service.store import Log, Pages, Store
 
 BUFFERS_BYTES = 2**29
 """The most that a snapshot holds beside its estimator: waiting samples, producers, awaited labels and the like."""
+REVIVE_SECONDS = 1.0
 
 _NETWORKS = re.compile(r"/v1/networks(?:/([^/]+)|\Z)")
 
@@ -83,14 +84,10 @@ class Networks:
 
     async def start(self) -> None:
         """Begin to load the networks, without waiting for them."""
-        self._loading = {name: asyncio.create_task(self._load_or_fail(name)) for name in await self._own_names()}
+        self._loading = {name: asyncio.create_task(self._load_or_fail(name)) for name in await self.store.names()}
         for name, load in self._loading.items():
             load.add_done_callback(partial(self._loading.pop, name))
-        self._duties.append(asyncio.create_task(keep_within(self._disk_bytes, self.store, self.runners)))
-
-    async def loaded(self) -> None:
-        if self._loading:
-            await asyncio.wait(self._loading.values())
+        self._duties = [asyncio.create_task(duty()) for duty in (self._retain, self._revive)]
 
     async def load(self, name: str, within_budget: bool = False) -> None:
         """Raises `Unavailable` or `OverBudget` if it may work later. Any other cause fails this network alone."""
@@ -185,10 +182,10 @@ class Networks:
         """Load a network that has failed afresh, perhaps without the entry that it failed on."""
         async with self._working_on(name):
             runner = None if name in self.unreadable and not skip else self[name]
-            if runner and not runner.failed and (skip or not runner.task.done()):
-                raise Conflict(f"network {name!r} has not failed, so there is nothing to {'skip' if skip else 'retry'}")
             if runner:
-                entry = runner.failed.details["entry"] if skip and runner.failed else None
+                if not runner.failed:
+                    raise Conflict(f"network {name!r} has not failed, so there is no entry to skip or try again")
+                entry = runner.failed.details["entry"] if skip else None
                 await pardon(runner.journal.log, entry)
                 await runner.close(Unavailable(f"network {name!r} is being replayed"))
                 if entry:
@@ -210,7 +207,7 @@ class Networks:
     async def drain(self) -> None:
         """Answer every message that was taken, and leave a snapshot of each network."""
         self.recovery.stopping.set()
-        await self.loaded()
+        await asyncio.gather(*self._loading.values())
         await asyncio.gather(*(runner.close(Unavailable("the server is stopping")) for runner in self.runners.values()))
 
     async def close(self) -> None:
@@ -218,8 +215,18 @@ class Networks:
             duty.cancel()
         await self.store.close()
 
-    async def _own_names(self) -> list[str]:
-        return await self.store.names()
+    async def _retain(self) -> None:
+        await keep_within(self._disk_bytes, self.store, self.runners)
+
+    async def _revive(self) -> None:
+        """Load afresh each network that has stopped because its store failed for a moment."""
+        while True:
+            await asyncio.sleep(REVIVE_SECONDS)
+            for name in [name for name, runner in self.runners.items() if runner.task.done()]:
+                with suppress(SensorfitError):
+                    async with self._working_on(name):
+                        if self[name].task.done():
+                            await self.load(name)
 
     async def _load_or_fail(self, name: str) -> None:
         try:

@@ -210,6 +210,16 @@ def test_an_admin_can_have_a_failed_entry_tried_again(tmp_path):
         assert samples(server, "ill") == 40
 
 
+def test_a_network_that_could_not_read_a_page_goes_on_by_itself(tmp_path):
+    cure = tmp_path / "cure"
+    poison = f"from sensorfit.protocol.errors import Unavailable; os.mkdir({str(cure)!r}); raise Unavailable('busy')"
+    with Server(tmp_path, command=patched(POISONED.format(poison=poison, cure=str(cure)))) as server:
+        create(server, "ill")
+        assert send(server, "ill", 1).is_success and send(server, "ill", 2).is_success
+        wait_for(lambda: server.http.get("/v1/networks/ill/estimates").json().get("samples") == 40)
+        assert "replayed" in server.log
+
+
 def test_a_replay_answers_probes_and_signals_and_a_stop_counts_against_no_entry(tmp_path):
     stall = "print('stalled', flush=True); __import__('time').sleep(600)"
     with Server(tmp_path, command=patched(POISONED.format(poison=stall, cure=str(tmp_path / "cure")))) as server:

@@ -78,7 +78,7 @@ class JetStreamLog:
         await self._write(_NOTE, [text.encode()])
 
     async def delete(self) -> None:
-        await self._write(_CLAIM, b"")  # only the present writer may delete
+        await self._write(_CLAIM, [])  # only the present writer may delete
         await self._unlist()
         await self._cleared()
         try:

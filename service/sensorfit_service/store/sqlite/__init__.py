@@ -126,7 +126,10 @@ class SqliteLog:
     async def _clear(self, then: Statement, mark: int | None = None) -> None:
         """Remove the snapshot and the entries, in one transaction with another statement."""
         await self._db.write(
-            ("DELETE FROM entries WHERE position IN (SELECT value FROM json_each(?))", [json.dumps(self._positions[:mark])]),
+            (
+                "DELETE FROM entries WHERE position IN (SELECT value FROM json_each(?))",
+                [json.dumps(self._positions[:mark])],
+            ),
             ("DELETE FROM snapshots WHERE network = ?", [self._name]),
             then,
         )
