@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query, Request, Response, WebSocket
 
 from sensorfit.tables.spreadsheet import csv_lines
 from sensorfit_service.api.downloads import download
+from sensorfit_service.api.estimates import Nodes, Since, Until, named
 from sensorfit_service.api.requests import PREFIX, Json, NetworkName, networks_of
 from sensorfit_service.api.schemas import gives
 from sensorfit_service.api.sockets import publish
@@ -27,7 +28,6 @@ router = APIRouter(prefix=PREFIX, tags=["estimates"])
 
 Cursor = Annotated[int, Query(ge=0, lt=2**63, description="Only the answers after this cursor.")]
 Rows = Annotated[int | None, Query(ge=1, le=MAX_PAGE_ROWS)]
-Nodes = Annotated[list[str] | None, Query(description="Only these nodes: repeated, or with commas.")]
 
 _ENDS = ("next", "last", "gap")
 _GIVES_CSV = gives() | {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
@@ -40,26 +40,37 @@ async def _kept(runner: Runner, after: int) -> Readings:
     return kept
 
 
-def _named(nodes: list[str] | None, kept: Readings) -> list[str] | None:
-    """A node's own name may hold a comma."""
-    return nodes and [name for item in nodes for name in ([item] if item in kept.nodes.names else item.split(","))]
-
-
 @router.get("/{name}/outputs", responses=gives())
 async def get_outputs(
-    name: NetworkName, request: Request, after: Cursor = 0, limit: Rows = None, nodes: Nodes = None, last: Rows = None
+    name: NetworkName,
+    request: Request,
+    after: Cursor = 0,
+    nodes: Nodes = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Rows = None,
+    last: Rows = None,
 ) -> Response:
     """A page of kept answers, or the `last` so many. The websocket at this address goes on as new ones come."""
-    kept = await _kept(networks_of(request)[name], after)
-    page = partial(kept.page, after, last or limit or PAGE_ROWS, _named(nodes, kept), newest=bool(last))
+    runner = networks_of(request)[name]
+    kept = await _kept(runner, after)
+    page = partial(kept.page, after, last or limit or PAGE_ROWS, named(runner.engine, nodes), since, until, bool(last))
     return Json(await asyncio.to_thread(lambda: to_json(page())))
 
 
 @router.get("/{name}/outputs.csv", response_class=Response, responses=_GIVES_CSV)
-async def get_outputs_csv(name: NetworkName, request: Request, after: Cursor = 0, nodes: Nodes = None) -> Response:
+async def get_outputs_csv(
+    name: NetworkName,
+    request: Request,
+    after: Cursor = 0,
+    nodes: Nodes = None,
+    since: Since = None,
+    until: Until = None,
+) -> Response:
     """A row for each kept answer. The header `Sensorfit-Gap` says how many before the first are no longer kept."""
-    kept = await _kept(networks_of(request)[name], after)
-    page = partial(kept.page, limit=PAGE_ROWS, nodes=_named(nodes, kept))
+    runner = networks_of(request)[name]
+    kept = await _kept(runner, after)
+    page = partial(kept.page, limit=PAGE_ROWS, nodes=named(runner.engine, nodes), since=since, until=until)
     first = await asyncio.to_thread(page, after)
 
     async def lines() -> AsyncGenerator[bytes]:
