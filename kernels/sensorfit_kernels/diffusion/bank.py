@@ -22,6 +22,7 @@ from sensorfit_kernels.diffusion.state import (
     SHARED,
     SPAN,
     UNKNOWN,
+    UNVARIED,
     Filters,
     Records,
 )
@@ -95,8 +96,10 @@ class Bank:
     def whiten(self, origin: Floats, covariance: Floats, freedom: float) -> None:
         """Take other coordinates. The rows are left as they are."""
         basis, self.covariance, self.freedom = self.plan.basis, covariance, freedom
-        self.network["whitened"] = self.network["seen"]
         self._use(whitening(basis, origin, covariance, freedom) if self.auto else paper_coordinates(basis))
+        rows = self.coordinates.inverse[covariance.diagonal() == 0]
+        self.vectors[UNVARIED, : self.features] = (rows / np.linalg.norm(rows, axis=1)[:, None]).sum(axis=0)
+        self.network["whitened"], self.network["unvaried"], self.network["moved"] = self.network["seen"], len(rows), 0
 
     def _use(self, coordinates: Coordinates) -> None:
         self.coordinates, basis = coordinates, self.plan.basis

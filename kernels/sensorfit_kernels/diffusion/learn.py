@@ -7,7 +7,7 @@ from sensorfit_kernels.diffusion.combination import combine_groups, take_shared
 from sensorfit_kernels.diffusion.preconditioner import BLOCK, Transform, transform
 from sensorfit_kernels.diffusion.review import review
 from sensorfit_kernels.diffusion.stability import ALWAYS_STABLE, stable_step
-from sensorfit_kernels.diffusion.state import MEANS, SCRATCH, SHARED, Filters, Graph, Records
+from sensorfit_kernels.diffusion.state import MEANS, SCRATCH, SHARED, UNVARIED, Filters, Graph, Records
 from sensorfit_kernels.estimator import INVALID, LARGEST_VALUE, Floats, Indices
 from sensorfit_kernels.jit.rows import AHEAD, add, assign, clear, dot, entry, inline, inner, natural, part
 from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, prefetch, rarely, splat, store, total
@@ -16,7 +16,7 @@ from sensorfit_kernels.regression.screening import Screening, is_due, screen
 
 _PENDING = MEANS + 1
 """In a lazy network, the first of two rows of `vectors` that sum a round's changes to the shared part."""
-_SETTLED = 32  # samples, from which a node's level is as good as known
+_SETTLED = 32  # samples, from which a level or a variance is as good as known
 
 WORK = floats("value", "solo_value", "power", "target", "weight", "gain")
 """What one stage leaves of a sample for the next."""
@@ -73,7 +73,7 @@ def _adapt_fixed(
     literal, intercept, before = settings.literal != 0, settings.intercept, network.spare if lending else w
     for i in range(stop - first):
         k, row = natural(who[natural(first + i)]), first + i - shift
-        if lazy:
+        if lazy and d[natural(first + i)] == d[natural(first + i)]:
             take_shared(w, k, vectors, MEANS)
         products = squares = splat(0.0)
         for j in range(0, w.shape[1], LANES):
@@ -132,6 +132,16 @@ def _go_beyond(filters: Filters, network: Network, k: int, z: Floats, row: int, 
 
 
 @inline
+def _notice_movement(filters: Filters, fleet: Any, c: Floats, row: int) -> None:
+    """A feature that has never varied has no gain. Once it moves, keep those samples and bring the refit forward."""
+    network = filters.network[0]
+    if abs(dot(filters.vectors, UNVARIED, c, row)) > 1e-12:
+        network.moved, fleet.next_kept = network.moved + 1, 0.0
+        if network.moved == _SETTLED + filters.settings[0].features:
+            fleet.due = fleet.refit_due = 0.0
+
+
+@inline
 def _adapt_auto(
     filters: Filters, network: Network, screening: Screening, batch: Batch, z: Floats, shift: int, first: int, stop: int
 ) -> None:
@@ -147,6 +157,8 @@ def _adapt_auto(
         if rarely(d[row] != d[row]):
             continue
         node = filters.nodes[k]
+        if rarely(filters.network[0].unvaried > 0) and node.age and not verdict[row]:
+            _notice_movement(filters, screening.fleet[0], z, row - shift)
         leverage = each.power * node.step / 2
         if rarely(node.age < _SETTLED):
             leverage += settings.intercept / (node.age + 1e-6)
@@ -168,7 +180,7 @@ def _adapt_auto(
 
 
 @inline
-def _cooperate(filters: Filters, network: Network, screened: Records) -> bool:
+def _cooperate(filters: Filters, network: Network, screening: Screening) -> bool:
     """Review and combine, if that is due. Returns whether the new w is in `spare`.
 
     Algorithm 1 combines in every round. Anything else does so once in as many samples as there are nodes, which is the
@@ -176,7 +188,7 @@ def _cooperate(filters: Filters, network: Network, screened: Records) -> bool:
     """
     settings, state, vectors, nodes = filters.settings[0], filters.network[0], filters.vectors, len(filters.nodes)
     if state.seen >= state.review_due:
-        review(filters, network.links, network.rule, screened)
+        review(filters, network.links, network.rule, screening.nodes, screening.fleet[0].noise)
     if state.seen < state.combine_due or settings.alone:
         return False
     state.combine_due = state.seen + (1 if settings.literal else min(nodes, 1 + state.seen // 8))
@@ -188,7 +200,7 @@ def _cooperate(filters: Filters, network: Network, screened: Records) -> bool:
         add(vectors, MEANS, 1 / nodes, vectors, _PENDING)
     else:
         combine_groups(filters)
-        state.lazy = settings.literal and nodes > 1 and not len(network.loans.node)
+        state.lazy = settings.literal and nodes > 1 and not (state.muted or len(network.loans.node))
     clear(vectors, _PENDING)
     clear(vectors, _PENDING + 1)
     return False
@@ -203,7 +215,7 @@ def learn(
     starts, x, w = batch[0], batch[2], filters.w
     r, shift, ready, due, exchanged = first, 0, 0, False, False
     while True:
-        if _cooperate(filters, network, screening.nodes):
+        if _cooperate(filters, network, screening):
             f, n, exchanged = filters, network, not exchanged
             filters = Filters(f.settings, f.network, f.nodes, n.spare, f.solo, f.smooth, f.centre, f.vectors)
             network = Network(n.links, n.rule, n.loans, n.own, f.w, n.work)

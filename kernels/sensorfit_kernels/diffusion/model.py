@@ -27,6 +27,7 @@ _NO_ROUNDS = (
     np.zeros(0, np.uint8),
     np.zeros((3, 0)),
 )
+_YOUNG = 100  # samples of a node, up to which a numeric step starts again after a false start
 _SEEDED = 4.0  # samples for each weight that given coefficients count as
 _FIRST_COMBINES = 8  # with links, so that a warm start reaches beyond a node's neighbours
 
@@ -136,6 +137,11 @@ class Diffusion(Regression):
         bank, self._table = self._bank, None
         if bank.auto and bank.network["whitened"] != bank.network["seen"]:
             refits.whiten_again(bank, refits.moments(rows, self.scales, self.intercept))
+        young = not bank.auto and self._records["samples"].max() <= _YOUNG
+        if young and refits.were_misled(rows, self._lines(np.arange(self.nodes)), self.scales):
+            bank = self._bank = Bank(bank.plan, self.nodes, bank.coordinates.origin, bank.covariance)
+            self._records["noise"] = self._records["mse"] = self._fleet.record["noise"] = 0
+            bank.network["seen"] = self.samples
         refits.compare_nodes(bank, np.flatnonzero(self.sound() & (bank.nodes["age"] > 0)), rows, self.scales)
         if not bank.auto:
             accuracy.measure_transient(bank, rows)

@@ -10,6 +10,7 @@ from sensorfit_kernels.diffusion.normalised import replay
 from sensorfit_kernels.diffusion.preconditioner import ridge
 from sensorfit_kernels.diffusion.state import FLEET_W
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.regression.fleet import ABSURD
 from sensorfit_kernels.regression.kept import Rows, Scales
 
 _FAR = 4.0  # spreads, beyond which a row counts for less
@@ -91,6 +92,15 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
     if filters.smooth.size:
         filters.smooth[node] = filters.solo[node]
     bank.nodes["heard"][node], bank.nodes["reviewed"][node] = heard, bank.nodes["age"][node]
+
+
+def were_misled(rows: Rows, lines: Floats, scales: Scales) -> bool:
+    """Whether filters have learnt from an absurd label, before there were scales to judge it by."""
+    absurd = np.abs(rows.target - scales.centre[-1]) * scales.inverse[-1] > ABSURD
+    if absurd.all() or not absurd.any():
+        return False
+    values = np.abs(rows.x[~absurd][:_PANEL] @ lines[:, :-1].T + lines[:, -1])
+    return bool(np.median(values, axis=0).max() > 10 * np.abs(rows.target[~absurd]).max())
 
 
 def compare_nodes(bank: Bank, sound: Indices, rows: Rows, scales: Scales) -> None:

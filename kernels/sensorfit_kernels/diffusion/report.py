@@ -31,7 +31,7 @@ def describe(bank: Bank, node: Indices, sound: NDArray[np.bool_]) -> Estimates:
             )
     if not bank.settings["everyone"]:
         return Estimates(network, fields, _links(bank, np.unique(node)))
-    if bank.literal:
+    if bank.network["lazy"]:
         nodes["group"], nodes["weight"] = 0, 1 / max(len(bank.nodes), 1)
     groups = [int(group) if group >= 0 else None for group in nodes["group"].tolist()]
     return Estimates(network, fields | {"group": groups, "weight": nodes["weight"] * (nodes["group"] >= 0)})

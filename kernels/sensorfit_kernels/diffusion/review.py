@@ -1,6 +1,8 @@
 """The review, every so many rounds, of each node's standing in the network."""
 
-from sensorfit_kernels.diffusion.combination import form_groups, judge_solo, tighten, weigh_links
+from typing import Any
+
+from sensorfit_kernels.diffusion.combination import form_groups, judge_solo, take_shared, tighten, weigh_links
 from sensorfit_kernels.diffusion.normalised import inverse_step
 from sensorfit_kernels.diffusion.stability import forgive
 from sensorfit_kernels.diffusion.state import (
@@ -8,6 +10,7 @@ from sensorfit_kernels.diffusion.state import (
     ALONE,
     FLEET_CENTRE,
     FLEET_W,
+    MEANS,
     RELATIVE_VARIANCE,
     UNKNOWN,
     Filters,
@@ -20,14 +23,18 @@ from sensorfit_kernels.jit.vectors import keep_loops_rolled
 
 _ROUNDS, _AUTO_ROUNDS, _LITERAL_ROUNDS = 32, 64, 128
 _PRIOR = 8.0  # samples for which a typical node's noise stands in
+_MUTED = 1e4  # times the usual noise, beyond which even Algorithm 1 stops listening to a node
 _TINY = 1e-250
 
 
 @inline
-def _weigh(filters: Filters, k: int, noisy: bool) -> None:
+def _weigh(filters: Filters, k: int, screened: Any, usual_noise: float) -> None:
     """How much others listen to node k: relative to a typical node, and within bounds, so that sums stay finite."""
     settings, network, node = filters.settings[0], filters.network[0], filters.nodes[k]
-    node.weight, node.variance, node.tolerance = settings.literal, UNKNOWN, UNKNOWN
+    node.weight, node.variance, node.tolerance = 0.0, UNKNOWN, UNKNOWN
+    if settings.literal:
+        node.weight = not screened.noise > _MUTED * usual_noise > 0
+        network.muted += 1 - node.weight
     if settings.auto:
         node.step = 1 / inverse_step(settings, node)
     if settings.literal or not node.age:
@@ -42,7 +49,7 @@ def _weigh(filters: Filters, k: int, noisy: bool) -> None:
         variance *= (node.power + _TINY) / (network.power + _TINY) if network.power else 1.0
     else:
         variance = 1.0
-    node.weight, node.reviewed = 0.0 if noisy else 1 / min(max(variance, 1e-12), 1e30), node.age
+    node.weight, node.reviewed = 0.0 if screened.noisy else 1 / min(max(variance, 1e-12), 1e30), node.age
 
 
 @inner
@@ -84,18 +91,22 @@ def _borrow(filters: Filters, k: int, links: Graph, screened: Records) -> None:
 
 
 @inner
-def review(filters: Filters, links: Graph, rule: Floats, screened: Records) -> None:
-    """`screened` says which nodes are noisy. Algorithm 1 keeps its weights, whatever the nodes do."""
+def review(filters: Filters, links: Graph, rule: Floats, screened: Records, usual_noise: float) -> None:
+    """`screened` holds the nodes' noise, and says which are noisy."""
     keep_loops_rolled()
     settings, network, nodes = filters.settings[0], filters.network[0], filters.nodes
+    muted, network.muted = network.muted, 0.0
     for k in range(len(nodes)):
-        _weigh(filters, k, screened[k].noisy != 0)
+        _weigh(filters, k, screened[k], usual_noise)
         forgive(nodes[k])
     if settings.rule == ADAPTIVE:
         tighten(filters, links)
+    for k in range(len(nodes) if network.lazy and network.muted else 0):
+        take_shared(filters.w, k, filters.vectors, MEANS)
+    network.lazy *= not network.muted
     if settings.everyone and not network.lazy:
         form_groups(filters)
-    elif not settings.everyone and not settings.literal:
+    elif not settings.everyone and (muted or network.muted or not settings.literal):
         weigh_links(filters, links, rule)
     _average_fleet(filters, screened)
     for k in range(len(nodes)):

@@ -28,6 +28,7 @@ def stable_step(node: Any, power: float, square: float, label: float, label_powe
         node.blow_ups += 1
         if node.blow_ups < DIVERGING:
             return 0.0, False
+        blown_up = True
     node.power += (power - node.power) / (32 if node.power else 1)
     return SAFE / power, blown_up
 

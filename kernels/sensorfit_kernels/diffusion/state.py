@@ -44,6 +44,9 @@ NETWORK = floats(
     "noise",  # of a typical node
     "power",  # the mean of zᵀz
     "label_power",  # the mean of d²
+    "muted",  # nodes that Algorithm 1 does not listen to
+    "unvaried",  # features, and the samples in which they have moved since the last whitening
+    "moved",
     "whitened",  # `seen` at the last whitening
     "level_variance",  # between the nodes: of their values at the centre, what a spread of x adds to that, and of w
     "slope_variance",
@@ -75,9 +78,10 @@ GROUPS = 8
 BANKS = 4
 """The partial sums behind a group's mean, so that one node's addition need not wait for the last one's."""
 
-_ROWS: list[Any] = list(np.arange(6))  # for plain integers, Numba would compile a callee once for each value
-SHARED, EVERY, FLEET_W, FLEET_CENTRE, SCRATCH, MEANS = _ROWS
-"""The rows of `Filters.vectors`. The first two are masks of coordinates, and MEANS is the first of GROUPS · BANKS."""
+_ROWS: list[Any] = list(np.arange(7))  # for plain integers, Numba would compile a callee once for each value
+SHARED, EVERY, UNVARIED, FLEET_W, FLEET_CENTRE, SCRATCH, MEANS = _ROWS
+"""The rows of `Filters.vectors`. The first two are masks of coordinates, UNVARIED sums the features that have never
+varied, and MEANS is the first of GROUPS · BANKS."""
 
 
 class Graph(NamedTuple):

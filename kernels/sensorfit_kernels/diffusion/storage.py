@@ -56,7 +56,8 @@ def rearranged(old: Bank, plan: Plan, rows: Indices, columns: Indices, scales: S
     new = Bank(
         plan, len(rows), origin[columns] * kept, covariance[columns][:, columns] * kept * kept[:, None], old.freedom
     )
-    new.filters.network[:], new.transient = old.filters.network, old.transient
+    unvaried, new.filters.network[:], new.transient = new.network["unvaried"], old.filters.network, old.transient
+    new.network["unvaried"], new.network["moved"], new.network["whitened"] = unvaried, 0, 0
     nodes = learnt.nodes[np.append(rows, -1)]
     if old.literal:
         nodes["heard"], nodes["power"], nodes["reviewed"] = old.network["seen"], old.network["power"], nodes["age"]

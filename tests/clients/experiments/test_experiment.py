@@ -121,14 +121,20 @@ def test_the_baselines_bound_algorithm_1_as_the_theory_says():
         {"shared": [0]},
         {"intercept": True},
         {"leakage": 0.5},
-        {"data_sharing": {"matrix": np.full((2, 2), 0.5).tolist()}},
+        {"data_sharing": {"matrix": [[0.9, 0.1], [0.6, 0.4]]}},
         {"memory": 5},
     ],
     ids=str,
 )
 def test_a_scenario_takes_the_options_of_the_library(options):
     steps = ["auto" if "memory" in options else 0.05]
-    common = {"network": {"links": [[0, 1]]}, "combinations": ["uniform"], "step_sizes": steps, "runs": 2, "rounds": 50}
+    common = {
+        "network": {"links": [[0, 1]]},
+        "combinations": [{"matrix": [[0.9, 0.1], [0.1, 0.9]]}],
+        "step_sizes": steps,
+        "runs": 2,
+        "rounds": 50,
+    }
     (plain,), (changed,) = run(Scenario(**common)), run(Scenario(**common, **options))
     assert changed.diverged_in is None
     assert changed.simulated_level != pytest.approx(plain.simulated_level, rel=1e-3)

@@ -142,7 +142,7 @@ def test_auto_is_as_precise_as_its_memory_says_however_features_correlate(featur
 
 @pytest.mark.parametrize("constant", [1.0, np.linspace(0.1, 900, 8)], ids=["ones", "one for each node"])
 def test_a_constant_feature_does_no_harm_and_is_learnt_once_it_varies(constant):
-    d, x, w = gaussian(20_000, 8, 3, noise=0.1)
+    d, x, w = gaussian(9000, 8, 3, noise=0.1)
     d[:6000] -= x[:6000, :, 0] * w[:, 0]
     x[:6000, :, 0] = 0
     x[:, :, 0] += constant

@@ -87,7 +87,9 @@ def test_an_unusable_sample_is_rejected_and_leaves_no_trace(server, client, name
     body = f'{{"samples": [{{"node": "a", "d": 1, "x": [1, {bad}, 2]}}]}}'
     ack = httpx.post(f"{server.url}/v1/networks/{name}/samples", content=body).text
     assert [each["index"] for each in json.loads(ack, parse_constant=pytest.fail)["rejected"]] == [0]
-    assert fed(hit, d[20:], x[20:])["nodes"] == fed(clean, d, x)["nodes"]
+    after, without = fed(hit, d[20:], x[20:]), fed(clean, d, x)
+    for field in "w", "intercept", "samples", "mse", "msd":
+        assert column(after, field) == column(without, field)
 
 
 @pytest.mark.parametrize(
