@@ -47,7 +47,8 @@ def variants(scenario: Scenario, strategies: Mapping[str, Strategy]) -> list[Var
         for place, rule in enumerate(scenario.combinations, start=1)
         for step in scenario.step_sizes
     ]
-    static = next((rule for rule in scenario.combinations if rule not in (*LEARNT_RULES, "none")), "uniform")
+    cooperating = [rule for rule in scenario.combinations if rule not in (*LEARNT_RULES, "none")]
+    static: Combination = cooperating[0] if cooperating else "uniform"
     steps = [step for step in scenario.step_sizes if step != "auto"]
     if (scenario.baselines or strategies) and not steps:
         raise BadSpec("baselines and strategies need a number among step_sizes")
@@ -116,4 +117,5 @@ def summed_msd(scenario: Scenario, compared: list[Variant], batch: Batch, advanc
             if sound < len(d):
                 del learners[place]
         advanced(batch.runs * len(d))
-    return sums / fleet.nodes
+    sums /= fleet.nodes
+    return sums

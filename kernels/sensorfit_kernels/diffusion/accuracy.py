@@ -47,7 +47,7 @@ def measure_mixing(bank: Bank, noise: Floats) -> None:
 
 
 def measure_transient(bank: Bank, rows: Rows) -> None:
-    """With a numeric step: what is left of the start from zero at `_TIMES`, each of which is μ E[zᵀz] times the samples.
+    """With a numeric step: what is left of the start from zero at `_TIMES`, which are μ E[zᵀz] times the samples.
 
     Along an eigenvector of E[z zᵀ] with the eigenvalue λ, the error shrinks by μλ for each sample.
     """
@@ -61,16 +61,14 @@ def measure_transient(bank: Bank, rows: Rows) -> None:
 
 
 def expected_msd(bank: Bank, node: Indices, noise: Floats) -> Floats:
-    network, age, shared = bank.network, bank.nodes["age"][node], bank.coordinates.shared
+    network, age, (own, shared) = bank.network, bank.nodes["age"][node], bank.coordinates.traces
     with np.errstate(all="ignore"):
-        lengths = np.einsum("ij,ij->i", bank.coordinates.matrix, bank.coordinates.matrix)
-        trace = lengths @ (1 - shared) + lengths @ shared * _left_by_combining(bank, node)
-        msd = noise * _solo_variance(bank, node) * trace
-        if not bank.auto:  # what is left of the start from zero
+        msd = noise * _solo_variance(bank, node) * (own + shared * _left_by_combining(bank, node))
+        if not bank.auto:
             times = bank.nodes["step"][node] * age * network["power"]
             msd += np.exp(np.interp(times, _TIMES, np.log(bank.transient + 1e-300)))
-        msd = np.where(age > 0, msd, network["weight_variance"])
-        return np.where((msd > 0) & (msd < np.inf), msd, np.nan)
+    msd = np.where(age > 0, msd, network["weight_variance"])
+    return np.where((msd > 1e-299) & (msd < np.inf), msd, np.nan)
 
 
 def table(bank: Bank, node: Indices, usual_noise: float) -> Floats:

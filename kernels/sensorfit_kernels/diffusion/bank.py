@@ -88,7 +88,7 @@ class Bank:
     def _gather(self) -> None:
         arrays = self._arrays
         self.nodes = arrays["records"]
-        rows = (arrays[name] for name in ("w", "solo", "smooth", "centre"))
+        rows = arrays["w"], arrays["solo"], arrays["smooth"], arrays["centre"]
         self.filters = Filters(self.plan.settings, self._network, self.nodes, *rows, self.vectors)
         links, loans = self._links._replace(spans=arrays["links"]), self._loans._replace(spans=arrays["loans"])
         self.graphs = Network(links, self.plan.links.weight, loans, self._own, arrays["spare"], np.zeros(BLOCK, WORK))
@@ -213,7 +213,7 @@ class Bank:
         self._use(Coordinates(matrix, inverse, self.coordinates.origin, self.coordinates.shared, whitens=self.auto))
         for name, array in self._stored().items():
             array[...] = checked(state, name, *array.shape)
-        self._arrays.take("records", checked(state, "nodes", len(self.nodes), len(NODE)))
+        self._arrays.take("records", checked(state, "nodes", len(self.nodes), NODE.itemsize // 8))
         self._gather()
         if not 0 <= self.network["groups"] <= GROUPS or not (self.nodes["group"] < GROUPS).all():
             raise ValueError(f"a network has at most {GROUPS} groups")

@@ -136,7 +136,7 @@ class Diffusion(Regression):
     def _refresh(self, rows: Rows) -> None:
         bank, self._table = self._bank, None
         if bank.auto and bank.network["whitened"] != bank.network["seen"]:
-            refits.whiten_again(bank, refits.moments(rows, self.scales, self.intercept))
+            refits.whiten_again(bank, rows, self.scales)
         young = not bank.auto and self._records["samples"].max() <= _YOUNG
         if young and refits.were_misled(rows, self._lines(np.arange(self.nodes)), self.scales):
             bank = self._bank = Bank(bank.plan, self.nodes, bank.coordinates.origin, bank.covariance)

@@ -71,7 +71,8 @@ class Options:
         rules = {"adaptive": ADAPTIVE, "relative-variance": RELATIVE_VARIANCE}
         rule = rules.get(self.combination, STATIC) if isinstance(self.combination, str) else STATIC
         auto, others = isinstance(self.step_size, str), links or _NO_LINKS
-        others = Links(*(column[others.target != others.source] for column in others))
+        apart = others.target != others.source
+        others = Links(others.target[apart], others.source[apart], others.weight[apart])
         settings = np.zeros(1, SETTINGS)
         settings[["features", "shared", "intercept"]] = self.features, basis.shape[1], bool(self.intercept)
         settings[["auto", "literal", "rule"]] = auto, not auto and rule == STATIC, rule
@@ -119,7 +120,11 @@ class Options:
 def with_own_weights(links: Links, nodes: Indices) -> Links:
     """The links of these nodes, which ascend, and for each one to itself with the weight that the others leave."""
     own = np.maximum(1 - np.bincount(nodes.searchsorted(links.target), links.weight, len(nodes)), 0)
-    target, source, weight = map(np.concatenate, zip(links, (nodes, nodes, own), strict=True))
+    target, source, weight = (
+        np.append(links.target, nodes),
+        np.append(links.source, nodes),
+        np.append(links.weight, own),
+    )
     order = np.lexsort((source, target))
     return Links(target[order], source[order], weight[order])
 

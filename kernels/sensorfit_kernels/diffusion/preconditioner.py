@@ -37,7 +37,8 @@ class Coordinates:
         self.matrix, self.inverse, self.origin, self.shared = map(
             np.ascontiguousarray, (matrix, inverse, origin, shared)
         )
-        features = len(origin)
+        features, lengths = len(origin), np.einsum("ij,ij->i", self.matrix, self.matrix)
+        self.traces = float(lengths @ (1 - shared)), float(lengths @ shared)  # of TᵀT: its own and its shared part
         self.is_identity = not whitens and np.array_equal(matrix, np.eye(features))
         first_use = (matrix != 0).argmax(axis=0)
         order = np.argsort(first_use, kind="stable")
@@ -75,7 +76,7 @@ def paper_coordinates(basis: Floats) -> Coordinates:
     if mask is not None:
         return Coordinates(identity, identity, origin, mask, whitens=False)
     full, mask = _completed(basis)
-    return Coordinates(full.T, np.linalg.inv(full.T), origin, mask, whitens=False)
+    return Coordinates(full.T, np.linalg.inv(full.T).astype(np.float64), origin, mask, whitens=False)
 
 
 def ridge(features: int, count: float) -> float:

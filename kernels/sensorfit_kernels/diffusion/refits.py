@@ -37,7 +37,7 @@ def moments(rows: Rows, scales: Scales, intercept: bool) -> Moments:
         values -= mean[:, None]
         sums = np.bincount(rows.node, weight)
         freedom, rounding = (
-            len(weight) - np.count_nonzero(sums),
+            len(weight) - int(np.count_nonzero(sums)),
             1e-13 * (np.abs(values) @ weight / weight.sum() + np.abs(mean)),
         )
         if freedom > 2 * features:
@@ -58,13 +58,16 @@ def _blended(before: Floats, now: Floats, freedom: float) -> Floats:
     return np.asarray(before * old * old[:, None] + now * new * new[:, None])
 
 
-def whiten_again(bank: Bank, found: Moments) -> None:
-    """Carry the filters over to the coordinates of a new covariance."""
+def whiten_again(bank: Bank, rows: Rows, scales: Scales) -> None:
+    """Carry the filters over to the coordinates of a new covariance. If a feature has woken, it is of the rows since."""
+    first = -int(bank.network["moved"]) if bank.network["moved"] > 2 * bank.features else 0
+    found = moments(Rows._make(column[first:] for column in rows), scales, bool(bank.settings["intercept"]))
     learnt, origin = bank.learnt(), found.mean[:-1]
     covariance = _blended(bank.covariance, found.covariance[:-1, :-1], found.freedom)
     woken = (bank.covariance.diagonal() == 0) & (covariance.diagonal() > 0)
-    if woken.any():  # nothing is known yet of these features' weights, nor of their means at each node
-        learnt = learnt.about(np.where(woken, origin, learnt.centre))
+    if woken.any():  # nothing is known yet of their weights, nor of each node's mean unless the nodes differed
+        unplaced = woken & (learnt.centre.var(axis=0) < covariance.diagonal())
+        learnt = learnt.about(np.where(unplaced, origin, learnt.centre))
         learnt.nodes["age"] = learnt.nodes["reviewed"] = np.minimum(learnt.nodes["age"], _WOKEN * bank.features)
     bank.whiten(origin, covariance, found.freedom + bank.features * bool(bank.freedom))
     bank.take(learnt)
@@ -88,7 +91,7 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
     count = len(rows.node)
     stride = next(each for each in range(int(0.618 * count), count + 2) if math.gcd(each, count) == 1)
     order = np.arange(count) * stride % count
-    replay(filters, bank.coordinates.transform, *(column[order] for column in rows))
+    replay(filters, bank.coordinates.transform, *Rows._make(column[order] for column in rows))
     if filters.smooth.size:
         filters.smooth[node] = filters.solo[node]
     bank.nodes["heard"][node], bank.nodes["reviewed"][node] = heard, bank.nodes["age"][node]

@@ -141,7 +141,8 @@ def _updated(belief: Floats, table: Floats, tolerance: float) -> Floats:
     misses = math.log(max(distance / trace, 0.25)) - np.log1p(msd) + variance / 2
     evidence = -0.5 * (misses**2 / variance + np.log(variance))
     posterior: Floats = belief * np.exp(evidence - evidence.max())
-    return posterior / posterior.sum()
+    posterior /= posterior.sum()
+    return posterior
 
 
 def _median(belief: Floats) -> float:
@@ -159,15 +160,12 @@ class Deviation:
         self._frozen = np.zeros((slots, features + 1))  # w, and then its expected MSD
         self._belief, self._work = _PRIOR.copy(), aligned_zeros(width, width)
         self._share = np.ones(nodes)  # each node's part in the MSD beyond the expected one
+        self.unit_excess: float | None = None  # that MSD for a share of 1, until the weights change
 
     def watch(self, rounds: Rounds, refused: NDArray[np.uint8], first: int) -> int:
         """Look at rounds from `first`, and return the stop up to which the estimator must learn before `review`."""
+        self.unit_excess = None
         return _watch(self._panel, self._intercept, (*rounds[:3], rounds.d.reshape(-1), refused), first)
-
-    def _weights(self, model: Measured, node: Indices) -> Floats:
-        weights = model.coefficients(node)
-        weights[:, -1] = model.expected_msd(node)
-        return np.where(np.isfinite(weights), weights, 0)
 
     def _measure(self, sums: Floats, weights: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         """A column for each slot that can be read, and which those are."""
@@ -189,7 +187,13 @@ class Deviation:
         waiting, free = heard[panel.slot[heard] < 0], np.flatnonzero(panel.node < 0)
         if len(free := free[: len(waiting)]):
             chosen = waiting[(np.arange(len(free)) * len(waiting) // len(free) + int(schedule["turn"])) % len(waiting)]
-            panel.node[free], panel.slot[chosen], self._frozen[free] = chosen, free, self._weights(model, chosen)
+            weights = model.coefficients(chosen)
+            weights[:, -1] = model.expected_msd(chosen)
+            panel.node[free], panel.slot[chosen], self._frozen[free] = (
+                chosen,
+                free,
+                np.where(np.isfinite(weights), weights, 0),
+            )
         seen, least = schedule["seen"], self._block * len(heard)
         shortest, longest = (period * min(max(seen / 2**18, 1), 8) for period in _PERIODS)
         period = min(max(schedule["length"] * len(heard), shortest, 4 * least), max(longest, 8 * least), seen // 2)
@@ -226,26 +230,32 @@ class Deviation:
         panel.slot[panel.node[slots & (panel.node >= 0)]] = panel.node[slots] = panel.place[slots] = -1
         panel.windows[slots] = panel.latest[slots] = panel.origins[slots] = self._frozen[slots] = 0
 
-    def _excess(self, model: Measured) -> float:
-        """The mean MSD beyond the expected one. The weights have seen the latest samples, so those count loosely."""
-        node, latest, ratio = self._panel.node, self._panel.latest, _median(self._belief)
-        if not self._panel.schedule["turn"][0] > 2 or node.max() < 0:
+    def _excess(self, model: Measured, node: Indices, expected: Floats) -> float:
+        """The panel's MSD beyond the expected one. Its weights have seen the latest samples, so those count loosely."""
+        latest, ratio, known = self._panel.latest, _median(self._belief), expected[expected > 0]
+        if not len(known):
             return 0.0
-        weights = self._weights(model, np.maximum(node, 0))
-        if len(self._work) - 2 <= _WIDEST_LIVE:
+        if len(self._work) - 2 <= _WIDEST_LIVE and latest[:, self._block - 1, 0].any():
+            weights = model.coefficients(node)
+            weights[:, -1] = expected
             table = self._measure(latest.transpose(0, 2, 1) @ latest, weights)[0]
-            distance, trace, _, expected = table.sum(axis=1).tolist()
-            if max(distance - trace, ratio * expected) > trace / 2:  # or they could not tell
+            distance, trace, _, floor = table.sum(axis=1).tolist()
+            if max(distance - trace, ratio * floor) > trace / 2:  # or they could not tell
                 ratio = _median(_updated(self._belief + _JUMP, table, 0.6))
-        known = weights[(node >= 0) & (weights[:, -1] > 0), -1]
-        return (ratio - 1) * float(known.mean()) if len(known) else 0.0
+        return (ratio - 1) * float(known.sum()) / len(known)
 
     def nodes(self, model: Measured, node: Indices) -> Floats:
         """Each of these nodes' ‖w − w*‖²; NaN where it cannot be given."""
-        expected = model.expected_msd(node)
         if not len(node):
-            return expected
-        return np.maximum(expected + self._excess(model) / self._share.mean() * self._share[node], expected / 2)
+            return np.zeros(0)
+        panel, count = self._panel.node, len(node)
+        if self.unit_excess is None:
+            chosen = np.maximum(panel, 0)
+            expected = model.expected_msd(np.concatenate([node, chosen]))
+            self.unit_excess = self._excess(model, chosen, expected[count:] * (panel >= 0)) / self._share.mean()
+        else:
+            expected = model.expected_msd(node)
+        return np.asarray(np.maximum(expected[:count] + self.unit_excess * self._share[node], expected[:count] / 2))
 
     def network(self, model: Measured) -> float:
         msd = self.nodes(model, np.arange(len(self._share)))
@@ -253,7 +263,7 @@ class Deviation:
         return float(msd.mean()) if len(msd) else math.nan
 
     def add_nodes(self, count: int) -> None:
-        slot, heard = self._panel.slot, self._panel.heard
+        slot, heard, self.unit_excess = self._panel.slot, self._panel.heard, None
         slot, heard = np.append(slot, np.full(count, -1, np.int8)), np.append(heard, np.zeros(count, np.int8))
         self._panel, self._share = self._panel._replace(slot=slot, heard=heard), np.append(self._share, np.ones(count))
 
@@ -261,6 +271,7 @@ class Deviation:
         """New row i continues old row `rows[i]`, or starts afresh where that is -1. So does each feature."""
         if not np.array_equal(columns, np.arange(len(self._work) - 2)):
             return Deviation(len(rows), len(columns), self._intercept)
+        self.unit_excess = None
         self._release(~np.isin(self._panel.node, rows))
         slot, heard = np.append(self._panel.slot, np.int8(-1))[rows], np.append(self._panel.heard, np.int8(0))[rows]
         self._panel, self._share = self._panel._replace(slot=slot, heard=heard), np.append(self._share, 1.0)[rows]

@@ -18,7 +18,7 @@ def _from_words(old: Arrays, estimator: Any) -> Arrays:
     """Node k predicted level + (w + common)ᵀ(x − centre). Only "auto" had centres and a covariance."""
     count, features = estimator.nodes, estimator.features
     for name, size in ("nodes", count * _NODE_WORDS), ("network", _NETWORK_WORDS):
-        if name not in old or (old[name].shape, old[name].dtype) != ((size,), np.int64):
+        if name not in old or old[name].shape != (size,) or old[name].dtype != np.int64:
             raise ValueError(f"{name} must hold {size} words")
     words = np.ascontiguousarray(old["nodes"]).reshape(count, _NODE_WORDS)
     nodes, width, auto = words.view(np.float64), -(-features // 8) * 8, "inverse_gain" in old
