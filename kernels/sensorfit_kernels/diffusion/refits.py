@@ -59,7 +59,7 @@ def _blended(before: Floats, now: Floats, freedom: float) -> Floats:
 
 
 def whiten_again(bank: Bank, rows: Rows, scales: Scales) -> None:
-    """Carry the filters over to the coordinates of a new covariance. If a feature has woken, it is of the rows since."""
+    """Carry the filters over to a new covariance: that of the rows since a feature woke, if one has."""
     first = -int(bank.network["moved"]) if bank.network["moved"] > 2 * bank.features else 0
     found = moments(Rows._make(column[first:] for column in rows), scales, bool(bank.settings["intercept"]))
     learnt, origin = bank.learnt(), found.mean[:-1]

@@ -214,7 +214,8 @@ class Deviation:
         if (ratio := _median(self._belief)) > 1.1:
             self._apportion(node, table, (ratio - 1) * expected)
         # A longer window would add more of the truth's wandering than it would take off the noise.
-        schedule["length"] = min(2 * (table[_TRACE] * counts).mean() / (ratio * expected) + 1, _LONGEST)
+        precise, calm = 2 * (table[_TRACE] * counts).mean() / (ratio * expected), ratio * expected * rounds / moved
+        schedule["length"] = min(max(precise + 1, calm) if moved > 0 else _LONGEST, _LONGEST)
 
     def _apportion(self, node: Indices, table: Floats, excess: float) -> None:
         """One node's window is noisy, so it moves that node's share only as far as it is believable."""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sensorfit_kernels import Diffusion
 from tests.kernels.breakages import garble, stick_label, stick_temperature
-from tests.kernels.diffusion.naive import AIR_SLOPES, air, errors, fields, gaussian, ring
+from tests.kernels.diffusion.naive import air, errors, fields, gaussian, ring
 
 AUTO = [{"links": ring(8)}, {"combination": "uniform"}, {"links": ring(8), "combination": "relative-variance"}]
 FIXED = [

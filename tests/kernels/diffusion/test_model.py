@@ -224,7 +224,7 @@ def test_a_seed_and_a_change_of_features_keep_the_lines(options):
     model = Diffusion(8, **options)
     model.seed(range(8), [1, 2, 3], 4)
     np.testing.assert_allclose(model.predict([5], [[1, 1, 1]])["value"], 10)
-    model.update(d, x + [0, 5, 0])
+    model.update(d, x + np.array([0, 5, 0]))
     before = model.coefficients(range(8))
     model.reconfigure(np.arange(8), options | {"shared": [2], "feature_names": ["c", "new", "a"]})
     np.testing.assert_allclose(model.weights, before[:, [2, 1, 0]] * [1, 0, 1], atol=1e-9)
