@@ -14,6 +14,7 @@ from sensorfit_kernels.regression.fleet import ABSURD
 from sensorfit_kernels.regression.kept import Rows, Scales
 
 _FAR = 4.0  # spreads, beyond which a row counts for less
+_NEGLIGIBLE = 1e-6  # a row's weight; as a node's first, it would still set its centre
 _WOKEN = 16.0  # samples for each weight
 _PANEL = 64  # nodes, and rows, that stand for more
 
@@ -88,9 +89,10 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
     heard = bank.nodes["heard"][node]
     bank.forget(node)
     filters.w[node, :features] = filters.solo[node, :features] = np.nan_to_num(w).clip(-1e120, 1e120)
-    count = len(rows.node)
+    usable = np.flatnonzero(rows.weight > _NEGLIGIBLE * rows.weight.max())
+    count = len(usable)
     stride = next(each for each in range(int(0.618 * count), count + 2) if math.gcd(each, count) == 1)
-    order = np.arange(count) * stride % count
+    order = usable[np.arange(count) * stride % count]
     replay(filters, bank.coordinates.transform, *Rows._make(column[order] for column in rows))
     if filters.smooth.size:
         filters.smooth[node] = filters.solo[node]
