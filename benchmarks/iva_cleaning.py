@@ -2,13 +2,13 @@
 
 python -m benchmarks.iva_cleaning
 
-The live peers get every help: the filters are applied for them, ASR is calibrated on the whole recording, and each has
-the best of a few settings. Batch ICA sees everything at once, and loses the component most like channel 0's blinks.
+The peers get every help: the filters are applied for them, and ASR is calibrated on the whole recording and may look
+half a second ahead. Batch ICA sees everything at once, and loses the component most like channel 0's blinks.
 """
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -23,9 +23,6 @@ from sensorfit_kernels import Iva
 from sensorfit_kernels.estimator import Floats
 from tests.recordings import FOETUSES, HEADSETS, beat_f1, blink_scores, filtered, load
 
-MOST_CHANGED = 0.05
-"""A setting that changes more of the energy between blinks is chosen only if all do."""
-
 
 def ours(raw: Floats, d: Floats | None, rate: int, mains: int | None) -> Floats:
     model = Iva(1, raw.shape[1], int(d is not None), blinks=d is None, high_pass=1, notch=mains, sample_rate=rate)
@@ -38,9 +35,9 @@ def asr(x: Floats, rate: int, cutoff: float) -> Floats:
     return np.concatenate([model.transform(part.T).T for part in np.array_split(x, 2 * len(x) // rate)])
 
 
-def regression(x: Floats, eog: Floats, memory: float) -> Floats:
+def regression(x: Floats, eog: Floats) -> Floats:
     """Each channel less its fit to the EOG, by RLS."""
-    fits = (FilterRLS(eog.shape[1], mu=1 - 1 / memory, w="zeros").run(channel, eog)[1] for channel in x.T)
+    fits = (FilterRLS(eog.shape[1], mu=0.9999, w="zeros").run(channel, eog)[1] for channel in x.T)
     return np.column_stack(list(fits))
 
 
@@ -57,21 +54,17 @@ def blink_rows(folder: Path) -> Iterator[list[object]]:
         data = load(folder, name)
         raw, rate = data["x"], data["fs"]
         x, eog = filtered(raw, rate, mains), data.get("d", raw[:, 1:2])  # a headset's EOG is its next frontal channel
-        methods: dict[str, list[Callable[[], Floats]]] = {
-            "`iva`, `blinks`": [partial(ours, raw, None, rate, mains)],
-            "`iva`, one reference": [partial(ours, raw, eog[:, -1], rate, mains)],
-            "ASR": [partial(asr, x, rate, cutoff) for cutoff in (5, 20)],
-            "RLS on the EOG": [partial(regression, x, filtered(eog, rate, mains), memory) for memory in (1e3, 1e4)],
-            "FastICA, batch": [partial(batch_ica, x, height)],
+        methods = {
+            "`iva`, `blinks`": partial(ours, raw, None, rate, mains),
+            "`iva`, one reference": partial(ours, raw, eog[:, -1], rate, mains),
+            "ASR, cutoff 5": partial(asr, x, rate, 5),
+            "ASR, cutoff 20": partial(asr, x, rate, 20),
+            "RLS on the EOG": partial(regression, x, filtered(eog, rate, mains)),
+            "FastICA, batch": partial(batch_ica, x, height),
         }
-        for method, settings in methods.items():
-            results = []
-            for clean in settings:
-                start, cleaned, stop = time.process_time(), clean(), time.process_time()
-                left, changed = blink_scores(x, cleaned, rate, height)
-                results.append((changed > MOST_CHANGED, left, changed, stop - start))
-            _, left, changed, seconds = min(results)
-            yield [name, method, f"{left:.1%}", f"{changed:.1%}", seconds]
+        for method, clean in methods.items():
+            start, cleaned, stop = time.process_time(), clean(), time.process_time()
+            yield [name, method, *(f"{share:.1%}" for share in blink_scores(x, cleaned, rate, height)), stop - start]
 
 
 def foetal_rows(folder: Path) -> Iterator[list[object]]:

@@ -58,8 +58,8 @@ def align(
     A referenced row takes its reference's sign. The others take that of the nodes before, but only while `starting`.
     """
     nodes, active, empty = np.arange(len(w)), targets.reach > 0, np.asarray(~w.any(axis=2))
-    similarity = targets.vectors @ w.swapaxes(1, 2) * active[..., None]
-    wanted, order, aimed = 2 * similarity**2, np.arange(w.shape[1])[None], active.any()
+    similarity = targets.vectors @ w.swapaxes(1, 2)
+    wanted, order, aimed = 2 * similarity**2 * active[..., None], np.arange(w.shape[1])[None], similarity.any()
     if len(w) > 1:
         likeness = np.square(np.maximum(envelopes, 0))
         likeness += correlations * correlations
@@ -72,7 +72,7 @@ def align(
     signs, noise = np.ones(order.shape), 3 / np.sqrt(np.maximum(count, 1))
     agreement = np.take_along_axis(similarity, order[..., None], 2)[..., 0]
     if starting and len(w) > 1:
-        paired = correlations[nodes[:, None, None], nodes[:, None], order[:, None], order] * ~active
+        paired = correlations[nodes[:, None, None], nodes[:, None], order[:, None], order] * (agreement == 0)
         earlier = ((nodes[:, None] < nodes) | ~free[:, None]) & (count > 0)[:, None]
         paired *= (earlier / np.maximum(earlier.sum(axis=0), 1))[..., None]
         for k in np.flatnonzero(free).tolist() if (paired.sum(axis=0) + agreement).min() < 0 else ():

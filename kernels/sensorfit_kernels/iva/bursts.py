@@ -90,7 +90,7 @@ class Gate(NamedTuple):
     seen: Annotated[Indices, "node"]  # samples
     kept: Annotated[Indices, "node"]  # of those, how many are in `recent`
     recent: Annotated[Floats, "node recent column"]
-    taken: Annotated[Floats, "node recent"]  # g wᵀx
+    taken: Annotated[Floats, "node recent"]  # g ‖a‖ wᵀx
     searched: Annotated[Indices, "node"]  # samples that have left `recent`
     resting: Annotated[Indices, "node"]  # `searched` at the end of the last burst
     fast: Annotated[Floats, "node column"]  # the mean size of what is not in the slow band
@@ -110,7 +110,9 @@ def subtract(
         smooth[k] += pace.attack * (y - smooth[k])
         envelope[k] = max(min(abs(smooth[k]), 4 * OPEN), (1 - pace.release) * envelope[k], 1e-9)
         gain = min(max((envelope[k] - OPENING) / (OPEN - OPENING), 0.0), 1.0)
+        size = 0.0
         for c in range(row.shape[1] if gain else 0):
+            size += pattern[k, c] * pattern[k, c]
             cleaned[i, c] -= gain * y * pattern[k, c] * (faults[i, c] != FLAT)
         keep = seen[k] % pace.stride == 0 and kept[k] < recent.shape[1]
         share = max(pace.baseline * (1.1 - gain), 1 / (seen[k] + 1)) if pace.baseline else 0.0
@@ -120,7 +122,7 @@ def subtract(
             if keep:
                 recent[k, kept[k], c] = departure * (1 - share)
         if keep:
-            taken[k, kept[k]] = gain * y
+            taken[k, kept[k]] = gain * y * math.sqrt(size)
         seen[k], kept[k] = seen[k] + 1, kept[k] + keep
 
 
@@ -154,12 +156,17 @@ def search(blinks: Blinks, gate: Gate, k: int, rate: float, used: Flags, guided:
     for t in before + np.flatnonzero(peaks[before - 1 : before - 1 + count]):
         span, c = slice(t - before, t + after), int(np.argmax(np.abs(slow[t, :channels]) * used))
         if searched + t >= gate.resting[k] and (burst := _describe(x[span], slow[span], c, used, spread, rate)):
-            core, taken = slice(t - before // 8, t + before // 8 + 1), gate.taken[k, : len(x)] * blinks.pattern[k, c]
-            passed = 1 - taken[core] @ slow[core, c] / (x[core, c] @ slow[core, c] + 1e-300)
+            core, part = (
+                slice(t - before // 8, t + before // 8 + 1),
+                blinks.pattern[k, c] / (np.linalg.norm(blinks.pattern[k]) + 1e-300),
+            )
+            passed = 1 - part * gate.taken[k, core] @ slow[core, c] / (x[core, c] @ slow[core, c] + 1e-300)
             passed = np.clip(passed, -1, 1) if blinks.row[k].any() else UNJUDGED
             news = *burst, min(abs(slow[t, c]) / spread[c], TALLEST), passed, False
+            others = np.flatnonzero(~blinks.members[k])  # however many they are, they do not crowd out the blinks
+            oldest = others[-1] if 2 * len(others) > EVENTS else EVENTS - 1
             for past, latest in zip(blinks[:5], news, strict=True):
-                past[k, 1:], past[k, 0] = past[k, :-1].copy(), latest
+                past[k, 1 : oldest + 1], past[k, 0] = past[k, :oldest].copy(), latest
             gate.resting[k], found = searched + t + after, True
     if found:
         _choose(blinks, k, guided, learning)

@@ -36,9 +36,6 @@ FLAT_AFTER = 32
 PENALTY = 8
 """And for this many more, for each sample in which it is not."""
 
-SHARED = 0.6
-"""A channel whose bends correlate this well with a sound one's carries a signal, however loud."""
-
 NOTICE_BLOCKS = 8
 """How long a fault is reported, and how long a channel may stay at a new level before that becomes its usual one."""
 
@@ -269,6 +266,15 @@ def _deviation(values: Floats) -> Floats:
     return np.asarray(size if size.all() else np.where(size, size, np.sqrt(np.mean(values**2, axis=0))))
 
 
+def _is_shared(bends: Floats, c: int, sound: Flags, usual: float) -> bool:
+    """Whether the likest sound channels explain more of channel c than its `usual` part and chance would."""
+    units = bends / np.maximum(np.linalg.norm(bends, axis=0), 1e-300)
+    others = units[:, sound & (np.arange(len(sound)) != c)]
+    others = others[:, np.argsort(-np.abs(units[:, c] @ others))[:8]]
+    explained = units[:, c] @ others @ np.linalg.lstsq(others, units[:, c])[0]
+    return bool(explained > usual**2 + 12 * (others.shape[1] + 2) / len(bends))
+
+
 def review(guard: Guard, filling: Filling, k: int, width: int, alike: bool) -> Indices:
     """Before a troubled block is closed: acquit channels that have changed for good, and learn the size of new ones.
 
@@ -281,15 +287,12 @@ def review(guard: Guard, filling: Filling, k: int, width: int, alike: bool) -> I
     x, faults = filling.x[k, rounds, :width], filling.faults[k, rounds, :width]
     bend, mean, spread, hold = (each[k, :width] for each in (guard.bend, guard.mean, guard.spread, guard.hold))
     bends, sound, new = np.diff(x, 2, axis=0), ~faults.any(axis=0), spread == 0
-    noisy, shared = faults.max(axis=0) == NOISY, sound
-    if noisy.any() or alike:
-        power = np.sqrt(np.mean(bends**2, axis=0))
-        units = bends / np.maximum(power, 1e-300)
-        likeness = np.abs(units.T @ units[:, sound]) / len(units) * ~np.eye(width, dtype=np.bool_)[:, sound]
-        shared, louder = likeness.max(axis=1, initial=0) > SHARED, power > CALM / 2 * bend
-        woken = noisy & np.where(louder, shared, guard.run[k, :width] <= -NOTICE_BLOCKS)
-        bend[woken], mean[woken], spread[woken] = power[woken], x[:, woken].mean(axis=0), x[:, woken].std(axis=0)
-        hold[woken] = guard.notice[k, :width][woken & louder] = 0
+    for c in np.flatnonzero(faults.max(axis=0) == NOISY).tolist():
+        power = np.sqrt(np.mean(bends[:, c] ** 2))
+        louder = power > CALM / 2 * bend[c]
+        if _is_shared(bends, c, sound, bend[c] / power) if louder else guard.run[k, c] <= -NOTICE_BLOCKS:
+            bend[c], mean[c], spread[c], hold[c] = power, x[:, c].mean(), x[:, c].std(), 0
+            guard.notice[k, c] *= not louder
     unknown = bend == 0
     for group in [new & sound, *np.eye(width, dtype=np.bool_)[new & ~sound]] if new.any() else ():
         if group.any() and len(own := x[~faults[:, group].any(axis=1)][:, group]) >= FLAT_AFTER // 2:
@@ -298,9 +301,11 @@ def review(guard: Guard, filling: Filling, k: int, width: int, alike: bool) -> I
             guard.bends[k, :width][group] = len(x) * bend[group] ** 2
     if not (unknown := unknown & sound & (bend > 0)).any():
         return rounds[:0]
-    if alike and sound.sum() > 2 and (loud := unknown & ~shared & (bend > 2 * CALM * np.median(bend[sound]))).any():
-        bend[loud], spread[loud], hold[loud] = np.median(bend[sound]), np.median(spread[sound]), BLOCK
-        filling.faults[k, :, :width][:, loud], guard.alert[k] = NOISY, True
+    typical = np.median(bend[sound]) if alike and sound.sum() > 2 else np.inf
+    for c in np.flatnonzero(unknown & (bend > 2 * CALM * typical)).tolist():
+        if not _is_shared(bends, c, sound, typical / bend[c]):
+            bend[c], spread[c], hold[c] = typical, np.median(spread[sound]), BLOCK
+            filling.faults[k, :, c], guard.alert[k] = NOISY, True
     peaks = np.abs(bends).max(axis=0) / np.where(bend > 0, bend, np.inf)
     jumped = np.flatnonzero(unknown & (hold == 0) & (peaks > max(JUMP, ALONE * np.sort(peaks)[(width - 1) // 2])))
     if len(jumped):

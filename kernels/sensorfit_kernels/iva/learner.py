@@ -127,10 +127,7 @@ class Learner:
     def learn(self) -> None:
         progress = self.progress
         while progress.screened < progress.held:
-            if self._refit:
-                progress.screened, progress.time = progress.screened + 1, progress.time + 1
-                self._continue_refit(*self._refit)
-            elif not (progress.probation and self._take_back()):
+            if self._refit or not (progress.probation and self._take_back()):
                 self._screen(self.due)
 
     def finish(self) -> None:
@@ -150,13 +147,16 @@ class Learner:
 
     def _screen(self, due: int) -> None:
         progress, fit, first = self.progress, self.fit, self.progress.screened
-        batch = self._batch.part(first - progress.learnt, min(due, progress.held) - progress.learnt)
+        waiting = 0 if self._refit else first - progress.learnt
+        batch = self._batch.part(waiting, waiting + min(due, progress.held) - first)
         whiten(self.blocks, first, fit.basis, batch)
         judged = screen(batch, fit.basis.rank, fit.sums.count, fit.watch, self.starting)
         progress.screened, progress.time = first + judged, progress.time + judged
         self.blocks.ignored[first : first + judged] = (batch.unfit[:judged] > 0) & (fit.sums.count > 0)
         if fit.watch.suspects.max() >= SUSPECT_BLOCKS:
             self._restart(fit.watch.suspects >= SUSPECT_BLOCKS)
+        elif self._refit:
+            self._continue_refit(*self._refit)
         elif progress.screened < due:
             return
         elif self.starting and progress.screened >= progress.next_refit:
@@ -239,7 +239,7 @@ class Learner:
         # A signal that is never steady must not keep the start from finishing.
         for usual in (watch.usual, watch.usual_sizes):
             usual[changed & ~nodes.settled] *= 2
-        nodes.changed[:], nodes.restarted[known], nodes.settled[changed] = changed, True, False
+        nodes.changed[changed], nodes.restarted[known], nodes.settled[changed] = True, True, False
         self._drop(max(progress.screened - 2, 0))
         self.blocks.ignored[: progress.screened, changed] = False
         watch.suspects[changed | ~nodes.settled] = 0
@@ -289,7 +289,10 @@ class Learner:
             progress.arrived = int(arrived and held < options.start_blocks)
 
     def _adopt(self, refit: Refit) -> None:
-        progress = self.progress
+        progress, watch = self.progress, refit.fit.watch
+        for name in ("suspects", "usual", "usual_sizes", "pooled"):  # screening went on meanwhile
+            getattr(watch, name)[:] = getattr(self.fit.watch, name)
+        watch.w[watch.suspects == 0] = refit.fit.w[watch.suspects == 0]
         if refit.moving.all():
             self.fit = refit.fit
         else:  # the sums across nodes must not outweigh those that the other nodes keep

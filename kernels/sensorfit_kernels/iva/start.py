@@ -84,7 +84,6 @@ class Refit:
         yield from self._converge(batch, FINAL_STEPS if final else LATE_STEPS if late else STEPS, 0.1 if final else 1)
         if options.constrained:
             judge_matches(fit, options)
-        fit.watch.w[fit.watch.suspects == 0] = fit.w[fit.watch.suspects == 0]
         taken = self.held
         while not final and taken < self.held + self._slices:
             for span in self._chunks(taken, self.held + self._slices, 2.5):
