@@ -146,8 +146,14 @@ class Regression(Estimator):
 
     def coefficients(self, node: ArrayLike) -> Floats:
         """Rows of w and then the intercept (0 without one): each node's best straight line over the usual range."""
-        lines = self._lines(self._rows(node))
+        lines = self._offset_lines(self._rows(node))
         return straightened(self._screening.curves[PRESENT], lines) if self._fleet.record["curved"] else lines
+
+    def _offset_lines(self, node: Indices) -> Floats:
+        lines = self._lines(node)
+        if self._fleet.record["carry"]:
+            lines[node >= 0, -1] += intervals.offsets(self._fleet.record, self._records[node[node >= 0]])
+        return lines
 
     @property
     def weights(self) -> Floats:
@@ -305,7 +311,7 @@ class Regression(Estimator):
         nodes = {"w": coefficients[:, :-1], "intercept": coefficients[:, -1], "msd": self.estimated_msd(node)}
         nodes |= own.nodes | report.node_fields(self._fleet, node, self.health.report(node), own.nodes)
         if network["curve"] is not None:
-            nodes["line"] = self._lines(node)
+            nodes["line"] = self._offset_lines(node)
         return Estimates(own.network | network, nodes, own.links)
 
     def add_nodes(self, count: int) -> None:

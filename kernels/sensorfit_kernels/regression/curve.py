@@ -31,6 +31,7 @@ PRESENT, AGED, SCRATCH = np.arange(3)
 COLUMN, CENTRE, INVERSE, NOW, AHEAD, STRAIGHT = np.arange(6)
 """A curve's rows. The first three describe its inputs, at the places of their linear terms. The others hold θ in the
 labels' units: as it is NOW, as it is forecast for a while AHEAD, and the STRAIGHT part of the forecast."""
+_LOWEST, _HIGHEST = LINEAR, LINEAR + 1  # the places of the level's bounds in the row CENTRE
 
 
 def new_curves() -> Floats:
@@ -39,7 +40,7 @@ def new_curves() -> Floats:
 
 @inline
 def expand(terms: Floats, curve: Floats, line: float, x: Floats, row: int) -> None:
-    level = min(max((line - curve[CENTRE, 1]) * curve[INVERSE, 1], -1e6), 1e6)
+    level = min(max((line - curve[CENTRE, 1]) * curve[INVERSE, 1], curve[CENTRE, _LOWEST]), curve[CENTRE, _HIGHEST])
     terms[0], terms[1], place = 1.0, level, _PRODUCTS
     for i in range(len(KNOTS)):
         terms[_HINGES + i] = max(level - KNOTS[i], 0.0)
@@ -79,6 +80,14 @@ def set_inputs(curve: Floats, columns: Indices, scales: Scales) -> None:
     curve[:] = 0
     curve[COLUMN, 2 : places.stop] = columns
     curve[CENTRE, places], curve[INVERSE, places] = scales.centre[inputs], scales.inverse[inputs]
+
+
+def extend(curve: Floats, line: Floats, d: Floats) -> None:
+    """Let the curve reach these rows' levels, as far as their labels bear them out. Past its reach, it stays as it is."""
+    level, label = ((values - curve[CENTRE, 1]) * curve[INVERSE, 1] for values in (line, d))
+    borne = level.clip(2 * np.minimum(label, 0) - 2, 2 * np.maximum(label, 0) + 2)
+    curve[CENTRE, _LOWEST] = max(borne.min(initial=curve[CENTRE, _LOWEST]), -1e4)
+    curve[CENTRE, _HIGHEST] = min(borne.max(initial=curve[CENTRE, _HIGHEST]), 1e4)
 
 
 def _factors() -> list[tuple[tuple[int, float | None], ...]]:
@@ -134,7 +143,8 @@ def published_terms(curve: Floats, names: Sequence[str]) -> list[dict[str, Any]]
                 of, low, high = names[int(column)], centre - BOUND / inverse, centre + BOUND / inverse
                 published.append({"of": of, "low": low, "high": high, "centre": centre})
             else:
-                centre += (knot or 0) / inverse
-                published.append({"of": None, "low": None if knot is None else centre, "high": None, "centre": centre})
+                ends = np.maximum(curve[CENTRE, [_LOWEST, _HIGHEST]], -np.inf if knot is None else knot)
+                low, high = (centre + ends / inverse).tolist()
+                published.append({"of": None, "low": low, "high": high, "centre": centre + (knot or 0) / inverse})
         terms.append({"coefficient": coefficient, "factors": published})
     return terms

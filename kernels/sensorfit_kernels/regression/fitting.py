@@ -1,35 +1,43 @@
-"""Fitting the noise and the curve to the kept rows, given the lines."""
+"""Fitting the noise and the curve to the kept rows, given the lines. Errors are in units of the labels' spread."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.regression.curve import CHOSEN, LINEAR, TERMS, set_inputs, terms_of
+from sensorfit_kernels.regression.curve import CHOSEN, LINEAR, TERMS, extend, set_inputs, terms_of
 from sensorfit_kernels.regression.kept import Scales
-from sensorfit_kernels.regression.seasons import Filter
+from sensorfit_kernels.regression.seasons import Filter, expected_variances, replay
 
 TURNS = 3
 SETTLED = 0.05
 LEAST_ROWS = 3
 MOST_INFLATION = 20.0
-GROWTH = 0.1
+LEAST_GROWTH = 0.03
+GROWTHS = np.array([0, 0.01, 0.03, 0.1, 0.3, 1, 3])
 EVIDENCE = 10.0
+"""The gain in log-likelihood that a curve, or a noise that grows, must bring."""
 
 
 class Sample(NamedTuple):
-    node: Indices
     x: Floats
+    d: Floats
     line: Floats
-    residual: Floats
-    noise: Floats  # of each row's node
+    noise: Floats  # each row's
     sweep: Floats
+
+
+class Curve(NamedTuple):
+    filter: Filter
+    innovation: Floats  # each row's error, given the rows before it
+    bend: Floats  # what the curve adds to each row's line, given all rows
+    crooked: Floats  # the same, less what a straight line would add as well
 
 
 def noises(node: Indices, error: Floats, leverage: Floats, nodes: int) -> tuple[float, Floats]:
     """The variance of a usual node's noise and of each node's, from errors on samples that were learnt from.
 
-    Errors are in units of the labels' spread. Each node gets a few samples' worth of the usual variance.
+    Each node gets a few samples' worth of the usual variance.
     """
     freedom = 1 - np.fmin(leverage, 0.99)
     squares = np.fmin(error**2, 1e30)
@@ -41,25 +49,41 @@ def noises(node: Indices, error: Floats, leverage: Floats, nodes: int) -> tuple[
     return float(usual), each
 
 
-def fit_curve(curve: Floats, sample: Sample, scales: Scales, inflation: float) -> tuple[Filter, float, Floats] | None:
-    """The filter after all rows, how the noise grows, and each row's bend; or None if the lines do as well alone."""
-    _, x, line, residual, noise, sweep = sample
-    unit, columns = scales.spread[-1], _chosen(sample, scales)
-    residual, noise = (residual / unit).clip(-1e9, 1e9), noise / unit**2
+def fit_growth(squares: Floats, level: Floats, before: float, least: float) -> tuple[float, float]:
+    """The likeliest g for squared errors in proportion to 1 + g level², and the factor by which it changes the noise at
+    level 0, from what that was with the g `before`.
+    """
+    step, growths = len(level) // 1000 + 1, np.append(np.maximum(GROWTHS, least), before)
+    scales = 1 + growths[:, None] * level[::step].clip(0, 1e6) ** 2
+    squares = np.fmin(squares[::step], 1e30) / scales + 1e-30
+    noise = np.partition(squares, squares.shape[1] * 2 // 3)[:, squares.shape[1] * 2 // 3]
+    cost = (0.5 * np.log(scales * noise[:, None]) + 2.5 * np.log1p(squares / (4 * noise[:, None]))).sum(axis=1)
+    best = np.argmin(cost[:-1] + EVIDENCE * (growths[:-1] > least))
+    return float(growths[best]), float(noise[best] / noise[-1])
+
+
+def fit_curve(curve: Floats, variances: Floats, sample: Sample, scales: Scales, inflation: float) -> Curve | None:
+    """Set the curve and improve its `variances`. None if the lines do as well alone."""
+    x, d, line, noise, sweep = sample
+    unit = scales.spread[-1]
+    residual, columns = ((d - line) / unit).clip(-1e9, 1e9), _chosen(sample, scales)
     set_inputs(curve, columns, scales)
-    terms = terms_of(curve, line, x)
-    noise = noise * (1 + GROWTH * np.maximum(terms[:, 1], 0) ** 2)
-    seasons = Filter.new(len(columns), float(np.median(noise)))
-    innovation, left = seasons.follow(terms, residual, noise, sweep, inflation).T
+    extend(curve, line, d)
+    terms, noise = terms_of(curve, line, x), noise / unit**2
+    if not variances.any():
+        variances[:] = expected_variances(float(np.median(noise)))
+    seasons, innovation, left, variances[:] = replay(len(columns), variances, terms, residual, noise, sweep, inflation)
     if not _misfit(residual, noise) - _misfit(innovation, noise) > EVIDENCE:
         curve[:] = 0
         return None
-    usual = terms[np.abs(terms[:, 1]) < 3]
-    ridge = (1e-3 * len(usual) + 1) * np.eye(LINEAR, TERMS)
-    moments = usual[:, :LINEAR].T @ usual + ridge
-    seasons.projection[:] = np.linalg.solve(moments[:, :LINEAR], moments)
+    bend, linear = residual - left, terms[:, :LINEAR]
+    weighted = linear.T / (1 + terms[:, 1] ** 2 / 9) ** 2  # so that the usual levels count
+    ridge = 1e-3 * weighted[0].sum() * np.eye(LINEAR, TERMS)
+    moments = weighted @ terms + ridge
+    inverse = np.linalg.inv(moments[:, :LINEAR])
+    seasons.projection[:] = inverse @ moments
     seasons.publish(curve)
-    return seasons, GROWTH / unit**2, (residual - left) * unit
+    return Curve(seasons, innovation * unit, bend * unit, (bend - linear @ (inverse @ (weighted @ bend))) * unit)
 
 
 def _misfit(error: Floats, noise: Floats) -> float:
@@ -74,6 +98,6 @@ def _chosen(sample: Sample, scales: Scales) -> Indices:
         return live
     z = ((sample.x[:, live] - scales.centre[live]) / scales.spread[live]).clip(-3, 3)
     level = ((sample.line - scales.centre[-1]) / scales.spread[-1]).clip(-3, 3)
-    error = (sample.residual / np.sqrt(sample.noise)).clip(-3, 3)
+    error = ((sample.d - sample.line) / np.sqrt(sample.noise)).clip(-3, 3)
     score = (error @ z) ** 2 + (error @ (z * z - 1)) ** 2 / 2 + ((error * level) @ z) ** 2 + (level @ z) ** 2 / 100
     return np.sort(live[np.argsort(-score, kind="stable")[:CHOSEN]])

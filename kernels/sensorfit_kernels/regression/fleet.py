@@ -10,10 +10,10 @@ from sensorfit_kernels.jit.vectors import aligned_zeros
 from sensorfit_kernels.regression import changes, fitting
 from sensorfit_kernels.regression.arrays import NodeArrays
 from sensorfit_kernels.regression.changes import Finding
-from sensorfit_kernels.regression.curve import AGED, INVERSE, PRESENT, new_curves, terms_of, unstraightened
+from sensorfit_kernels.regression.curve import AGED, INVERSE, PRESENT, extend, new_curves, terms_of, unstraightened
 from sensorfit_kernels.regression.kept import Rows, Scales, samples_of, scales_of, thinned
-from sensorfit_kernels.regression.screening import FIRST_RATE, PLAIN_TOLERANCE, TOLERANCE
-from sensorfit_kernels.regression.seasons import Filter
+from sensorfit_kernels.regression.screening import FIRST_RATE, LEAST_RATE, PLAIN_TOLERANCE, TOLERANCE
+from sensorfit_kernels.regression.seasons import Filter, expected_variances
 from sensorfit_kernels.regression.sizes import capacity
 from sensorfit_kernels.regression.state import (
     FLEET,
@@ -21,6 +21,7 @@ from sensorfit_kernels.regression.state import (
     INVERSE_SPREAD,
     LOW,
     NODE,
+    ROW_AGED,
     ROW_BEND,
     ROW_LINE,
     ROW_NODE,
@@ -31,7 +32,7 @@ from sensorfit_kernels.regression.state import (
     Screening,
 )
 
-GROWTH, CURVED_GROWTH = 2.0, 0.3
+GROWTH, CURVED_GROWTH = 2.0, 0.2
 """The samples between refits, as a share of those so far."""
 SURPRISES = 32
 """Among the kept rows, this many bring on a refit at once."""
@@ -65,6 +66,7 @@ class Fleet:
         )
         self.scales = Scales(np.zeros(features + 1), np.zeros(features + 1))
         self.filter: Filter | None = None
+        self.variances = 0 * expected_variances(0)
         kept, covered = np.empty((0, ROW_X + features + 1)), aligned_zeros(3, features + 1)
         self.screening = Screening(
             self.arrays["records"], np.zeros(1, FLEET), self.arrays["aged"], kept, covered, new_curves()
@@ -103,9 +105,10 @@ class Fleet:
         self.may_curve = may_curve and not plain
         if not self.may_curve:
             self.straighten()
+            self.record["carry"] = 0
 
     def straighten(self) -> None:
-        self.filter, self.record["curved"], self.record["growth"] = None, False, 0
+        self.filter, self.record["curved"] = None, False
         self.screening.curves[PRESENT] = 0
 
     def seed(self, node: Indices, lines: Floats) -> Floats:
@@ -113,7 +116,7 @@ class Fleet:
         if self.record["curved"]:
             lines = unstraightened(self.screening.curves[PRESENT], lines)
         self.keep(self.kept[~np.isin(self.kept[:, ROW_NODE], node)])
-        for name in ("evidence", "doubted", "gathered", "refused", "broken"):
+        for name in ("evidence", "doubted", "gathered", "refused", "broken", "offset"):
             self.screening.nodes[name][node] = 0
         self.record["gathering"] = np.count_nonzero(self.screening.nodes["gathered"])
         self.arrays["seeded"][node], self.arrays["aged"][node] = True, lines
@@ -144,6 +147,7 @@ class Fleet:
         noise = np.maximum(self.screening.nodes["noise"][node], self.record["least_noise"]) * self._noise_scale(line)
         inverse, sweep = curve[INVERSE, 1], rows[:, ROW_SWEEP].copy()
         residual = ((rows[:, -1] - line) * inverse).clip(-1e9, 1e9)
+        extend(curve, line, rows[:, -1])
         seasons.follow(terms_of(curve, line, x), residual, noise * inverse**2, sweep, self.record["inflation"])
         seasons.publish(curve)
 
@@ -181,13 +185,15 @@ class Fleet:
                 finding, noise = changes.review(x[own], target[own], line[own], usual, kind.intercept)
                 noise *= each["noise"] / usual
             each["gathered"] = each["broken"] = 0
+            if not each["doubted"] and finding is not Finding.CHANGED:
+                continue
             if unusual and each["doubted"] < changes.WEATHER_REVIEWS * record["window"]:
-                kept[places[own], ROW_WEIGHT] = np.maximum(kept[places[own], ROW_WEIGHT], 1e-9)
-            elif finding is Finding.BROKEN or not noise < 1e250:
+                continue
+            if finding is Finding.BROKEN or not noise < 1e250:
                 stays[places[own]], each["broken"] = False, True
             else:
                 each["noise"] = each["mse"] = max(noise, record["least_noise"])
-                each["doubted"] = each["evidence"] = each["refused"] = 0
+                each["doubted"] = each["evidence"] = each["refused"] = each["offset"] = 0
                 each["rate"] = FIRST_RATE / 4
                 if finding is Finding.CHANGED:
                     changed.append(k)
@@ -203,7 +209,7 @@ class Fleet:
             kind._start(restarted, Rows.of(self.kept[np.isin(self.kept[:, ROW_NODE], changed)]))
             self.arrays["aged"][restarted], self.arrays["seeded"][restarted] = kind._lines(restarted), False
         if mostly and (changed or unusual):
-            record["refit_due"] = 0
+            record["refit_due"] = record["soonest_refit"] = 0
 
     def _refit(self, kind: Kind) -> None:
         record, nodes, curves = self.record, self.screening.nodes, self.screening.curves
@@ -216,6 +222,9 @@ class Fleet:
             self.adopt(scales_of(rows, before))
             distance = self.scales.distance(rows)
             misled = (distance > ABSURD).any() and ((distance > ABSURD) & (before.distance(rows) < USUAL)).any()
+            if misled:
+                self.straighten()
+                rows[:, ROW_BEND] = record["growth"] = 0
             afresh = (record["whole"] or misled) and not record["plain"]
             if afresh:
                 rows[:, ROW_WEIGHT] = np.minimum(rows[:, ROW_WEIGHT], (USUAL / np.maximum(distance, USUAL)) ** 6)
@@ -225,9 +234,12 @@ class Fleet:
         self._reschedule(kind.memory)
 
     def _fit(self, kind: Kind, rows: Floats, restarted: Indices | None) -> None:
-        """Fit the curve to what the lines leave. With nodes to restart, take turns with their lines."""
-        record, nodes, (node, x) = self.record, self.screening.nodes, samples_of(rows)
-        unit = self.scales.spread[-1]
+        """Fit the noise and the curve to what the lines leave. With nodes to restart, take turns with their lines.
+
+        The lines are then given only what is crooked in the curve, so that they stay the best straight lines.
+        """
+        record, nodes, (node, x), d = self.record, self.screening.nodes, samples_of(rows), rows[:, -1].copy()
+        unit, sweep = self.scales.spread[-1], rows[:, ROW_SWEEP].copy()
         for _ in range(fitting.TURNS):
             fitted = Rows.of(rows)
             if restarted is not None:
@@ -237,31 +249,39 @@ class Fleet:
                 return
             line, leverage = kind._evaluate(node, x)
             line = np.fmax(np.fmin(line, 1e150), -1e150)
-            residual = rows[:, -1] - line
-            if restarted is not None or not record["noise"]:
-                error = (residual - rows[:, ROW_BEND]) / np.sqrt(self._noise_scale(line))
-                usual, each = fitting.noises(node, error / unit, leverage, len(nodes))
-                record["noise"], known = max(usual * unit**2, record["least_noise"]), nodes["samples"] > 0
-                nodes["noise"][known] = np.maximum(each[known] * unit**2, record["least_noise"])
-                nodes["rate"][known] = np.maximum(1 / (nodes["samples"][known] + 1 / FIRST_RATE), 0.005)
-                nodes["mse"] = np.where(nodes["mse"] > 0, nodes["mse"], nodes["noise"])
-            noise, bent = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node], 0.0 * line
-            self.straighten()
-            if self.may_curve:
-                sample = fitting.Sample(node, x, line, residual, noise, rows[:, ROW_SWEEP].copy())
-                found = fitting.fit_curve(self.screening.curves[PRESENT], sample, self.scales, record["inflation"])
-                if found is not None:
-                    self.filter, record["growth"], bent = found
-                    record["curved"] = True
+            if (restarted is not None and not record["curved"]) or not record["noise"]:
+                self._set_noises(node, (d - line) / np.sqrt(self._noise_scale(line)), leverage)
             if record["plain"]:
                 return
-            weight = 1 / np.maximum(self._noise_scale(line), (residual - bent) ** 2 / (TOLERANCE * noise))
-            weight = np.fmax(weight, 1e-300)
-            moved = np.mean((bent - rows[:, ROW_BEND]) ** 2 * weight / noise)
+            noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
+            error, bend, crooked = d - line, 0.0, 0.0
+            self.straighten()
+            if self.may_curve:
+                sample = fitting.Sample(x, d, line, noise * self._noise_scale(line), sweep)
+                curve = self.screening.curves[PRESENT]
+                if found := fitting.fit_curve(curve, self.variances, sample, self.scales, record["inflation"]):
+                    (self.filter, error, bend, crooked), record["curved"] = found, True
+            level, least = (line - record["centre"]) / unit, fitting.LEAST_GROWTH * record["curved"]
+            growth, factor = fitting.fit_growth(error**2 / noise, level, record["growth"] * unit**2, least)
+            record["growth"], noise = growth / unit**2, noise * factor
+            nodes["noise"] *= factor
+            record["noise"] *= factor
+            weight = np.fmax(
+                1 / np.maximum(self._noise_scale(line), (d - line - bend) ** 2 / (TOLERANCE * noise)), 1e-300
+            )
+            moved = np.mean((crooked - rows[:, ROW_BEND]) ** 2 * weight / noise)
             settled = moved < fitting.SETTLED and np.abs(np.log(weight / rows[:, ROW_WEIGHT])).max() < 2
-            rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = bent, weight
+            rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = bend if restarted is None else crooked, weight
             if restarted is None or settled:
                 return
+
+    def _set_noises(self, node: Indices, error: Floats, leverage: Floats) -> None:
+        record, nodes, unit = self.record, self.screening.nodes, self.scales.spread[-1]
+        usual, each = fitting.noises(node, error / unit, leverage, len(nodes))
+        record["noise"], known = max(usual * unit**2, record["least_noise"]), nodes["samples"] > 0
+        nodes["noise"][known] = np.maximum(each[known] * unit**2, record["least_noise"])
+        nodes["rate"][known] = np.maximum(1 / (nodes["samples"][known] + 1 / FIRST_RATE), LEAST_RATE)
+        nodes["mse"] = np.where(nodes["mse"] > 0, nodes["mse"], nodes["noise"])
 
     def _summarise(self) -> None:
         """What is usual among the nodes that have been scored."""
@@ -275,6 +295,15 @@ class Fleet:
         agreement = nodes["persistence"][known] @ counts / counts.sum() - 2 / math.sqrt(counts.sum())
         correlation = math.sin(math.pi / 2 * max(agreement, 0))  # Sheppard's formula
         record["inflation"] = min((1 + correlation) / (1 - correlation), fitting.MOST_INFLATION)
+        if self.may_curve and record["offsets"] > 0:
+            record["carry"] = min(max(record["carried"] / record["offsets"] - 2 / math.sqrt(record["trials"]), 0), 1)
+        for name in ("carried", "offsets", "trials"):
+            record[name] *= 0.8
+        aged = self.kept[:, ROW_AGED][self.kept[:, ROW_AGED] > 0]
+        if (record["curved"] or record["carry"]) and len(aged):
+            record["drift"] = max(np.quantile(aged[len(aged) // 4 :], 0.95) / 1.96**2 - 1, 0)
+        else:
+            record["drift"] = 0
 
     def adopt(self, scales: Scales) -> None:
         self.scales, self.record["centre"] = scales, scales.centre[-1]
@@ -297,7 +326,12 @@ class Fleet:
         labelled = max(np.count_nonzero(nodes["sweep"] > max(record["sweep"] - 24, 0)), 1)
         most, curved = capacity(len(nodes), self.features), record["curved"]
         longest = max(memory * labelled, 8 * most) * (0.5 if curved else 8)
-        wait = max(min((CURVED_GROWTH if curved else GROWTH) * record["seen"], longest), 1)
+        # A node whose line tells nothing, as after a start on nonsense, can raise no alarm. So it is reviewed unasked.
+        clueless = (nodes["noise"] > self.scales.spread[-1] ** 2 / 2) & (nodes["samples"] > record["window"])
+        clueless = np.flatnonzero(clueless & (nodes["gathered"] == 0) & (record["plain"] == 0))
+        nodes["gathered"][np.roll(clueless, int(record["seen"]))[:8]] = 1
+        record["gathering"] = np.count_nonzero(nodes["gathered"])
+        wait = max(min((CURVED_GROWTH if curved or len(clueless) else GROWTH) * record["seen"], longest), 1)
         record["whole"] *= record["seen"] < most
         self.schedule(
             wait, 1 if record["whole"] else max(labelled / TRACKED_PER_SWEEP if curved else 2 * wait / most, 1)
@@ -307,6 +341,7 @@ class Fleet:
         """The next refit comes after `wait` samples, of which one in `stride` is kept."""
         record = self.record
         record["due"] = record["refit_due"] = record["seen"] + wait
+        record["soonest_refit"] = record["seen"] + wait / 8
         record["hurry"], record["stride"], record["next_kept"] = wait / SURPRISES, stride, 0
         record["next_audit"], record["audit_stride"] = record["sweep"], min(stride // 2 * 2 + 1, 17)
         record["window"] = changes.window(self.features, record["inflation"])

@@ -13,10 +13,18 @@ from sensorfit_kernels.regression.state import HIGH, INVERSE_SPREAD, LOW, Record
 
 BEYOND = 0.7
 """The std of a value past the labels' range, as a share of how far past it is. Nothing is known of the curve there."""
-AGEING = 0.25
-"""The least share by which the variance grows as a calibration ages."""
+AGEING = 0.4
+"""The share by which the variance grows as a calibration ages."""
+
+HORIZON = 30.0
+"""Sweeps over which a forecast is averaged, since readings are answered some time after the last label."""
 
 _READINGS, _READINGS_THEN, _SAMPLES_THEN = range(3)
+
+
+def offsets(fleet: Any, nodes: Records) -> Floats:
+    """What `calibrate` adds to these nodes' lines for their latest errors. It fades once their labels stop."""
+    return np.asarray(fleet["carry"] * nodes["offset"] / (1 + (fleet["sweep"] - nodes["sweep"]) / HORIZON))
 
 
 @inline
@@ -42,6 +50,8 @@ def outside(covered: Floats, x: Floats, row: int) -> float:
 def calibrate(s: Screening, out: Floats, row: int, k: int, x: Floats, line: float, leverage: float) -> None:
     """Put the value, std and quality in `out[:, row]`."""
     fleet, last = s.fleet[0], natural(x.shape[1])
+    if fleet.carry and k >= 0:
+        line += fleet.carry * s.nodes[natural(k)].offset / (1 + (fleet.sweep - s.nodes[natural(k)].sweep) / HORIZON)
     value = line + bend(s.curves, PRESENT, AHEAD, line, x, row) if fleet.curved else line
     value = max(min(value, 1e150), -1e150) if value == value else 1e150
     noise = s.nodes[natural(k)].noise if k >= 0 else 0.0
@@ -67,14 +77,13 @@ def widen(nodes: Records, fleet: Records, answered: Floats, node: Indices, std: 
     That time is known from the other nodes' labels, or else from its own readings at their former rate per label.
     The variance makes half of its rise in as long as the node was calibrated for.
     """
-    rise = AGEING + fleet[0].drift
     for row in range(len(node)):
         if node[row] >= 0:
             k = natural(node[row])
             samples, readings = nodes[k].samples + 1, answered[k, _READINGS]
             then = answered[k, _READINGS_THEN] if answered[k, _SAMPLES_THEN] == samples else readings
             age = max((fleet[0].sweep - nodes[k].sweep) * max(then, samples), (readings - then) * samples)
-            std[row] *= math.sqrt(1 + rise * age / (age + samples * max(then, samples)))
+            std[row] *= math.sqrt(1 + AGEING * age / (age + samples * max(then, samples)))
             if count:
                 answered[k, _READINGS], answered[k, _READINGS_THEN] = readings + 1, then
                 answered[k, _SAMPLES_THEN] = samples

@@ -11,8 +11,9 @@ from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
 from sensorfit_kernels.jit.rows import entry, inline, inner, natural
 from sensorfit_kernels.jit.vectors import rarely
 from sensorfit_kernels.regression.curve import AGED, AHEAD, NOW, PRESENT, bend
-from sensorfit_kernels.regression.intervals import calibrate, noise_scale, outside
+from sensorfit_kernels.regression.intervals import HORIZON, calibrate, noise_scale, outside
 from sensorfit_kernels.regression.state import (
+    ROW_AGED,
     ROW_BEND,
     ROW_LINE,
     ROW_NODE,
@@ -25,7 +26,7 @@ from sensorfit_kernels.regression.state import (
 
 __all__ = ["Screening", "is_due", "note_ticks", "screen"]
 
-TOLERANCE = 6.0
+TOLERANCE = 9.0
 PLAIN_TOLERANCE = 300.0**2
 """Squared standardised errors. Algorithm 1 stays exact up to the second, which even Student's t(2) seldom reaches."""
 
@@ -33,8 +34,11 @@ CAP, SLACK, ALARM = 12.0, 2.5, 50.0
 """The CUSUM adds min(e², CAP) − SLACK. Six gross errors raise the alarm, and about forty of 2σ."""
 
 FIRST_RATE, LEAST_RATE = 1 / 6, 1 / 200
+OFFSET_RATE = 1 / 12
 GROSS = 25.0
 """A doubted node's sample is set aside beyond this."""
+WILD = 1e4
+"""A sample beyond this says nothing of how good the model is."""
 
 
 @inline
@@ -61,13 +65,16 @@ def screen(
 
     bent, scale, weight = 0.0, 1.0, 1.0
     if fleet.curved:
-        bent, scale = bend(s.curves, PRESENT, NOW, line, x, row), noise_scale(fleet, line)
+        bent = bend(s.curves, PRESENT, NOW, line, x, row)
+    if fleet.growth:
+        scale = noise_scale(fleet, line)
         weight = 1 / scale
     error = d - line - bent
     square = error * error / (node.noise * (scale + leverage))
-    calm = (square <= fleet.tolerance) & (node.evidence <= 0.5 * ALARM) & (node.doubted == 0)
+    calm = (square <= fleet.tolerance) & (node.evidence <= 0.5 * ALARM) & (node.doubted + node.gathered == 0)
     if rarely(not calm or fleet.auditing != 0 or fleet.seen >= fleet.next_kept):
         return d - bent, _attend(s, row, k, x, d, line, leverage, bent, scale)
+    node.offset += OFFSET_RATE * (error - node.offset)
     _note(s, k, error, square)
     return d - bent, weight
 
@@ -130,19 +137,24 @@ def _attend(
             weight = 1.0 * (square <= fleet.tolerance * (1 + (1 / node.rate < 40) * 1000))  # a young noise says little
         weight = _watch(s, k, error, square, weight)
     node.skipped += weight < 0.01 / scale
-    if fleet.auditing and weight * scale >= 0.01 and not node.refused:
-        _audit(s, row, k, x, d)
+    reach = math.sqrt(GROSS * node.noise * scale)
+    node.offset += OFFSET_RATE * min(max(error - node.offset, -reach), reach) if not node.broken else -node.offset
+    aged = (
+        _audit(s, row, k, x, d, error, scale)
+        if fleet.auditing and node.noise and square < WILD and not node.broken
+        else 0.0
+    )
 
-    gathers = node.doubted and (node.gathered or fleet.gathering < fleet.most_gathering)
+    gathers = node.gathered or (node.doubted and fleet.gathering < fleet.most_gathering)
     if gathers:
         fleet.gathering += not node.gathered
         node.gathered += 1
         if node.gathered >= fleet.window:
             fleet.due = 0.0
     if fleet.seen >= fleet.next_kept or gathers:
-        _keep(s, row, k, x, d, line, bent, weight if weight else -1.0)
+        _keep(s, row, k, x, d, line, bent, weight if weight or node.broken or fleet.plain else 1e-9, aged)
         if square > GROSS or outside(s.covered, x, row):
-            fleet.refit_due -= fleet.hurry * (not node.doubted)
+            fleet.refit_due = max(fleet.refit_due - fleet.hurry * (not node.doubted), fleet.soonest_refit)
             fleet.due = min(fleet.due, fleet.refit_due)
     return weight
 
@@ -152,8 +164,8 @@ def _watch(s: Screening, k: int, error: float, square: float, weight: float) -> 
     """Run the change detector, and return the weight that it leaves."""
     node, fleet = s.nodes[natural(k)], s.fleet[0]
     gross = not weight if fleet.plain else square > GROSS
-    if not (node.doubted or gross):
-        _note(s, k, error, square)
+    if not (node.doubted or (gross and fleet.plain)):
+        _note(s, k, error * math.sqrt(GROSS / square) if gross and not fleet.plain else error, square)
     else:
         node.evidence += (CAP * gross if fleet.plain else min(square, CAP)) - SLACK
         node.evidence = min(max(node.evidence, 0.0), ALARM)
@@ -165,25 +177,36 @@ def _watch(s: Screening, k: int, error: float, square: float, weight: float) -> 
     if node.doubted:
         fleet.gathering -= node.gathered > 0
         node.doubted = node.gathered = node.refused = node.broken = 0.0
-        node.mse = node.noise
+        node.mse, node.offset = node.noise, 0.0
     return weight
 
 
 @inline
-def _audit(s: Screening, row: int, k: int, x: Floats, d: float) -> None:
-    """Score the model as it stood at the last refit. Later samples count for more."""
-    node, aged = s.nodes[natural(k)], s.aged[natural(k)]
+def _audit(s: Screening, row: int, k: int, x: Floats, d: float, error: float, scale: float) -> float:
+    """Score the node's former offset, and the model as it stood at the last refit. Returns the latter's ROW_AGED."""
+    node, fleet, aged = s.nodes[natural(k)], s.fleet[0], s.aged[natural(k)]
+    former = node.former_offset / (node.noise * scale + node.former_offset**2 / GROSS + error * error / GROSS)
+    fleet.carried += former * error
+    fleet.offsets += former * node.former_offset
+    if fleet.sweep >= node.former_sweep + 2 * HORIZON:
+        node.former_offset, node.former_sweep = node.offset, fleet.sweep
+        fleet.trials += 1
     line = aged[x.shape[1]]
     for i in range(x.shape[1]):
         line += aged[i] * x[row, i]
     error = d - line - bend(s.curves, AGED, AHEAD, line, x, row)
-    if abs(error) < 1e110:
+    if not abs(error) < 1e110:
+        return 0.0
+    if node.refused < 0.5 or fleet.gathering > 1:
         node.audits += 1
         node.holdout += max(3 / (node.audits + 2), 1e-3) * (error * error - node.holdout)
+    return float(min(error * error / (node.noise * scale), WILD))
 
 
 @inline
-def _keep(s: Screening, row: int, k: int, x: Floats, d: float, line: float, bent: float, weight: float) -> None:
+def _keep(
+    s: Screening, row: int, k: int, x: Floats, d: float, line: float, bent: float, weight: float, aged: float
+) -> None:
     fleet = s.fleet[0]
     if fleet.seen >= fleet.next_kept:  # at uneven steps, so that no node is always passed over
         jitter = 0.6180339887498949 * fleet.seen
@@ -192,7 +215,7 @@ def _keep(s: Screening, row: int, k: int, x: Floats, d: float, line: float, bent
         kept = s.kept[int(fleet.kept)]
         kept[ROW_NODE], kept[ROW_SERIAL], kept[ROW_SWEEP] = k, s.nodes[natural(k)].samples, fleet.sweep
         kept[ROW_LINE] = max(min(line, 1e150), -1e150) if line == line else 1e150
-        kept[ROW_BEND], kept[ROW_WEIGHT], kept[ROW_X + x.shape[1]] = bent, weight, d
+        kept[ROW_BEND], kept[ROW_WEIGHT], kept[ROW_AGED], kept[ROW_X + x.shape[1]] = bent, weight, aged, d
         for i in range(x.shape[1]):
             kept[ROW_X + i] = x[row, i]
         fleet.kept += 1

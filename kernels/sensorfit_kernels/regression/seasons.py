@@ -1,29 +1,51 @@
 """Learning the curve: a Kalman filter on what the lines leave of the labels.
 
 Every coefficient has a steady part. The linear ones also have swings that fade over several spans of time, which the
-labelled nodes follow and the others are given. The filter works in units of the labels' spread.
+labelled nodes follow and the others are given. How large each kind of part is, is learnt by MacKay's evidence updates.
+The filter works in units of the labels' spread.
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.jit.rows import add, dot, entry, natural
+from sensorfit_kernels.jit.rows import add, dot, entry, inline, natural
 from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, load, splat, store
-from sensorfit_kernels.regression.curve import AHEAD, INVERSE, LINEAR, NOW, STRAIGHT, TERMS, terms_in_use
+from sensorfit_kernels.regression.curve import AHEAD, INVERSE, KNOTS, LINEAR, NOW, STRAIGHT, TERMS, terms_in_use
+from sensorfit_kernels.regression.intervals import HORIZON
 
-SPANS = (30.0, 300.0, 3000.0)
+SPANS = (3.0, 30.0, 300.0, 3000.0)
 """Sweeps in which each swing fades to 1/e."""
-SWINGS = (0.1, 0.1, 0.1)
-LINEAR_PRIOR, BEND_PRIOR = 0.3**2, 0.15**2
-HORIZON = 30.0
-"""Sweeps over which a forecast is averaged, since readings are answered some time after the last label."""
-TOLERANCE = 3.0
+STEADY = (0.3**2, 0.15**2, 0.05**2)
+"""The variances expected of the steady linear terms, hinges and products, until the samples say otherwise."""
+SWING = (0.1, 0.1, 0.03)
+"""Likewise of a swing in the offset, in the gain and in a feature's slope, as shares of the noise."""
+BELIEF = 2.0
+"""How many coefficients' worth those expectations are."""
+TOLERANCE = 4.0
 
 TERM, RATE, VARIANCE, MEAN, INPUT, KEPT = np.arange(6)
-_STEP = 2.0  # sweeps that pass before the swings are faded
+_INNOVATION, _NOISE, _PRECISION, _ELAPSED = np.arange(4)
+_SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (1021, LANES)) * (np.arange(LANES) > 0)
+_FIRST_LANE = np.eye(1, LANES)
+
+
+def expected_variances(noise: float) -> Floats:
+    """Of each group of states: the steady ones, and then those of each span."""
+    return np.append(STEADY, np.tile(SWING, len(SPANS)) * noise)
+
+
+@cache
+def _layout(features: int) -> tuple[Floats, Floats, Floats]:
+    """Each state's term, rate of fading and group. The features' slopes have no swing of the shortest span."""
+    states = [(term, 0.0, (term >= LINEAR) + (term >= LINEAR + len(KNOTS))) for term in terms_in_use(features).tolist()]
+    for i, span in enumerate(SPANS):
+        states += [(term, 1 / span, 3 * (i + 1) + min(term, 2)) for term in range(2 + features * (i > 0))]
+    term, rate, group = map(np.array, zip(*states, strict=True))
+    return term, rate, group
 
 
 class Filter(NamedTuple):
@@ -36,32 +58,57 @@ class Filter(NamedTuple):
     def empty(cls, size: int) -> "Filter":
         return cls(aligned_zeros(6, size), aligned_zeros(size, size), np.zeros(1), np.eye(LINEAR, TERMS))
 
-    @classmethod
-    def new(cls, features: int, swing: float) -> "Filter":
-        """Before any sample. The swings' variances are in proportion to `swing`."""
-        steady, spans = terms_in_use(features), len(SPANS) if swing else 0
-        size = len(steady) + spans * (2 + features)
-        states, covariance, *_ = new = cls.empty(size)
-        states[TERM, : len(steady)] = steady
-        states[VARIANCE, : len(steady)] = np.where(steady < LINEAR, LINEAR_PRIOR, BEND_PRIOR)
-        for i in range(spans):
-            own = slice(len(steady) + i * (2 + features), len(steady) + (i + 1) * (2 + features))
-            states[TERM, own], states[RATE, own] = np.arange(2 + features), 1 / SPANS[i]
-            states[VARIANCE, own] = swing * SWINGS[i]
-        np.fill_diagonal(covariance, states[VARIANCE, :size])
-        return new
-
-    def follow(self, terms: Floats, residual: Floats, noise: Floats, sweep: Floats, inflation: float) -> Floats:
-        """Take samples in. Returns a row for each: its innovation, and what is left of it in the light of all."""
+    def follow(
+        self, terms: Floats, residual: Floats, noise: Floats, sweep: Floats, inflation: float
+    ) -> tuple[Floats, Floats]:
+        """Take samples in, and return what smoothing needs."""
         gains, found = np.empty((len(terms), self.states.shape[1])), np.empty((len(terms), 4))
         _filter(self.states, self.covariance, self.clock, terms, residual, noise, sweep, inflation, gains, found)
-        return found[:, :2]
+        return gains, found
 
     def publish(self, curve: Floats) -> None:
         term, mean = self.states[TERM].astype(np.int64), self.states[MEAN] / curve[INVERSE, 1]
         curve[NOW] = np.bincount(term, mean, TERMS)
         curve[AHEAD] = np.bincount(term, mean / (1 + HORIZON * self.states[RATE]), TERMS)
         curve[STRAIGHT, :LINEAR] = self.projection @ curve[AHEAD]
+
+
+class Replay(NamedTuple):
+    filter: Filter
+    innovation: Floats  # each sample's error, given those before it
+    left: Floats  # and given all
+    variances: Floats  # improved
+
+
+def replay(
+    features: int, variances: Floats, terms: Floats, residual: Floats, noise: Floats, sweep: Floats, inflation: float
+) -> Replay:
+    """Filter and smooth from the start.
+
+    With r the smoother's adjoint, a group's q² Σr² is the size of what was found, and q E[Σr²] is how many coefficients
+    the samples have determined. Their ratio is the next variance q. Swings shorter than the longest are not learnt so: the
+    likelihood would have them copy the last label, and leave too little to the features.
+    """
+    term, rate, group = _layout(features)
+    seasons, size = Filter.empty(len(term)), len(term)
+    seasons.states[: VARIANCE + 1, :size] = term, rate, variances[group]
+    np.fill_diagonal(seasons.covariance, variances[group])
+    gains, found = seasons.follow(terms, residual, noise, sweep, inflation)
+    adjoint, squares, left = np.zeros((size, LANES)), np.zeros((size, LANES)), np.empty((len(terms), LANES))
+    _smooth(seasons.states, terms, gains, found, _SIGNS, _FIRST_LANE, adjoint, squares, left)
+    squares += adjoint**2
+    seen, chance = (np.bincount(group, each, len(variances)) for each in (squares[:, 0], squares[:, 1:].mean(axis=1)))
+    expected = expected_variances(float(np.median(noise)))
+    improved = (variances**2 * seen + BELIEF * expected) / (variances * chance + BELIEF)
+    improved[len(STEADY) : -len(SWING)] = expected[len(STEADY) : -len(SWING)]
+    return Replay(seasons, found[:, _INNOVATION], left[:, 0] * found[:, _NOISE], improved.clip(1e-16, 4))
+
+
+@inline
+def _fade(states: Floats, size: int, elapsed: float) -> None:
+    for i in range(size):
+        same = i > 0 and states[RATE, i] == states[RATE, i - 1]
+        states[KEPT, i] = states[KEPT, i - 1] if same else math.exp(-elapsed * states[RATE, i])
 
 
 @entry
@@ -77,16 +124,13 @@ def _filter(
     gains: Floats,
     found: Floats,
 ) -> None:
-    """The filter forwards, then de Jong's disturbance smoother backwards. A sample's noise is raised just enough to
-    bring its innovation within TOLERANCE, and then by the `inflation` for errors that persist.
-    """
+    """A sample's noise is raised just enough to bring its innovation within TOLERANCE, and then by the `inflation`."""
     size, width = covariance.shape
     for row in range(len(terms)):
-        elapsed = found[row, 3] = sweep[row] - clock[0] if sweep[row] - clock[0] >= _STEP else 0.0
+        elapsed = found[row, _ELAPSED] = max(sweep[row] - clock[0], 0.0)
         if elapsed:
             clock[0] = sweep[row]
-            for i in range(size):
-                states[KEPT, i] = math.exp(-elapsed * states[RATE, i]) if states[RATE, i] else 1.0
+            _fade(states, size, elapsed)
             for i in range(size):
                 kept = states[KEPT, i]
                 states[MEAN, i] *= kept
@@ -103,19 +147,42 @@ def _filter(
         innovation, doubt = residual[row] - dot(states, INPUT, states, MEAN), abs(dot(states, INPUT, gains, row))
         variance = inflation * max(noise[row], innovation * innovation / TOLERANCE - doubt) + 1e-9 * doubt
         precision = 1 / (variance + doubt)
-        found[row, 0], found[row, 1], found[row, 2] = innovation, variance, precision
+        found[row, _INNOVATION], found[row, _NOISE], found[row, _PRECISION] = innovation, variance, precision
         add(states, MEAN, innovation * precision, gains, row)
         for i in range(size):
             for j in range(0, width, LANES):
                 part = gains[row, i] * load(gains, (row, j))  # in this order, so that it stays exactly symmetric
                 store(covariance, (i, j), load(covariance, (i, j)) - precision * part)
 
-    for i in range(width):
-        states[INPUT, i] = 0.0
+
+@entry
+def _smooth(
+    states: Floats,
+    terms: Floats,
+    gains: Floats,
+    found: Floats,
+    signs: Floats,
+    first_lane: Floats,
+    adjoint: Floats,
+    squares: Floats,
+    left: Floats,
+) -> None:
+    """De Jong's disturbance smoother, in the first lane of each vector.
+
+    The other lanes get innovations of the expected size and random signs, which shows what chance alone would give.
+    """
     for row in range(len(terms) - 1, -1, -1):
-        pull = found[row, 2] * (found[row, 0] - dot(states, INPUT, gains, row))
-        found[row, 1] *= pull
-        for i in range(size):
-            states[INPUT, i] += pull * terms[row, natural(int(states[TERM, i]))]
-            if found[row, 3] and states[RATE, i]:
-                states[INPUT, i] *= math.exp(-found[row, 3] * states[RATE, i])
+        precision = found[row, _PRECISION]
+        pull = found[row, _INNOVATION] * load(first_lane, (0, 0)) + load(signs, (row % len(signs), 0)) * precision**-0.5
+        for i in range(len(adjoint)):
+            pull -= gains[row, i] * load(adjoint, (i, 0))
+        pull *= precision
+        store(left, (row, 0), pull)
+        for i in range(len(adjoint)):
+            store(adjoint, (i, 0), load(adjoint, (i, 0)) + terms[row, natural(int(states[TERM, i]))] * pull)
+        if found[row, _ELAPSED]:
+            _fade(states, len(adjoint), found[row, _ELAPSED])
+            for i in range(len(adjoint)):
+                kept, own = states[KEPT, i], load(adjoint, (i, 0))
+                store(squares, (i, 0), load(squares, (i, 0)) + (1 - kept * kept) * own * own)
+                store(adjoint, (i, 0), kept * own)

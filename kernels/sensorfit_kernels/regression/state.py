@@ -13,7 +13,7 @@ from sensorfit_kernels.regression.arrays import floats
 
 Records = NDArray[Any]
 
-# A usual sample touches only the first nine.
+# A usual sample touches only the first twelve.
 NODE = floats(
     "samples",
     "sweep",  # of its last label
@@ -23,8 +23,11 @@ NODE = floats(
     "evidence",  # the CUSUM of its squared standardised errors
     "error",  # the last one
     "persistence",  # the running mean of the sign of successive errors' product
+    "offset",  # the running mean of its errors
     "doubted",  # samples since the CUSUM's alarm, or 0
     "gathered",  # rows kept for its next review
+    "former_offset",  # `offset` as it was up to HORIZON sweeps ago, and when that was
+    "former_sweep",
     "refused",  # the share of its latest samples that were set aside while it was doubted
     "skipped",
     "broken",  # whether its last review found that x no longer tells of d
@@ -48,9 +51,14 @@ FLEET = floats(
     "centre",  # of the labels
     "growth",  # the noise is 1 + growth · (line − centre)² times as large above the centre
     "drift",  # how much worse the aged model is, as a share of the noise
+    "carry",  # the share of a node's offset that lasts, from Σ error · former offset, Σ former offset² and their count
+    "carried",
+    "offsets",
+    "trials",
     "due",  # `seen` when the kernel must next return, and when the next refit is
     "refit_due",
-    "hurry",  # by how much a surprise brings that forward
+    "hurry",  # by how much a surprise brings that forward, and how far at most
+    "soonest_refit",
     "kept",  # rows in use, those of them that the seasons have seen, and how many there may be
     "tracked",
     "most_kept",
@@ -66,9 +74,10 @@ FLEET = floats(
     "most_gathering",
 )
 
-ROW_NODE, ROW_SERIAL, ROW_SWEEP, ROW_LINE, ROW_BEND, ROW_WEIGHT, ROW_X = range(7)
+ROW_NODE, ROW_SERIAL, ROW_SWEEP, ROW_LINE, ROW_BEND, ROW_WEIGHT, ROW_AGED, ROW_X = range(8)
 """The columns of a kept row, which ends with x and d. Its serial is the node's count of samples, its bend is what the
-curve added to the line, and a weight below 0 marks a row that is kept only for its node's review."""
+curve added to the line, and a weight of 0 marks a row that is kept only for its node's review. ROW_AGED is the aged
+model's squared standardised error, or 0."""
 
 LOW, HIGH, INVERSE_SPREAD = range(3)
 

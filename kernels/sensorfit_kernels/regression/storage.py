@@ -12,8 +12,8 @@ from sensorfit_kernels.regression.seasons import MEAN, TERM, Filter
 from sensorfit_kernels.regression.sizes import capacity
 from sensorfit_kernels.regression.state import FLEET, HIGH, LOW, ROW_NODE, ROW_X
 
-NODE_FIELDS = ("samples", "skipped", "sweep", "noise", "mse", "holdout", "audits", "changed")
-FLEET_FIELDS = ("seen", "rounds", "sweep", "noise", "inflation", "growth", "drift")
+NODE_FIELDS = ("samples", "skipped", "sweep", "noise", "mse", "holdout", "audits", "changed", "offset")
+FLEET_FIELDS = ("seen", "rounds", "sweep", "noise", "inflation", "growth", "drift", "carry")
 """The fields that last across releases."""
 
 
@@ -34,7 +34,11 @@ def model(fleet: Fleet) -> Arrays:
 def working(fleet: Fleet) -> Arrays:
     s, seasons = fleet.screening, fleet.filter
     arrays = {"node.records": as_matrix(s.nodes), "node.aged": s.aged, "node.answered": fleet.arrays["answered"]}
-    arrays |= {"fleet.record": as_matrix(s.fleet), "fleet.aged_curve": s.curves[AGED]}
+    arrays |= {
+        "fleet.record": as_matrix(s.fleet),
+        "fleet.aged_curve": s.curves[AGED],
+        "fleet.variances": fleet.variances,
+    }
     if seasons is not None:
         parts = seasons._replace(states=seasons.states[: MEAN + 1])._asdict()
         arrays |= {f"seasons.{name}": array for name, array in parts.items()}
@@ -68,6 +72,7 @@ def restored(nodes: int, features: int, model: Arrays, working: Arrays | None) -
         for name in ("records", "aged", "answered"):
             fleet.arrays.take(name, checked(working, f"node.{name}", nodes, None))
         as_matrix(s.fleet)[:] = checked(working, "fleet.record", 1, len(FLEET))
+        fleet.variances[:] = checked(working, "fleet.variances", len(fleet.variances))
         s.curves[AGED] = checked(working, "fleet.aged_curve", *s.curves.shape[1:])
         if (
             record["kept"] != len(kept)

@@ -14,14 +14,14 @@ def common_model(
     """
     known, none = noise[noise > 0], np.zeros(len(samples))
     nodes = {"samples": samples, "skipped": skipped, "noise": noise, "mse": np.nan_to_num(mse)}
-    nodes |= dict.fromkeys(("sweep", "holdout", "audits", "changed", "seeded"), none)
+    nodes |= dict.fromkeys(("sweep", "holdout", "audits", "changed", "offset", "seeded"), none)
     fleet = {"rounds": learnt[0], "seen": learnt[1], "noise": np.median(known) if len(known) else 0, "inflation": 1}
-    fleet |= dict.fromkeys(("sweep", "growth", "drift"), 0)
+    fleet |= dict.fromkeys(("sweep", "growth", "drift", "carry"), 0)
     return {
         **{f"node.{name}": np.array(values, np.float64) for name, values in nodes.items()},
         **{f"fleet.{name}": np.array([value], np.float64) for name, value in fleet.items()},
         "fleet.scales": np.array([centre, spread]),
         "fleet.covered": np.array([centre - 4 * spread, centre + 4 * spread]),
         "fleet.curve": np.zeros((6, 32)),
-        "fleet.kept": np.zeros((0, 6 + len(centre))),
+        "fleet.kept": np.zeros((0, 7 + len(centre))),
     }

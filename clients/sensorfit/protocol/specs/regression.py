@@ -47,6 +47,9 @@ class RegressionSpec(BaseSpec):
                 raise ValueError(f"ranges: {name!r} runs from {low} down to {high}; give the least value first")
         return self
 
+    def without_features(self, removed: set[str]) -> dict[str, Any]:
+        return {"ranges": {name: ends for name, ends in self.ranges.items() if name not in removed}}
+
     def common_options(self) -> dict[str, Any]:
         """The options that both kinds' estimators take."""
         fields = {name: getattr(self, name) for name in ("intercept", "frozen", "ranges", "curve")}
