@@ -218,7 +218,9 @@ class Pooled(Regression):
         telling = nodes[nodes["freedom"] >= 1]
         freedom, left = telling["freedom"].sum(), 0.0
         if len(telling):
-            most = (4 + 20 * len(telling) / freedom) * np.median(telling["residual"] / telling["freedom"])
+            most = (4 + 20 * len(telling) / freedom) * np.sort(telling["residual"] / telling["freedom"])[
+                (len(telling) - 1) // 2
+            ]
             left = np.minimum(telling["residual"], most * telling["freedom"]).sum()
         start = self._estimate[0][block] if self._estimate[0].diagonal()[live].all() else None
         informed = (nodes["weight"] / (nodes["weight"] + size / 2)).sum()

@@ -43,9 +43,10 @@ def noises(node: Indices, error: Floats, leverage: Floats, nodes: int) -> tuple[
     squares = np.fmin(error**2, 1e30)
     typical = np.partition(squares / freedom, 3 * len(error) // 4)[3 * len(error) // 4] / 1.32
     usual = (np.minimum(squares, 12 * typical).sum() + 1 / len(error) ** 2) / freedom.sum()
-    each, counts = np.full(nodes, usual), np.bincount(node, freedom, nodes) + 6
+    each, counts = np.full(nodes, usual), np.bincount(node, freedom, nodes)
     for _ in range(2):
-        each = (np.bincount(node, np.minimum(squares, 12 * each[node]), nodes) + 6 * usual) / counts
+        own = np.bincount(node, np.minimum(squares, 12 * each[node]), nodes)
+        each = (own + 6 * np.where(counts > 3, np.minimum(usual, 10 * own / counts), usual)) / (counts + 6)
     return float(usual), each
 
 

@@ -12,7 +12,7 @@ from sensorfit_kernels.regression.arrays import NodeArrays
 from sensorfit_kernels.regression.changes import Finding
 from sensorfit_kernels.regression.curve import AGED, INVERSE, PRESENT, extend, new_curves, terms_of, unstraightened
 from sensorfit_kernels.regression.kept import Rows, Scales, samples_of, scales_of, thinned
-from sensorfit_kernels.regression.screening import FIRST_RATE, LEAST_RATE, PLAIN_TOLERANCE, TOLERANCE
+from sensorfit_kernels.regression.screening import CAP, GROSS, FIRST_RATE, LEAST_RATE, PLAIN_TOLERANCE, TOLERANCE
 from sensorfit_kernels.regression.seasons import Filter, expected_variances
 from sensorfit_kernels.regression.sizes import capacity
 from sensorfit_kernels.regression.state import (
@@ -39,6 +39,8 @@ SURPRISES = 32
 TRACKED_PER_SWEEP = 32
 USUAL, ABSURD = 6.0, 1e3
 """Distances from the centre, in spreads."""
+AMPLE = 60
+MATURE = 100
 MARGIN = 0.25
 NOISY = 100.0
 _MOST_GATHERED_VALUES = 2**20
@@ -86,15 +88,18 @@ class Fleet:
     def keep(self, rows: Floats) -> None:
         """Make these the kept rows."""
         self.record["kept"] = self.record["tracked"] = 0
-        most = capacity(len(self.arrays["records"]), self.features)
-        self.record["most_kept"] = max(len(rows), most) + most // 4
-        self.make_room()
+        nodes = self.arrays["records"]
+        self.record["most_kept"] = capacity(len(nodes), self.features) * 5 // 4 + 2 * nodes["gathered"].sum()
+        self.make_room(len(rows))
         self.screening.kept[: len(rows)] = rows
         self.record["kept"] = self.record["tracked"] = len(rows)
 
-    def make_room(self) -> None:
+    def make_room(self, rows: int = 0) -> None:
         """For the kept rows and a round more. Call it whenever the nodes' arrays have moved."""
-        kept, wanted = self.screening.kept, int(self.record["most_kept"]) + len(self.arrays["records"])
+        kept, wanted = (
+            self.screening.kept,
+            int(max(self.record["most_kept"], self.record["kept"], rows)) + len(self.arrays["records"]),
+        )
         if not wanted <= len(kept) <= 2 * wanted:
             kept = np.empty((wanted + wanted // 8, kept.shape[1]))
             kept[: len(self.kept)] = self.kept
@@ -134,7 +139,7 @@ class Fleet:
                 self._track(self.filter)
             if record["kept"] >= record["most_kept"]:
                 most = capacity(len(self.screening.nodes), self.features)
-                self.keep(thinned(self.kept, most, self.scales, self._gathered()))
+                self.keep(thinned(self.kept, most, self.scales, self.screening.nodes["sweep"], self._gathered()))
                 record["whole"] = False
         pace = max(32, record["stride"] * TRACKED_PER_SWEEP) if self.filter is not None else math.inf
         record["due"] = min(record["refit_due"], record["seen"] + pace)
@@ -161,9 +166,9 @@ class Fleet:
         return np.asarray(kept[:, ROW_SERIAL] > first[kept[:, ROW_NODE].astype(np.int64)])
 
     def mostly_doubted(self) -> bool:
-        """Whether half of the nodes that have labels now are doubted."""
+        """Whether half of the nodes that have labels now are doubted, or about to be."""
         nodes = self.screening.nodes
-        doubted = nodes["doubted"][nodes["sweep"] > max(self.record["sweep"] - 24, 0)]
+        doubted = nodes["evidence"][nodes["sweep"] > max(self.record["sweep"] - 24, 0)] > CAP
         return bool(2 * np.count_nonzero(doubted) >= len(doubted))
 
     def _review(self, kind: Kind) -> None:
@@ -217,6 +222,7 @@ class Fleet:
         record["aged"] = record["noise"] > 0
         self.arrays["aged"][:], curves[AGED] = kind._lines(everyone), curves[PRESENT]
         self._summarise()
+        unsettled = False
         if usable.any():
             rows, before = self.kept[usable], self.scales
             self.adopt(scales_of(rows, before))
@@ -224,14 +230,21 @@ class Fleet:
             misled = (distance > ABSURD).any() and ((distance > ABSURD) & (before.distance(rows) < USUAL)).any()
             if misled:
                 self.straighten()
-                rows[:, ROW_BEND] = record["growth"] = 0
+                rows[:, ROW_BEND] = record["growth"] = self.variances[:] = 0
+                record["started"] = record["sweep"]
+            unsettled = (
+                np.maximum(self.scales.spread, before.spread) > 100 * np.minimum(self.scales.spread, before.spread)
+            ).any() and record["noise"] > 0
             afresh = (record["whole"] or misled) and not record["plain"]
+            restarted = self.arrays["seeded"] == 0
+            if not afresh:
+                restarted &= record["curved"] * np.bincount(samples_of(rows)[0], minlength=len(nodes)) >= AMPLE
             if afresh:
                 rows[:, ROW_WEIGHT] = np.minimum(rows[:, ROW_WEIGHT], (USUAL / np.maximum(distance, USUAL)) ** 6)
-            self._fit(kind, rows, np.flatnonzero(self.arrays["seeded"] == 0) if afresh else None)
+            self._fit(kind, rows, np.flatnonzero(restarted) if restarted.any() else None)
             self.kept[usable] = rows
             self._cover_rows(rows, widen=not afresh)
-        self._reschedule(kind.memory)
+        self._reschedule(kind.memory, unsettled)
 
     def _fit(self, kind: Kind, rows: Floats, restarted: Indices | None) -> None:
         """Fit the noise and the curve to what the lines leave. With nodes to restart, take turns with their lines.
@@ -243,7 +256,7 @@ class Fleet:
         for _ in range(fitting.TURNS):
             fitted = Rows.of(rows)
             if restarted is not None:
-                kind._start(restarted, Rows(*(column[self.arrays["seeded"][fitted.node] == 0] for column in fitted)))
+                kind._start(restarted, Rows(*(column[np.isin(fitted.node, restarted)] for column in fitted)))
             kind._refresh(fitted)
             if not unit or len(rows) < fitting.LEAST_ROWS:
                 return
@@ -256,7 +269,7 @@ class Fleet:
             noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
             error, bend, crooked = d - line, 0.0, 0.0
             self.straighten()
-            if self.may_curve:
+            if self.may_curve and (record["whole"] or record["sweep"] > record["started"] + MATURE):
                 sample = fitting.Sample(x, d, line, noise * self._noise_scale(line), sweep)
                 curve = self.screening.curves[PRESENT]
                 if found := fitting.fit_curve(curve, self.variances, sample, self.scales, record["inflation"]):
@@ -266,9 +279,9 @@ class Fleet:
             record["growth"], noise = growth / unit**2, noise * factor
             nodes["noise"] *= factor
             record["noise"] *= factor
-            weight = np.fmax(
-                1 / np.maximum(self._noise_scale(line), (d - line - bend) ** 2 / (TOLERANCE * noise)), 1e-300
-            )
+            scale = self._noise_scale(line)
+            square = (d - line - bend) ** 2 / (noise * scale)
+            weight = np.fmax(1 / (scale * np.maximum(square / TOLERANCE, 1) * np.maximum(square / GROSS, 1)), 1e-300)
             moved = np.mean((crooked - rows[:, ROW_BEND]) ** 2 * weight / noise)
             settled = moved < fitting.SETTLED and np.abs(np.log(weight / rows[:, ROW_WEIGHT])).max() < 2
             rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = bend if restarted is None else crooked, weight
@@ -321,7 +334,7 @@ class Fleet:
         low, high = self.screening.covered[: HIGH + 1, : len(values)] if widen else (np.inf, -np.inf)
         self.cover(np.minimum(values.min(axis=1) - margin, low), np.maximum(values.max(axis=1) + margin, high))
 
-    def _reschedule(self, memory: float) -> None:
+    def _reschedule(self, memory: float, unsettled: bool) -> None:
         record, nodes = self.record, self.screening.nodes
         labelled = max(np.count_nonzero(nodes["sweep"] > max(record["sweep"] - 24, 0)), 1)
         most, curved = capacity(len(nodes), self.features), record["curved"]
@@ -331,7 +344,9 @@ class Fleet:
         clueless = np.flatnonzero(clueless & (nodes["gathered"] == 0) & (record["plain"] == 0))
         nodes["gathered"][np.roll(clueless, int(record["seen"]))[:8]] = 1
         record["gathering"] = np.count_nonzero(nodes["gathered"])
-        wait = max(min((CURVED_GROWTH if curved or len(clueless) else GROWTH) * record["seen"], longest), 1)
+        wait = max(
+            min((CURVED_GROWTH if curved or unsettled or len(clueless) else GROWTH) * record["seen"], longest), 1
+        )
         record["whole"] *= record["seen"] < most
         self.schedule(
             wait, 1 if record["whole"] else max(labelled / TRACKED_PER_SWEEP if curved else 2 * wait / most, 1)

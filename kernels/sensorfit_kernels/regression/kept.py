@@ -59,11 +59,11 @@ def scales_of(kept: Floats, before: Scales) -> Scales:
     return Scales(np.where(stands, before.centre, centre), np.where(varies, spread, before.spread))
 
 
-def thinned(kept: Floats, count: int, scales: Scales, spared: np.ndarray) -> Floats:
-    """About `count` rows, in order, by priority sampling. Recent rows and rare labels are the likelier to stay."""
+def thinned(kept: Floats, count: int, scales: Scales, last_sweep: Floats, spared: np.ndarray) -> Floats:
+    """About `count` rows, in order, by priority sampling. Rare labels and each node's latest rows are the likelier to stay."""
     lot = (0.6180339887498949 * kept[:, ROW_SERIAL] + 0.7548776662466927 * kept[:, ROW_NODE]) % 1
     level = np.abs(kept[:, -1] - scales.centre[-1]) * scales.inverse[-1]
-    age = kept[-1, ROW_SWEEP] - kept[:, ROW_SWEEP]
+    age = last_sweep[kept[:, ROW_NODE].astype(np.int64)] - kept[:, ROW_SWEEP]
     cost = (lot + 1e-3) * np.sqrt(age + RECENT_SWEEPS) / level.clip(1, 8)
     stays = spared.copy()
     others = np.flatnonzero(~spared & (kept[:, ROW_WEIGHT] > 0))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sensorfit_kernels.estimator import NO_TICK, Indices
 from sensorfit_kernels.regression.curve import PRESENT, published_terms
 from sensorfit_kernels.regression.fleet import NOISY, Fleet
+from sensorfit_kernels.regression.screening import CAP
 from sensorfit_kernels.regression.state import HIGH, LOW
 
 CHANGE_SHOWN = 200
@@ -26,8 +27,8 @@ STATUSES = (
 def _blamed(fleet: Fleet) -> NDArray[np.bool_]:
     """Nodes whose samples are being set aside, unless that is happening to most of several at once."""
     nodes = fleet.screening.nodes
-    refused: NDArray[np.bool_] = nodes["refused"] > 0.5
-    if np.count_nonzero(nodes["doubted"]) > 1 and fleet.mostly_doubted():
+    refused: NDArray[np.bool_] = (nodes["refused"] > 0.5) & (nodes["doubted"] > 4)
+    if np.count_nonzero(nodes["evidence"] > CAP) > 1 and fleet.mostly_doubted():
         return refused & (nodes["broken"] > 0)
     return refused
 

@@ -132,7 +132,7 @@ def _attend(
         node.mse = error * error if fleet.plain else fleet.noise
     if node.noise:
         square = error * error / (node.noise * (scale + leverage))
-        weight = 1 / max(scale, error * error / (fleet.tolerance * node.noise) - leverage)
+        weight = 1 / max(scale, error * error / (fleet.tolerance * node.noise) - leverage) / max(square / GROSS, 1.0)
         if fleet.plain:
             weight = 1.0 * (square <= fleet.tolerance * (1 + (1 / node.rate < 40) * 1000))  # a young noise says little
         weight = _watch(s, k, error, square, weight)
@@ -153,7 +153,7 @@ def _attend(
             fleet.due = 0.0
     if fleet.seen >= fleet.next_kept or gathers:
         _keep(s, row, k, x, d, line, bent, weight if weight or node.broken or fleet.plain else 1e-9, aged)
-        if square > GROSS or outside(s.covered, x, row):
+        if square > GROSS or 2 * node.offset**2 > node.noise * scale or outside(s.covered, x, row):
             fleet.refit_due = max(fleet.refit_due - fleet.hurry * (not node.doubted), fleet.soonest_refit)
             fleet.due = min(fleet.due, fleet.refit_due)
     return weight
@@ -195,7 +195,7 @@ def _audit(s: Screening, row: int, k: int, x: Floats, d: float, error: float, sc
     for i in range(x.shape[1]):
         line += aged[i] * x[row, i]
     error = d - line - bend(s.curves, AGED, AHEAD, line, x, row)
-    if not abs(error) < 1e110:
+    if not error * error < WILD * WILD * node.noise * scale:
         return 0.0
     if node.refused < 0.5 or fleet.gathering > 1:
         node.audits += 1

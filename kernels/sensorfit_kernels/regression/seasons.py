@@ -21,6 +21,7 @@ SPANS = (3.0, 30.0, 300.0, 3000.0)
 """Sweeps in which each swing fades to 1/e."""
 STEADY = (0.3**2, 0.15**2, 0.05**2)
 """The variances expected of the steady linear terms, hinges and products, until the samples say otherwise."""
+MOST_SWING = 0.03
 SWING = (0.1, 0.1, 0.03)
 """Likewise of a swing in the offset, in the gain and in a feature's slope, as shares of the noise."""
 BELIEF = 2.0
@@ -101,7 +102,12 @@ def replay(
     expected = expected_variances(float(np.median(noise)))
     improved = (variances**2 * seen + BELIEF * expected) / (variances * chance + BELIEF)
     improved[len(STEADY) : -len(SWING)] = expected[len(STEADY) : -len(SWING)]
-    return Replay(seasons, found[:, _INNOVATION], left[:, 0] * found[:, _NOISE], improved.clip(1e-16, 4))
+    return Replay(
+        seasons,
+        found[:, _INNOVATION],
+        left[:, 0] * found[:, _NOISE],
+        improved.clip(1e-16, np.where(np.arange(len(improved)) < len(STEADY), 4, MOST_SWING)),
+    )
 
 
 @inline

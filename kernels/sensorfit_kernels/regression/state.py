@@ -65,6 +65,7 @@ FLEET = floats(
     "next_kept",  # `seen` at the next row to be kept, and the mean step
     "stride",
     "whole",  # whether the kept rows are still all that was learnt from
+    "started",  # the sweep at which the lines were last started again for being misled
     "auditing",  # whether this sweep scores the aged model, the next that does, and the step
     "next_audit",
     "audit_stride",

@@ -74,10 +74,7 @@ def restored(nodes: int, features: int, model: Arrays, working: Arrays | None) -
         as_matrix(s.fleet)[:] = checked(working, "fleet.record", 1, len(FLEET))
         fleet.variances[:] = checked(working, "fleet.variances", len(fleet.variances))
         s.curves[AGED] = checked(working, "fleet.aged_curve", *s.curves.shape[1:])
-        if (
-            record["kept"] != len(kept)
-            or not 0 <= record["most_kept"] <= 2 * (len(kept) + capacity(2**62, features)) + 2**20
-        ):
+        if record["kept"] != len(kept) or not 0 <= record["most_kept"] <= 2 * capacity(2**62, features) + 2**22:
             raise ValueError("the count of kept rows does not fit them")
         fleet.make_room()
         if "seasons.states" in working:

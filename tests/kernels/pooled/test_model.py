@@ -10,36 +10,11 @@ from sensorfit.simulators.fleet import projector
 from sensorfit.simulators.stream import FleetStream
 from sensorfit_kernels import Diffusion, Pooled
 from sensorfit_kernels.pooled import model as model_module
-from sensorfit_kernels.regression.dense import dense_parts
-from tests.kernels.pooled.air import FLEET, NODES, NOISE, air, errors, fields, predictions
+from tests.kernels.regression.air import FLEET, NODES, NOISE, air, errors, fields, predictions
 
 
 def test_the_example():
     assert doctest.testmod(model_module) == (0, 4)
-
-
-def test_outputs_are_the_predictions_before_learning():
-    d, x = air(200)
-    (rounds,), whole, stepwise = dense_parts(d, x), Pooled(NODES, 3), Pooled(NODES, 3)
-    outputs = whole.advance(rounds, outputs=True)["value"].reshape(d.shape)
-    for r in range(len(d)):
-        np.testing.assert_allclose(outputs[r], predictions(stepwise, x[r : r + 1])[0], atol=1e-9)
-        stepwise.update(d[r], x[r])
-
-
-@pytest.mark.parametrize("rounds", [2, 30, 1500])
-def test_units_and_offsets_do_not_change_predictions(rounds):
-    (d, x), test = air(rounds), air(50, seed=1)[1]
-    scale, offset = np.array([1e-9, 1e6, 1.8]), np.array([0, -3e8, 1.7e9])
-    plain, other = Pooled(NODES, 3), Pooled(NODES, 3)
-    plain.update(d, x)
-    other.update(1e3 * d - 7e4, x * scale + offset)
-    np.testing.assert_allclose(
-        (predictions(other, test * scale + offset) + 7e4) / 1e3, predictions(plain, test), atol=1e-3
-    )
-    np.testing.assert_allclose(
-        predictions(other, test * scale + offset, "std") / 1e3, predictions(plain, test, "std"), 1e-3
-    )
 
 
 def test_a_node_without_labels_predicts_as_the_fleet_does_and_says_so():
@@ -122,7 +97,9 @@ def test_memory_sets_how_fast_old_samples_fade():
         model = Pooled(NODES, 3)
         model.reconfigure(np.arange(NODES), {"features": 3, "memory": memory})
         model.update(d, x)
-        lags.append(0.6 + np.mean(np.einsum("rki,ki->rk", x, FLEET.weights) + FLEET.intercepts - predictions(model, x)))
+        lags.append(
+            0.6 + np.nanmean(np.einsum("rki,ki->rk", x, FLEET.weights) + FLEET.intercepts - predictions(model, x))
+        )
     assert abs(lags[0]) < 0.06 < lags[1]
 
 

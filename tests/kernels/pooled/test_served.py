@@ -6,7 +6,7 @@ import pytest
 from sensorfit.protocol.errors import SensorfitError
 from sensorfit.protocol.specs import parse_spec
 from sensorfit_kernels import Pooled
-from tests.kernels.pooled.air import FLEET, NODES, air
+from tests.kernels.regression.air import FLEET, NODES, air
 
 FIRST, SECOND, *_ = FLEET.names
 READING = [16.0, 60.0, 20.0]

@@ -22,9 +22,15 @@ def predictions(model, x, name="value"):
 
 
 def errors(model, d, x):
-    """Each node's RMSE."""
-    return np.sqrt(np.mean((predictions(model, x) - d) ** 2, axis=0))
+    """Each node's RMSE. A rare negative reading is taken for an error code, and has no value."""
+    return np.sqrt(np.nanmean((predictions(model, x) - d) ** 2, axis=0))
 
 
 def fields(model):
     return model.estimates(np.arange(model.nodes)).nodes
+
+
+def trained(make, d, x, **options):
+    model = make(*x.shape[1:], **options)
+    model.update(d, x)
+    return model
