@@ -209,7 +209,8 @@ class Pooled(Regression):
             with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):  # then the last prior stays
                 self._adopt_prior(members, live)
         rls.solve(t, np.flatnonzero(t.nodes["due"] + t.nodes["weight"] + t.nodes["pending"]))
-        record["due"] = self.samples * 1.5 if len(active) >= 10 and size <= 32 else 2.0**62
+        early = len(active) >= 10 and size <= 32 and self.samples < 500 * len(active)
+        record["due"] = self.samples * (1.5 if len(active) < 500 else 2) if early else 2.0**62
 
     def _adopt_prior(self, members: Indices, live: Indices) -> None:
         t, record, size, block = self._tables, self._record, self.features + 1, np.ix_(live, live)
@@ -230,7 +231,9 @@ class Pooled(Regression):
             noise = max(left / freedom if freedom >= 10 else (left + noise) / (freedom + 1), 1e-13)
             borrowed = rls.NOISE_PRIOR * record["inflation"]
             spread = (nodes["residual"] + borrowed * noise) / (nodes["freedom"] + borrowed) * nodes["inflation"]
-            prior = fit_prior(grams, spread, nodes["weight"], informed, start, 4 if start is None else 2)
+            prior = fit_prior(
+                grams, spread, nodes["weight"], informed, start, 2 + 2 * (start is None and len(members) >= 10)
+            )
             start = prior.estimate
             if freedom < 10:
                 noise = min(prior.noise, noise)

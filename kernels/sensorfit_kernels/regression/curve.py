@@ -2,9 +2,10 @@
 
 With the level u = (v − centre) / spread in the labels' scales, and sᵢ a standardised feature clipped to ±BOUND,
 
-    curve = θᵀ[1, u, sᵢ, max(u − knot, 0), u sᵢ, sᵢ sⱼ]
+    curve = θᵀ[1, min(u, last knot), sᵢ, max(u − knot, 0), u sᵢ, sᵢ sⱼ]
 
-The level means the same at every node, whatever its gain. Clipping keeps a broken reading from being squared.
+The level means the same at every node, whatever its gain. Clipping keeps a broken reading from being squared, and a
+gain that swings in ordinary air from being applied to smoke.
 """
 
 from collections.abc import Sequence
@@ -41,7 +42,7 @@ def new_curves() -> Floats:
 @inline
 def expand(terms: Floats, curve: Floats, line: float, x: Floats, row: int) -> None:
     level = min(max((line - curve[CENTRE, 1]) * curve[INVERSE, 1], curve[CENTRE, _LOWEST]), curve[CENTRE, _HIGHEST])
-    terms[0], terms[1], place = 1.0, level, _PRODUCTS
+    terms[0], terms[1], place = 1.0, min(level, KNOTS[-1]), _PRODUCTS
     for i in range(len(KNOTS)):
         terms[_HINGES + i] = max(level - KNOTS[i], 0.0)
     for i in range(2, LINEAR):
@@ -144,6 +145,7 @@ def published_terms(curve: Floats, names: Sequence[str]) -> list[dict[str, Any]]
                 published.append({"of": of, "low": low, "high": high, "centre": centre})
             else:
                 ends = np.maximum(curve[CENTRE, [_LOWEST, _HIGHEST]], -np.inf if knot is None else knot)
+                ends = np.minimum(ends, KNOTS[-1] if factors == ((1, None),) else np.inf)
                 low, high = (centre + ends / inverse).tolist()
                 published.append({"of": None, "low": low, "high": high, "centre": centre + (knot or 0) / inverse})
         terms.append({"coefficient": coefficient, "factors": published})

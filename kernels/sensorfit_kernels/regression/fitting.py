@@ -54,7 +54,12 @@ def fit_growth(squares: Floats, level: Floats, before: float, least: float) -> t
     """The likeliest g for squared errors in proportion to 1 + g level², and the factor by which it changes the noise at
     level 0, from what that was with the g `before`.
     """
-    step, growths = len(level) // 1000 + 1, np.append(np.maximum(GROWTHS, least), before)
+    if (
+        not (before or least)
+        and np.minimum(squares, 9) @ (level.clip(0, 3) - level.clip(0, 3).mean()) < 2 * len(level) ** 0.5
+    ):
+        return 0.0, 1.0
+    step, growths = len(level) // 500 + 1, np.append(np.maximum(GROWTHS, least), before)
     scales = 1 + growths[:, None] * level[::step].clip(0, 1e6) ** 2
     squares = np.fmin(squares[::step], 1e30) / scales + 1e-30
     noise = np.partition(squares, squares.shape[1] * 2 // 3)[:, squares.shape[1] * 2 // 3]
@@ -63,14 +68,22 @@ def fit_growth(squares: Floats, level: Floats, before: float, least: float) -> t
     return float(growths[best]), float(noise[best] / noise[-1])
 
 
-def fit_curve(curve: Floats, variances: Floats, sample: Sample, scales: Scales, inflation: float) -> Curve | None:
-    """Set the curve and improve its `variances`. None if the lines do as well alone."""
+def fit_curve(
+    curve: Floats, variances: Floats, sample: Sample, scales: Scales, inflation: float, *, eager: bool
+) -> Curve | None:
+    """Set the curve and improve its `variances`. None if the lines do as well alone.
+
+    Unless `eager`, a quick test must first show some sign of one.
+    """
     x, d, line, noise, sweep = sample
     unit = scales.spread[-1]
     residual, columns = ((d - line) / unit).clip(-1e9, 1e9), _chosen(sample, scales)
     set_inputs(curve, columns, scales)
     extend(curve, line, d)
     terms, noise = terms_of(curve, line, x), noise / unit**2
+    if not (eager or _is_promising(terms, residual, noise, sweep)):
+        curve[:] = 0
+        return None
     if not variances.any():
         variances[:] = expected_variances(float(np.median(noise)))
     seasons, innovation, left, variances[:] = replay(len(columns), variances, terms, residual, noise, sweep, inflation)
@@ -85,6 +98,21 @@ def fit_curve(curve: Floats, variances: Floats, sample: Sample, scales: Scales, 
     seasons.projection[:] = inverse @ moments
     seasons.publish(curve)
     return Curve(seasons, innovation * unit, bend * unit, (bend - linear @ (inverse @ (weighted @ bend))) * unit)
+
+
+def _is_promising(terms: Floats, residual: Floats, noise: Floats, sweep: Floats) -> bool:
+    """Score tests: whether a term goes with the errors, or the errors of rows close in time go together."""
+    error = (residual / np.sqrt(noise)).clip(-4, 4)
+    power, bounded = error @ error, terms.clip(-4, 4)
+    bends = (error @ bounded) ** 2 > 14 * (error**2 @ bounded**2)
+    sums = (
+        np.bincount(group, error)
+        for group in (np.diff(sweep, prepend=0).astype(bool).cumsum(), np.arange(len(error)) * 32 // len(error))
+    )
+    return bool(
+        bends.any()
+        or any(each @ each > power * (1.1 + 6 / np.count_nonzero(each) ** 0.5) for each in sums if each.any())
+    )
 
 
 def _misfit(error: Floats, noise: Floats) -> float:

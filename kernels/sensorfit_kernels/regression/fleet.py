@@ -4,6 +4,7 @@ import math
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.jit.vectors import aligned_zeros
@@ -32,13 +33,15 @@ from sensorfit_kernels.regression.state import (
     Screening,
 )
 
-GROWTH, CURVED_GROWTH = 2.0, 0.2
+GROWTH, CURVED_GROWTH = 3.0, 0.2
 """The samples between refits, as a share of those so far."""
 SURPRISES = 32
 """Among the kept rows, this many bring on a refit at once."""
 TRACKED_PER_SWEEP = 32
-USUAL, ABSURD = 6.0, 1e3
-"""Distances from the centre, in spreads."""
+USUAL = 6.0
+"""A distance from the centre, in spreads."""
+ABSURD = 100.0
+"""A row is absurd if its features lie this many times further out than its label, or the reverse."""
 AMPLE = 60
 MATURE = 100
 MARGIN = 0.25
@@ -180,7 +183,7 @@ class Fleet:
         places = places[kept[places, ROW_NODE].argsort(kind="stable")]
         (node, x), mostly = samples_of(kept[places]), self.mostly_doubted()
         line, target = kind._evaluate(node, x)[0], kept[places, -1] - kept[places, ROW_BEND]
-        unusual = mostly and self.may_curve and np.median(self.scales.distance(kept[places])) > USUAL / 2
+        unusual = mostly and self.may_curve and np.median(np.maximum(*self.scales.distances(kept[places]))) > USUAL / 2
         changed, stays = [], np.ones(len(kept), np.bool_)
         for k, first, stop in zip(ripe, node.searchsorted(ripe), node.searchsorted(ripe, "right"), strict=True):
             own, each = slice(first, stop), nodes[k]
@@ -190,8 +193,10 @@ class Fleet:
                 finding, noise = changes.review(x[own], target[own], line[own], usual, kind.intercept)
                 noise *= each["noise"] / usual
             each["gathered"] = each["broken"] = 0
-            if not each["doubted"] and finding is not Finding.CHANGED:
-                continue
+            if not each["doubted"]:
+                if finding is Finding.BROKEN or noise > each["noise"] / 4:
+                    continue
+                finding = Finding.CHANGED
             if unusual and each["doubted"] < changes.WEATHER_REVIEWS * record["window"]:
                 continue
             if finding is Finding.BROKEN or not noise < 1e250:
@@ -214,39 +219,41 @@ class Fleet:
             kind._start(restarted, Rows.of(self.kept[np.isin(self.kept[:, ROW_NODE], changed)]))
             self.arrays["aged"][restarted], self.arrays["seeded"][restarted] = kind._lines(restarted), False
         if mostly and (changed or unusual):
-            record["refit_due"] = record["soonest_refit"] = 0
+            record["refit_due"] = record["soonest_refit"]
 
     def _refit(self, kind: Kind) -> None:
-        record, nodes, curves = self.record, self.screening.nodes, self.screening.curves
-        everyone, usable = np.arange(len(nodes)), self.kept[:, ROW_WEIGHT] > 0
+        record, nodes, curves, before = self.record, self.screening.nodes, self.screening.curves, self.scales
         record["aged"] = record["noise"] > 0
-        self.arrays["aged"][:], curves[AGED] = kind._lines(everyone), curves[PRESENT]
+        self.arrays["aged"][:], curves[AGED] = kind._lines(np.arange(len(nodes))), curves[PRESENT]
         self._summarise()
-        unsettled = False
+        usable = self.kept[:, ROW_WEIGHT] > 0
         if usable.any():
-            rows, before = self.kept[usable], self.scales
-            self.adopt(scales_of(rows, before))
-            distance = self.scales.distance(rows)
-            misled = (distance > ABSURD).any() and ((distance > ABSURD) & (before.distance(rows) < USUAL)).any()
-            if misled:
+            self.adopt(scales_of(self.kept[usable], before))
+            features, label = self.scales.distances(self.kept)
+            distance = np.maximum(features, label)
+            absurd = usable & (distance > ABSURD * np.maximum(np.minimum(features, label), 1))
+            misled = absurd.any() and np.maximum(*before.distances(self.kept[absurd])).min() < USUAL
+            if misled and not record["plain"]:
                 self.straighten()
-                rows[:, ROW_BEND] = record["growth"] = self.variances[:] = 0
+                self.kept[:, ROW_BEND] = record["growth"] = self.variances[:] = 0
                 record["started"] = record["sweep"]
-            unsettled = (
-                np.maximum(self.scales.spread, before.spread) > 100 * np.minimum(self.scales.spread, before.spread)
-            ).any() and record["noise"] > 0
+            self.kept[absurd, ROW_WEIGHT], usable = 0, usable & ~absurd
+        if usable.any():
+            rows, restarted = self.kept[usable], self.arrays["seeded"] == 0
             afresh = (record["whole"] or misled) and not record["plain"]
-            restarted = self.arrays["seeded"] == 0
-            if not afresh:
-                restarted &= record["curved"] * np.bincount(samples_of(rows)[0], minlength=len(nodes)) >= AMPLE
-            if afresh:
-                rows[:, ROW_WEIGHT] = np.minimum(rows[:, ROW_WEIGHT], (USUAL / np.maximum(distance, USUAL)) ** 6)
-            self._fit(kind, rows, np.flatnonzero(restarted) if restarted.any() else None)
+            if afresh:  # what is far out counts once the lines through the rest have borne it out
+                rows[:, ROW_WEIGHT] = np.minimum(rows[:, ROW_WEIGHT], (USUAL / distance[usable].clip(USUAL, 1e30)) ** 6)
+            else:
+                restarted &= (
+                    record["curved"] * np.bincount(rows[:, ROW_NODE].astype(np.int64), None, len(nodes)) >= AMPLE
+                )
+            self._fit(kind, rows, restarted if restarted.any() else None)
             self.kept[usable] = rows
             self._cover_rows(rows, widen=not afresh)
-        self._reschedule(kind.memory, unsettled)
+        spreads = np.array([self.scales.spread, before.spread])
+        self._reschedule(kind.memory, bool(record["aged"] and (spreads.max(axis=0) > 100 * spreads.min(axis=0)).any()))
 
-    def _fit(self, kind: Kind, rows: Floats, restarted: Indices | None) -> None:
+    def _fit(self, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | None) -> None:
         """Fit the noise and the curve to what the lines leave. With nodes to restart, take turns with their lines.
 
         The lines are then given only what is crooked in the curve, so that they stay the best straight lines.
@@ -256,7 +263,7 @@ class Fleet:
         for _ in range(fitting.TURNS):
             fitted = Rows.of(rows)
             if restarted is not None:
-                kind._start(restarted, Rows(*(column[np.isin(fitted.node, restarted)] for column in fitted)))
+                kind._start(np.flatnonzero(restarted), fitted if restarted.all() else Rows.of(rows[restarted[node]]))
             kind._refresh(fitted)
             if not unit or len(rows) < fitting.LEAST_ROWS:
                 return
@@ -267,12 +274,14 @@ class Fleet:
             if record["plain"]:
                 return
             noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
-            error, bend, crooked = d - line, 0.0, 0.0
+            error, bend, crooked, eager = d - line, 0 * d, 0 * d, bool(record["curved"])
             self.straighten()
             if self.may_curve and (record["whole"] or record["sweep"] > record["started"] + MATURE):
                 sample = fitting.Sample(x, d, line, noise * self._noise_scale(line), sweep)
                 curve = self.screening.curves[PRESENT]
-                if found := fitting.fit_curve(curve, self.variances, sample, self.scales, record["inflation"]):
+                if found := fitting.fit_curve(
+                    curve, self.variances, sample, self.scales, record["inflation"], eager=eager
+                ):
                     (self.filter, error, bend, crooked), record["curved"] = found, True
             level, least = (line - record["centre"]) / unit, fitting.LEAST_GROWTH * record["curved"]
             growth, factor = fitting.fit_growth(error**2 / noise, level, record["growth"] * unit**2, least)
@@ -294,12 +303,14 @@ class Fleet:
         record["noise"], known = max(usual * unit**2, record["least_noise"]), nodes["samples"] > 0
         nodes["noise"][known] = np.maximum(each[known] * unit**2, record["least_noise"])
         nodes["rate"][known] = np.maximum(1 / (nodes["samples"][known] + 1 / FIRST_RATE), LEAST_RATE)
-        nodes["mse"] = np.where(nodes["mse"] > 0, nodes["mse"], nodes["noise"])
+        misled = nodes["mse"] > (np.inf if record["plain"] else NOISY * nodes["noise"])
+        nodes["mse"] = np.where((nodes["mse"] > 0) & ~misled, nodes["mse"], nodes["noise"])
+        nodes["audits"][nodes["holdout"] > NOISY**2 * nodes["noise"]] = 0
 
     def _summarise(self) -> None:
         """What is usual among the nodes that have been scored."""
         record, nodes = self.record, self.screening.nodes
-        known = nodes["noise"] > 0
+        known = (nodes["noise"] > 0) & (2 * nodes["skipped"] <= nodes["samples"])
         if not known.any():
             return
         noise, counts = nodes["noise"][known], 1 / nodes["rate"][known]
@@ -340,7 +351,7 @@ class Fleet:
         most, curved = capacity(len(nodes), self.features), record["curved"]
         longest = max(memory * labelled, 8 * most) * (0.5 if curved else 8)
         # A node whose line tells nothing, as after a start on nonsense, can raise no alarm. So it is reviewed unasked.
-        clueless = (nodes["noise"] > self.scales.spread[-1] ** 2 / 2) & (nodes["samples"] > record["window"])
+        clueless = (nodes["noise"] > self.scales.spread[-1] ** 2 * 0.8) & (nodes["samples"] > record["window"])
         clueless = np.flatnonzero(clueless & (nodes["gathered"] == 0) & (record["plain"] == 0))
         nodes["gathered"][np.roll(clueless, int(record["seen"]))[:8]] = 1
         record["gathering"] = np.count_nonzero(nodes["gathered"])
@@ -356,7 +367,7 @@ class Fleet:
         """The next refit comes after `wait` samples, of which one in `stride` is kept."""
         record = self.record
         record["due"] = record["refit_due"] = record["seen"] + wait
-        record["soonest_refit"] = record["seen"] + wait / 8
+        record["soonest_refit"] = record["seen"] + min(wait / 16, record["seen"] / 32)
         record["hurry"], record["stride"], record["next_kept"] = wait / SURPRISES, stride, 0
         record["next_audit"], record["audit_stride"] = record["sweep"], min(stride // 2 * 2 + 1, 17)
         record["window"] = changes.window(self.features, record["inflation"])

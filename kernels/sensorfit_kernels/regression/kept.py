@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.regression.state import ROW_BEND, ROW_NODE, ROW_SERIAL, ROW_SWEEP, ROW_WEIGHT, ROW_X
+from sensorfit_kernels.regression.state import ROW_BEND, ROW_LOT, ROW_NODE, ROW_SWEEP, ROW_WEIGHT, ROW_X
 
 RECENT_SWEEPS = 100.0
+FAIR_ROWS = 1000
 
 
 class Rows(NamedTuple):
@@ -34,10 +35,12 @@ class Scales(NamedTuple):
     def inverse(self) -> Floats:
         return (self.spread > 0) / np.maximum(self.spread, 1e-300)
 
-    def distance(self, kept: Floats) -> Floats:
-        """How far each row's furthest value lies from the centre, in spreads."""
-        apart = np.abs(kept[:, ROW_X:].T - self.centre[:, None], order="C") * self.inverse[:, None]
-        return np.asarray(np.minimum(apart.max(axis=0), 1e30))
+    def distances(self, kept: Floats) -> tuple[Floats, Floats]:
+        """How far each row's furthest feature lies from the centre, and its label, in spreads."""
+        apart = np.subtract(kept[:, ROW_X:].T, self.centre[:, None], order="C")
+        np.abs(apart, out=apart)
+        apart *= self.inverse[:, None]
+        return apart[:-1].max(axis=0), apart[-1]
 
 
 def samples_of(kept: Floats) -> tuple[Indices, Floats]:
@@ -46,6 +49,9 @@ def samples_of(kept: Floats) -> tuple[Indices, Floats]:
 
 def scales_of(kept: Floats, before: Scales) -> Scales:
     """From the quartiles of each column's distinct values, so that a repeated error code counts once."""
+    if len(kept) > FAIR_ROWS:
+        cost = kept[:, ROW_LOT] * np.sqrt(kept[-1, ROW_SWEEP] - kept[:, ROW_SWEEP] + 10 * RECENT_SWEEPS)
+        kept = kept[cost.argpartition(FAIR_ROWS)[:FAIR_ROWS]]
     ordered = kept[:, ROW_X:].T.copy()
     ordered.sort()
     distinct = np.ones(ordered.shape, np.bool_)
@@ -61,10 +67,9 @@ def scales_of(kept: Floats, before: Scales) -> Scales:
 
 def thinned(kept: Floats, count: int, scales: Scales, last_sweep: Floats, spared: np.ndarray) -> Floats:
     """About `count` rows, in order, by priority sampling. Rare labels and each node's latest rows are the likelier to stay."""
-    lot = (0.6180339887498949 * kept[:, ROW_SERIAL] + 0.7548776662466927 * kept[:, ROW_NODE]) % 1
     level = np.abs(kept[:, -1] - scales.centre[-1]) * scales.inverse[-1]
     age = last_sweep[kept[:, ROW_NODE].astype(np.int64)] - kept[:, ROW_SWEEP]
-    cost = (lot + 1e-3) * np.sqrt(age + RECENT_SWEEPS) / level.clip(1, 8)
+    cost = kept[:, ROW_LOT] * np.sqrt(age + RECENT_SWEEPS) / level.clip(1, 8)
     stays = spared.copy()
     others = np.flatnonzero(~spared & (kept[:, ROW_WEIGHT] > 0))
     stays[others if len(others) <= count else others[cost[others].argpartition(count)[:count]]] = True

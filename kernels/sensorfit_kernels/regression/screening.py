@@ -16,6 +16,7 @@ from sensorfit_kernels.regression.state import (
     ROW_AGED,
     ROW_BEND,
     ROW_LINE,
+    ROW_LOT,
     ROW_NODE,
     ROW_SERIAL,
     ROW_SWEEP,
@@ -75,7 +76,9 @@ def screen(
     if rarely(not calm or fleet.auditing != 0 or fleet.seen >= fleet.next_kept):
         return d - bent, _attend(s, row, k, x, d, line, leverage, bent, scale)
     node.offset += OFFSET_RATE * (error - node.offset)
-    _note(s, k, error, square)
+    if d != node.label:  # a reference that is slower than its sensor says nothing new of the noise
+        _note(s, k, error, square)
+    node.label = d
     return d - bent, weight
 
 
@@ -135,7 +138,11 @@ def _attend(
         weight = 1 / max(scale, error * error / (fleet.tolerance * node.noise) - leverage) / max(square / GROSS, 1.0)
         if fleet.plain:
             weight = 1.0 * (square <= fleet.tolerance * (1 + (1 / node.rate < 40) * 1000))  # a young noise says little
-        weight = _watch(s, k, error, square, weight)
+        if d != node.label or fleet.plain:
+            weight = _watch(s, k, error, square, weight)
+        elif node.refused and square > GROSS:
+            weight = 0.0
+    fresh, node.label = d != node.label, d
     node.skipped += weight < 0.01 / scale
     reach = math.sqrt(GROSS * node.noise * scale)
     node.offset += OFFSET_RATE * min(max(error - node.offset, -reach), reach) if not node.broken else -node.offset
@@ -145,7 +152,7 @@ def _attend(
         else 0.0
     )
 
-    gathers = node.gathered or (node.doubted and fleet.gathering < fleet.most_gathering)
+    gathers = fresh and (node.gathered or (node.doubted and fleet.gathering < fleet.most_gathering))
     if gathers:
         fleet.gathering += not node.gathered
         node.gathered += 1
@@ -163,7 +170,7 @@ def _attend(
 def _watch(s: Screening, k: int, error: float, square: float, weight: float) -> float:
     """Run the change detector, and return the weight that it leaves."""
     node, fleet = s.nodes[natural(k)], s.fleet[0]
-    gross = not weight if fleet.plain else square > GROSS
+    gross = not weight if fleet.plain and not node.doubted else square > GROSS
     if not (node.doubted or (gross and fleet.plain)):
         _note(s, k, error * math.sqrt(GROSS / square) if gross and not fleet.plain else error, square)
     else:
@@ -199,7 +206,8 @@ def _audit(s: Screening, row: int, k: int, x: Floats, d: float, error: float, sc
         return 0.0
     if node.refused < 0.5 or fleet.gathering > 1:
         node.audits += 1
-        node.holdout += max(3 / (node.audits + 2), 1e-3) * (error * error - node.holdout)
+        rate = max(3 / (node.audits + 2), 1e-3)
+        node.holdout = (1 - rate) * node.holdout + rate * error * error
     return float(min(error * error / (node.noise * scale), WILD))
 
 
@@ -208,12 +216,17 @@ def _keep(
     s: Screening, row: int, k: int, x: Floats, d: float, line: float, bent: float, weight: float, aged: float
 ) -> None:
     fleet = s.fleet[0]
+    lot = 0.6180339887498949 * fleet.seen
+    lot -= math.floor(lot)
     if fleet.seen >= fleet.next_kept:  # at uneven steps, so that no node is always passed over
-        jitter = 0.6180339887498949 * fleet.seen
-        fleet.next_kept = fleet.seen + 1 + (fleet.stride - 1) * 2 * (jitter - math.floor(jitter))
+        fleet.next_kept = fleet.seen + 1 + (fleet.stride - 1) * 2 * lot
+        lot /= fleet.stride
+    else:
+        lot += (1 - lot) / fleet.stride
     if 0 <= fleet.kept < len(s.kept):
         kept = s.kept[int(fleet.kept)]
         kept[ROW_NODE], kept[ROW_SERIAL], kept[ROW_SWEEP] = k, s.nodes[natural(k)].samples, fleet.sweep
+        kept[ROW_LOT] = lot
         kept[ROW_LINE] = max(min(line, 1e150), -1e150) if line == line else 1e150
         kept[ROW_BEND], kept[ROW_WEIGHT], kept[ROW_AGED], kept[ROW_X + x.shape[1]] = bent, weight, aged, d
         for i in range(x.shape[1]):

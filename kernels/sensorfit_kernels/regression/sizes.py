@@ -7,14 +7,14 @@ MOST_VALUES = 2**16
 
 def capacity(nodes: int, features: int) -> int:
     """The rows that are kept for refits."""
-    wanted = min(max(ROWS_PER_NODE * nodes, LEAST_ROWS), MOST_VALUES // (features + 8))
+    wanted = min(max(ROWS_PER_NODE * nodes, LEAST_ROWS), MOST_VALUES // (features + 9))
     return max(wanted, 8 * features)
 
 
 def regression_bytes(nodes: int, features: int) -> int:
     """Without the kind's lines: the kept rows and the seasons' filter, and each node's records and health."""
-    panel = 2**17 + 56 * (features + 9) ** 2
-    return panel + 10 * (features + 8) * capacity(nodes, features) + 4096 * features + nodes * (32 * features + 490)
+    panel = 2**17 + 72 * (features + 9) ** 2
+    return panel + 10 * (features + 9) * capacity(nodes, features) + 4096 * features + nodes * (32 * features + 490)
 
 
 def diffusion_bytes(nodes: int, features: int, links: int) -> int:

@@ -13,7 +13,7 @@ from sensorfit_kernels.regression.arrays import floats
 
 Records = NDArray[Any]
 
-# A usual sample touches only the first twelve.
+# A usual sample touches only the first thirteen.
 NODE = floats(
     "samples",
     "sweep",  # of its last label
@@ -23,6 +23,7 @@ NODE = floats(
     "evidence",  # the CUSUM of its squared standardised errors
     "error",  # the last one
     "persistence",  # the running mean of the sign of successive errors' product
+    "label",  # the last one
     "offset",  # the running mean of its errors
     "doubted",  # samples since the CUSUM's alarm, or 0
     "gathered",  # rows kept for its next review
@@ -75,10 +76,10 @@ FLEET = floats(
     "most_gathering",
 )
 
-ROW_NODE, ROW_SERIAL, ROW_SWEEP, ROW_LINE, ROW_BEND, ROW_WEIGHT, ROW_AGED, ROW_X = range(8)
+ROW_NODE, ROW_SERIAL, ROW_LOT, ROW_SWEEP, ROW_LINE, ROW_BEND, ROW_WEIGHT, ROW_AGED, ROW_X = range(9)
 """The columns of a kept row, which ends with x and d. Its serial is the node's count of samples, its bend is what the
 curve added to the line, and a weight of 0 marks a row that is kept only for its node's review. ROW_AGED is the aged
-model's squared standardised error, or 0."""
+model's squared standardised error, or 0. The rows whose lots lie below any bound are a fair sample of the stream."""
 
 LOW, HIGH, INVERSE_SPREAD = range(3)
 

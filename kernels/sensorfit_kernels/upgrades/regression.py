@@ -23,5 +23,5 @@ def common_model(
         "fleet.scales": np.array([centre, spread]),
         "fleet.covered": np.array([centre - 4 * spread, centre + 4 * spread]),
         "fleet.curve": np.zeros((6, 32)),
-        "fleet.kept": np.zeros((0, 7 + len(centre))),
+        "fleet.kept": np.zeros((0, 8 + len(centre))),
     }
