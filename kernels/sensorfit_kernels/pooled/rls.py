@@ -144,8 +144,8 @@ def _solve(t: Tables, k: int) -> None:
             if a[i, i] > 1e-11 * gram[i, i]:
                 sweep(a, i)
                 rank += 1
-        node.residual = max(a[size, size], 0.0)
-        node.freedom = max(node.weight - rank * node.squares / max(node.weight, 1e-300), 0.0)
+        node.residual = a[size, size] if 0 < a[size, size] < 1e200 else 0.0
+        node.freedom = max(node.weight - rank * node.squares / max(node.weight, 1e-100), 0.0)
     borrowed = NOISE_PRIOR * fleet.inflation
     node.noise = max((node.residual + borrowed * fleet.noise) / (node.freedom + borrowed), 1e-13)
     node.inflation = fleet.inflation * (node.squares / node.weight if node.weight > 1e-3 else 1.0)

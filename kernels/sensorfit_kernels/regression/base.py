@@ -147,7 +147,9 @@ class Regression(Estimator):
     def coefficients(self, node: ArrayLike) -> Floats:
         """Rows of w and then the intercept (0 without one): each node's best straight line over the usual range."""
         lines = self._offset_lines(self._rows(node))
-        return straightened(self._screening.curves[PRESENT], lines) if self._fleet.record["curved"] else lines
+        if self._fleet.record["curved"]:
+            lines = straightened(self._screening.curves[PRESENT], lines)
+        return np.fmin(np.fmax(lines, -1e150, out=lines), 1e150, out=lines)
 
     def _offset_lines(self, node: Indices) -> Floats:
         lines = self._lines(node)

@@ -28,7 +28,10 @@ def review(x: Floats, target: Floats, line: Floats, noise: float, intercept: boo
     centred = centred / np.maximum(np.abs(centred).max(axis=0), 1e-300)
     slopes = np.linalg.solve(centred.T @ centred + 1e-9 * np.eye(x.shape[1]), centred.T @ left)
     old, new = np.mean(error**2), np.sum((left - centred @ slopes) ** 2) / max(len(x) - x.shape[1] - 1, 1)
-    explained = new < max(2 * noise, np.var(target) / 4)
+    (swing, shared), (_, variance) = np.cov(line, target)
+    follows = shared / swing * shared > variance / 2
+    # A line that swings far more than the labels, and not with them, is reading nonsense, however well the rest fits.
+    explained = follows or (new < max(2 * noise, variance / 16) and swing < 4 * (variance + noise))
     if explained and new < old / 2:
         return Finding.CHANGED, float(new)
     if explained or old < min(2 * new, 25 * noise):

@@ -2,7 +2,7 @@
 
 With the level u = (v − centre) / spread in the labels' scales, and sᵢ a standardised feature clipped to ±BOUND,
 
-    curve = θᵀ[1, min(u, last knot), sᵢ, max(u − knot, 0), u sᵢ, sᵢ sⱼ]
+    curve = θᵀ[1, min(u, ORDINARY), sᵢ, max(u − knot, 0), u sᵢ, sᵢ sⱼ]
 
 The level means the same at every node, whatever its gain. Clipping keeps a broken reading from being squared, and a
 gain that swings in ordinary air from being applied to smoke.
@@ -16,17 +16,18 @@ import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.jit.rows import entry, inline, natural
-from sensorfit_kernels.jit.vectors import LANES, load, splat, total
+from sensorfit_kernels.jit.vectors import LANES, load, padded, splat, total
 from sensorfit_kernels.regression.kept import Scales
 
-KNOTS = (-0.7, 0.0, 1.0, 3.0, 8.0)
+KNOTS = (-0.7, 0.0, 1.0, 3.0, 8.0, 20.0, 50.0)
+ORDINARY = 8.0
 BOUND = 2.0
 CHOSEN = 5
 """The most features that take part."""
 
 LINEAR = 2 + CHOSEN
 _HINGES, _CROSSED, _PRODUCTS = LINEAR, LINEAR + len(KNOTS), LINEAR + len(KNOTS) + CHOSEN
-TERMS = _PRODUCTS + CHOSEN * (CHOSEN + 1) // 2
+TERMS = padded(_PRODUCTS + CHOSEN * (CHOSEN + 1) // 2)
 
 PRESENT, AGED, SCRATCH = np.arange(3)
 COLUMN, CENTRE, INVERSE, NOW, AHEAD, STRAIGHT = np.arange(6)
@@ -42,7 +43,7 @@ def new_curves() -> Floats:
 @inline
 def expand(terms: Floats, curve: Floats, line: float, x: Floats, row: int) -> None:
     level = min(max((line - curve[CENTRE, 1]) * curve[INVERSE, 1], curve[CENTRE, _LOWEST]), curve[CENTRE, _HIGHEST])
-    terms[0], terms[1], place = 1.0, min(level, KNOTS[-1]), _PRODUCTS
+    terms[0], terms[1], place = 1.0, min(level, ORDINARY), _PRODUCTS
     for i in range(len(KNOTS)):
         terms[_HINGES + i] = max(level - KNOTS[i], 0.0)
     for i in range(2, LINEAR):
@@ -71,7 +72,7 @@ def _expand_all(terms: Floats, curve: Floats, line: Floats, x: Floats) -> None:
 
 
 def terms_of(curve: Floats, line: Floats, x: Floats) -> Floats:
-    terms = np.empty((len(line), TERMS))
+    terms = np.zeros((len(line), TERMS))
     _expand_all(terms, curve, line, x)
     return terms
 
@@ -84,7 +85,7 @@ def set_inputs(curve: Floats, columns: Indices, scales: Scales) -> None:
 
 
 def extend(curve: Floats, line: Floats, d: Floats) -> None:
-    """Let the curve reach these rows' levels, as far as their labels bear them out. Past its reach, it stays as it is."""
+    """Let the curve reach these rows' levels, as far as their labels bear them out. Past its reach, it is flat."""
     level, label = ((values - curve[CENTRE, 1]) * curve[INVERSE, 1] for values in (line, d))
     borne = level.clip(2 * np.minimum(label, 0) - 2, 2 * np.maximum(label, 0) + 2)
     curve[CENTRE, _LOWEST] = max(borne.min(initial=curve[CENTRE, _LOWEST]), -1e4)
@@ -133,7 +134,7 @@ def unstraightened(curve: Floats, coefficients: Floats) -> Floats:
 def published_terms(curve: Floats, names: Sequence[str]) -> list[dict[str, Any]]:
     """Each is its coefficient times the product of clip(of, low, high) − centre, where `of` None is the line."""
     terms = []
-    for coefficient, factors in zip(curve[AHEAD].tolist(), _FACTORS, strict=True):
+    for coefficient, factors in zip(curve[AHEAD].tolist(), _FACTORS, strict=False):
         if not coefficient or not all(curve[INVERSE, place] for place, _ in factors):
             continue
         published = []
@@ -145,7 +146,7 @@ def published_terms(curve: Floats, names: Sequence[str]) -> list[dict[str, Any]]
                 published.append({"of": of, "low": low, "high": high, "centre": centre})
             else:
                 ends = np.maximum(curve[CENTRE, [_LOWEST, _HIGHEST]], -np.inf if knot is None else knot)
-                ends = np.minimum(ends, KNOTS[-1] if factors == ((1, None),) else np.inf)
+                ends = np.minimum(ends, ORDINARY if factors == ((1, None),) else np.inf)
                 low, high = (centre + ends / inverse).tolist()
                 published.append({"of": None, "low": low, "high": high, "centre": centre + (knot or 0) / inverse})
         terms.append({"coefficient": coefficient, "factors": published})

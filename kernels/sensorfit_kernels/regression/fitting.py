@@ -13,7 +13,7 @@ TURNS = 3
 SETTLED = 0.05
 LEAST_ROWS = 3
 MOST_INFLATION = 20.0
-LEAST_GROWTH = 0.03
+LEAST_GROWTH = 0.1
 GROWTHS = np.array([0, 0.01, 0.03, 0.1, 0.3, 1, 3])
 EVIDENCE = 10.0
 """The gain in log-likelihood that a curve, or a noise that grows, must bring."""
@@ -91,7 +91,9 @@ def fit_curve(
         curve[:] = 0
         return None
     bend, linear = residual - left, terms[:, :LINEAR]
-    weighted = linear.T / (1 + terms[:, 1] ** 2 / 9) ** 2  # so that the usual levels count
+    weighted = (
+        linear.T / (1 + ((line - scales.centre[-1]) / unit).clip(-1e9, 1e9) ** 2 / 9) ** 2
+    )  # so that the usual levels count
     ridge = 1e-3 * weighted[0].sum() * np.eye(LINEAR, TERMS)
     moments = weighted @ terms + ridge
     inverse = np.linalg.inv(moments[:, :LINEAR])

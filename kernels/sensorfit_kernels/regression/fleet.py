@@ -13,7 +13,7 @@ from sensorfit_kernels.regression.arrays import NodeArrays
 from sensorfit_kernels.regression.changes import Finding
 from sensorfit_kernels.regression.curve import AGED, INVERSE, PRESENT, extend, new_curves, terms_of, unstraightened
 from sensorfit_kernels.regression.kept import Rows, Scales, samples_of, scales_of, thinned
-from sensorfit_kernels.regression.screening import CAP, GROSS, FIRST_RATE, LEAST_RATE, PLAIN_TOLERANCE, TOLERANCE
+from sensorfit_kernels.regression.screening import CAP, FIRST_RATE, GROSS, LEAST_RATE, PLAIN_TOLERANCE, TOLERANCE
 from sensorfit_kernels.regression.seasons import Filter, expected_variances
 from sensorfit_kernels.regression.sizes import capacity
 from sensorfit_kernels.regression.state import (
@@ -110,6 +110,7 @@ class Fleet:
 
     def configure(self, *, plain: bool, may_curve: bool) -> None:
         self.record["plain"], self.record["tolerance"] = plain, PLAIN_TOLERANCE if plain else TOLERANCE
+        self.record["blank"] = not (plain or self.record["seen"] or self.arrays["seeded"].any())
         self.may_curve = may_curve and not plain
         if not self.may_curve:
             self.straighten()
@@ -127,6 +128,7 @@ class Fleet:
         for name in ("evidence", "doubted", "gathered", "refused", "broken", "offset"):
             self.screening.nodes[name][node] = 0
         self.record["gathering"] = np.count_nonzero(self.screening.nodes["gathered"])
+        self.record["blank"] = False
         self.arrays["seeded"][node], self.arrays["aged"][node] = True, lines
         return lines
 
@@ -162,11 +164,11 @@ class Fleet:
     def _noise_scale(self, line: Floats) -> Floats:
         return np.asarray(1 + np.fmin(self.record["growth"] * np.maximum(line - self.record["centre"], 0) ** 2, 1e30))
 
-    def _gathered(self) -> np.ndarray:
+    def _gathered(self) -> NDArray[np.bool_]:
         """Which of the kept rows wait for their node's review."""
         nodes, kept = self.screening.nodes, self.kept
-        first = np.where(nodes["gathered"] > 0, nodes["samples"] - nodes["gathered"], np.inf)
-        return np.asarray(kept[:, ROW_SERIAL] > first[kept[:, ROW_NODE].astype(np.int64)])
+        first = np.where(nodes["gathered"] > 0, nodes["gathered_from"], np.inf)
+        return np.asarray(kept[:, ROW_SERIAL] >= first[kept[:, ROW_NODE].astype(np.int64)])
 
     def mostly_doubted(self) -> bool:
         """Whether half of the nodes that have labels now are doubted, or about to be."""
@@ -223,8 +225,7 @@ class Fleet:
 
     def _refit(self, kind: Kind) -> None:
         record, nodes, curves, before = self.record, self.screening.nodes, self.screening.curves, self.scales
-        record["aged"] = record["noise"] > 0
-        self.arrays["aged"][:], curves[AGED] = kind._lines(np.arange(len(nodes))), curves[PRESENT]
+        record["blank"] = False
         self._summarise()
         usable = self.kept[:, ROW_WEIGHT] > 0
         if usable.any():
@@ -250,8 +251,11 @@ class Fleet:
             self._fit(kind, rows, restarted if restarted.any() else None)
             self.kept[usable] = rows
             self._cover_rows(rows, widen=not afresh)
-        spreads = np.array([self.scales.spread, before.spread])
-        self._reschedule(kind.memory, bool(record["aged"] and (spreads.max(axis=0) > 100 * spreads.min(axis=0)).any()))
+        self.arrays["aged"][:], curves[AGED] = np.nan_to_num(kind._lines(np.arange(len(nodes)))), curves[PRESENT]
+        record["aged"], spreads = record["noise"] > 0, np.array([self.scales.spread, before.spread])
+        self._reschedule(
+            kind.memory, bool(before.spread.any() and (spreads.max(axis=0) > 100 * spreads.min(axis=0)).any())
+        )
 
     def _fit(self, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | None) -> None:
         """Fit the noise and the curve to what the lines leave. With nodes to restart, take turns with their lines.
@@ -325,7 +329,7 @@ class Fleet:
             record[name] *= 0.8
         aged = self.kept[:, ROW_AGED][self.kept[:, ROW_AGED] > 0]
         if (record["curved"] or record["carry"]) and len(aged):
-            record["drift"] = max(np.quantile(aged[len(aged) // 4 :], 0.95) / 1.96**2 - 1, 0)
+            record["drift"] = max(np.quantile(aged[len(aged) // 4 :], 0.97) / 2.1**2 - 1, 0)
         else:
             record["drift"] = 0
 
@@ -352,8 +356,10 @@ class Fleet:
         longest = max(memory * labelled, 8 * most) * (0.5 if curved else 8)
         # A node whose line tells nothing, as after a start on nonsense, can raise no alarm. So it is reviewed unasked.
         clueless = (nodes["noise"] > self.scales.spread[-1] ** 2 * 0.8) & (nodes["samples"] > record["window"])
-        clueless = np.flatnonzero(clueless & (nodes["gathered"] == 0) & (record["plain"] == 0))
-        nodes["gathered"][np.roll(clueless, int(record["seen"]))[:8]] = 1
+        clueless = np.flatnonzero(clueless & (record["plain"] == 0) & (self.scales.spread[-1] > 0))
+        if len(clueless):
+            chosen = np.roll(clueless[nodes["gathered"][clueless] == 0], int(record["seen"]))[:8]
+            nodes["gathered"][chosen], nodes["gathered_from"][chosen] = 1, nodes["samples"][chosen] + 1
         record["gathering"] = np.count_nonzero(nodes["gathered"])
         wait = max(
             min((CURVED_GROWTH if curved or unsettled or len(clueless) else GROWTH) * record["seen"], longest), 1

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sensorfit_kernels.estimator import EXTRAPOLATED, OK, Floats, Indices
+from sensorfit_kernels.estimator import EXTRAPOLATED, INVALID, OK, Floats, Indices
 from sensorfit_kernels.jit.rows import entry, inline, natural, part
 from sensorfit_kernels.jit.vectors import LANES, load, maximum, splat, total
 from sensorfit_kernels.regression.curve import AHEAD, PRESENT, bend
@@ -62,6 +62,8 @@ def calibrate(s: Screening, out: Floats, row: int, k: int, x: Floats, line: floa
     out[0, row] = value
     out[1, row] = (math.sqrt(variance) if variance < 1e300 else 1e150) if fleet.noise else np.nan
     out[2, row] = EXTRAPOLATED if beyond or aside or not fleet.noise else OK
+    if fleet.blank:
+        out[0, row], out[2, row] = np.nan, INVALID
 
 
 @entry

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.regression.state import ROW_BEND, ROW_LOT, ROW_NODE, ROW_SWEEP, ROW_WEIGHT, ROW_X
@@ -48,11 +49,17 @@ def samples_of(kept: Floats) -> tuple[Indices, Floats]:
 
 
 def scales_of(kept: Floats, before: Scales) -> Scales:
-    """From the quartiles of each column's distinct values, so that a repeated error code counts once."""
-    if len(kept) > FAIR_ROWS:
-        cost = kept[:, ROW_LOT] * np.sqrt(kept[-1, ROW_SWEEP] - kept[:, ROW_SWEEP] + 10 * RECENT_SWEEPS)
-        kept = kept[cost.argpartition(FAIR_ROWS)[:FAIR_ROWS]]
-    ordered = kept[:, ROW_X:].T.copy()
+    """From a fair sample of the rows. A column that is flat there stays as it was, or is looked for in all."""
+    cost = kept[:, ROW_LOT] * np.sqrt(kept[-1, ROW_SWEEP] - kept[:, ROW_SWEEP] + 10 * RECENT_SWEEPS)
+    found = _quartiles(kept[cost.argpartition(FAIR_ROWS)[:FAIR_ROWS] if len(kept) > FAIR_ROWS else slice(None), ROW_X:])
+    if len(flat := np.flatnonzero(found[1] == 0)):
+        found[:, flat] = np.where(before.spread[flat] > 0, np.array(before)[:, flat], _quartiles(kept[:, ROW_X + flat]))
+    return Scales(*found)
+
+
+def _quartiles(values: Floats) -> Floats:
+    """Each column's centre and spread, from its distinct values, so that a repeated error code counts once."""
+    ordered = values.T.copy()
     ordered.sort()
     distinct = np.ones(ordered.shape, np.bool_)
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=distinct[:, 1:])
@@ -60,13 +67,11 @@ def scales_of(kept: Floats, before: Scales) -> Scales:
     first, quarter = counts.cumsum() - counts, counts // 4
     centre = values[first + (counts - 1) // 2]
     spread = (values[first + counts - 1 - quarter] - values[first + quarter]) / 1.35
-    varies = spread > np.maximum(1e-13 * np.abs(centre), 1e-100)
-    stands = ~varies & (before.spread > 0)
-    return Scales(np.where(stands, before.centre, centre), np.where(varies, spread, before.spread))
+    return np.array([centre, spread * (spread > np.maximum(1e-13 * np.abs(centre), 1e-100))])
 
 
-def thinned(kept: Floats, count: int, scales: Scales, last_sweep: Floats, spared: np.ndarray) -> Floats:
-    """About `count` rows, in order, by priority sampling. Rare labels and each node's latest rows are the likelier to stay."""
+def thinned(kept: Floats, count: int, scales: Scales, last_sweep: Floats, spared: NDArray[np.bool_]) -> Floats:
+    """About `count` rows, in order, by priority sampling, which favours rare labels and each node's latest rows."""
     level = np.abs(kept[:, -1] - scales.centre[-1]) * scales.inverse[-1]
     age = last_sweep[kept[:, ROW_NODE].astype(np.int64)] - kept[:, ROW_SWEEP]
     cost = kept[:, ROW_LOT] * np.sqrt(age + RECENT_SWEEPS) / level.clip(1, 8)

@@ -13,6 +13,8 @@ from sensorfit_kernels.jit.vectors import rarely
 from sensorfit_kernels.regression.curve import AGED, AHEAD, NOW, PRESENT, bend
 from sensorfit_kernels.regression.intervals import HORIZON, calibrate, noise_scale, outside
 from sensorfit_kernels.regression.state import (
+    HIGH,
+    LOW,
     ROW_AGED,
     ROW_BEND,
     ROW_LINE,
@@ -35,6 +37,7 @@ CAP, SLACK, ALARM = 12.0, 2.5, 50.0
 """The CUSUM adds min(e², CAP) − SLACK. Six gross errors raise the alarm, and about forty of 2σ."""
 
 FIRST_RATE, LEAST_RATE = 1 / 6, 1 / 200
+WAKING = 16.0
 OFFSET_RATE = 1 / 12
 GROSS = 25.0
 """A doubted node's sample is set aside beyond this."""
@@ -155,13 +158,14 @@ def _attend(
     gathers = fresh and (node.gathered or (node.doubted and fleet.gathering < fleet.most_gathering))
     if gathers:
         fleet.gathering += not node.gathered
+        node.gathered_from = node.gathered_from if node.gathered else node.samples
         node.gathered += 1
         if node.gathered >= fleet.window:
             fleet.due = 0.0
     if fleet.seen >= fleet.next_kept or gathers:
         _keep(s, row, k, x, d, line, bent, weight if weight or node.broken or fleet.plain else 1e-9, aged)
         if square > GROSS or 2 * node.offset**2 > node.noise * scale or outside(s.covered, x, row):
-            fleet.refit_due = max(fleet.refit_due - fleet.hurry * (not node.doubted), fleet.soonest_refit)
+            fleet.refit_due = max(fleet.refit_due - fleet.hurry, min(fleet.soonest_refit, fleet.refit_due))
             fleet.due = min(fleet.due, fleet.refit_due)
     return weight
 
@@ -208,7 +212,7 @@ def _audit(s: Screening, row: int, k: int, x: Floats, d: float, error: float, sc
         node.audits += 1
         rate = max(3 / (node.audits + 2), 1e-3)
         node.holdout = (1 - rate) * node.holdout + rate * error * error
-    return float(min(error * error / (node.noise * scale), WILD))
+    return 0.0 if outside(s.covered, x, row) else float(min(error * error / (node.noise * scale), WILD))
 
 
 @inline
@@ -232,5 +236,9 @@ def _keep(
         for i in range(x.shape[1]):
             kept[ROW_X + i] = x[row, i]
         fleet.kept += 1
+        for i in range(x.shape[1] + 1):  # a column that has begun to vary needs a scale
+            if s.covered[LOW, i] == s.covered[HIGH, i] != kept[ROW_X + i]:
+                fleet.refit_due = min(fleet.refit_due, fleet.seen + WAKING * fleet.stride)
+                fleet.due = min(fleet.due, fleet.refit_due)
     if fleet.kept >= fleet.most_kept:
         fleet.due = 0.0

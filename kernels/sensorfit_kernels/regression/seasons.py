@@ -87,8 +87,8 @@ def replay(
     """Filter and smooth from the start.
 
     With r the smoother's adjoint, a group's q² Σr² is the size of what was found, and q E[Σr²] is how many coefficients
-    the samples have determined. Their ratio is the next variance q. Swings shorter than the longest are not learnt so: the
-    likelihood would have them copy the last label, and leave too little to the features.
+    the samples have determined. Their ratio is the next variance q. Only the longest swings are learnt so: of the
+    others, the likelihood would make a copy of the last label, and leave too little to the features.
     """
     term, rate, group = _layout(features)
     seasons, size = Filter.empty(len(term)), len(term)

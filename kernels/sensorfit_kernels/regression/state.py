@@ -27,6 +27,7 @@ NODE = floats(
     "offset",  # the running mean of its errors
     "doubted",  # samples since the CUSUM's alarm, or 0
     "gathered",  # rows kept for its next review
+    "gathered_from",  # `samples` at the first of them
     "former_offset",  # `offset` as it was up to HORIZON sweeps ago, and when that was
     "former_sweep",
     "refused",  # the share of its latest samples that were set aside while it was doubted
@@ -44,6 +45,7 @@ FLEET = floats(
     "counted",
     "sweep",
     "plain",  # whether a sample is learnt from whole or not at all
+    "blank",  # whether there has been neither a label nor a seed
     "curved",
     "tolerance",  # the squared standardised error beyond which a sample counts for less
     "noise",  # of a usual node; 0 until it is known

@@ -22,6 +22,6 @@ def common_model(
         **{f"fleet.{name}": np.array([value], np.float64) for name, value in fleet.items()},
         "fleet.scales": np.array([centre, spread]),
         "fleet.covered": np.array([centre - 4 * spread, centre + 4 * spread]),
-        "fleet.curve": np.zeros((6, 32)),
+        "fleet.curve": np.zeros((6, 40)),
         "fleet.kept": np.zeros((0, 8 + len(centre))),
     }

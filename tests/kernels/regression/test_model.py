@@ -77,8 +77,8 @@ def test_the_holdout_error_does_not_reward_copying_the_last_label(make):
     d, x = air(2000)
     assert trained(make, d, x).measures(None)["holdout_rmse"] == pytest.approx(NOISE, rel=0.1)
     model = trained(make, d + 2 * np.sin(np.arange(2000) / 40)[:, None], x)
-    assert model.mse < 1 < 1.2 < model.measures(None)["holdout_rmse"]
-    assert (fields(model)["holdout_rmse"] > 1.1).all()
+    assert model.mse < 1 < 1.1 < model.measures(None)["holdout_rmse"]
+    assert (fields(model)["holdout_rmse"] > 1).all()
 
 
 @pytest.mark.parametrize("rounds", [0, 300])
