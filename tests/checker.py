@@ -20,7 +20,8 @@ from sensorfit.protocol.frames import encode_frame
 from sensorfit.protocol.samples import Samples
 from sensorfit.protocol.specs import parse_spec
 from sensorfit_service.engine.network import Engine
-from tests.servers import wait_for
+from tests.servers import patched, wait_for
+from tests.service.engine.driving import timeless
 
 NODES = ["a", "b", "c"]
 WIDTH = 3
@@ -35,15 +36,14 @@ SPECS = {
     "iva": {"kind": "iva", "channels": WIDTH, "references": 1},
 }
 SPECS = {kind: spec | {"nodes": NODES, "max_wait": 1e6} for kind, spec in SPECS.items()}
+# Small groups follow each other closely, with a snapshot and a truncation every few, so that faults land in all that.
+RESTLESS = patched("""
+from sensorfit_service.runtime import inbox, journal
+from sensorfit_service.engine.record import pages
+inbox.GROUP_BYTES, journal.LOG_BYTES, journal.LOG_PER_SNAPSHOT, pages.PAGE_BYTES = 3000, 12_000, 0, 8000
+""")
 READINGS = "readings"
 NETWORKS = SPECS | {READINGS: SPECS["pooled"] | {"nodes": NODES[:1]}}
-
-
-def timeless(estimates):
-    """Without what the clock and the network's identity give."""
-    if isinstance(estimates, dict):
-        return {key: timeless(value) for key, value in estimates.items() if key not in ("id", "revision", "last_seen")}
-    return estimates
 
 
 def message(node, seq, readings=False):
@@ -198,7 +198,7 @@ class Checker:
             expected = json.loads(model.estimates())
             assert expected["samples"] > 0
             found = self.ask("POST", f"{kind}/flush")
-            assert timeless(found) == timeless(expected), f"{found}\nis not\n{expected}"
+            assert timeless(found, "revision") == timeless(expected, "revision"), f"{found}\nis not\n{expected}"
             if kind == READINGS:
                 self._check_answers(answered, last * ROUNDS_PER_MESSAGE // 2)
         return last * len(self.gateways) * ROUNDS_PER_MESSAGE

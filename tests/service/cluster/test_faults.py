@@ -5,15 +5,17 @@ import signal
 from contextlib import suppress
 from functools import partial
 
+import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from sensorfit import Client
 from sensorfit.protocol.frames import encode_frame
 from tests.brokers import Brokers, Cluster, Member, needs_nats
-from tests.checker import Checker, message, timeless
-from tests.servers import wait_for
+from tests.checker import RESTLESS, Checker, message
+from tests.servers import patched, wait_for
 from tests.service.cluster.patience import SPEC, ask, patiently
+from tests.service.engine.driving import timeless
 
 pytestmark = needs_nats
 
@@ -90,7 +92,7 @@ def drain_the_owner(rig):
 def test_nothing_is_lost_or_applied_twice(tmp_path, client, name):
     with (
         Brokers(tmp_path) as brokers,
-        Cluster(tmp_path, brokers.urls) as cluster,
+        Cluster(tmp_path, brokers.urls, command=RESTLESS) as cluster,
         Checker(cluster.urls, pause=0.2) as checker,
         Client(cluster.urls) as ours,
     ):
@@ -108,7 +110,7 @@ def test_nothing_is_lost_or_applied_twice(tmp_path, client, name):
         with (single := client.create(name, SPEC)).stream() as stream:
             for seq in range(1, rig.sent + 1):
                 send(stream, seq)
-        assert timeless(patiently(network.flush)) == timeless(single.flush()) | {"network": "client"}
+        assert timeless(patiently(network.flush)) == timeless(single.flush())
         for server in cluster.servers:
             assert "Traceback" not in server.log, server.log
 
@@ -124,6 +126,15 @@ def test_a_server_takes_over_only_what_its_memory_budget_has_room_for(tmp_path):
             wait_for(lambda: "raise --memory-mib" in tight.http.get("/v1/networks").text)
             first.start()
             wait_for(lambda: runs(first, "large"))
+
+
+def test_a_server_that_finds_too_few_brokers_says_so(tmp_path):
+    impatient = patched("from sensorfit_service.store.jetstream import broker\nbroker.ELECTION_SECONDS = 0")
+    with Brokers(tmp_path) as brokers:
+        for broker in brokers.all[1:]:
+            broker.kill()
+        with pytest.raises(AssertionError, match="start a majority of the brokers"):
+            Member(tmp_path, "--nats", brokers.urls, command=impatient).start()
 
 
 def test_the_client_leaves_a_server_that_hangs(own_server, server, name, monkeypatch):

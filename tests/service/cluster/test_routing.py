@@ -15,10 +15,11 @@ from sensorfit.protocol.frames import encode_frame
 from sensorfit.protocol.limits import MAX_MESSAGE_BYTES
 from sensorfit.protocol.samples import Samples
 from tests.brokers import PASSWORD, Cluster, needs_nats, secured_broker
-from tests.checker import message, timeless
+from tests.checker import message
 from tests.servers import SENSORFIT, wait_for
 from tests.service.access.guarded import bearer
 from tests.service.cluster.patience import SPEC, ask, patiently
+from tests.service.engine.driving import timeless
 
 pytestmark = needs_nats
 
@@ -153,7 +154,7 @@ def test_a_network_moves_from_a_single_server_to_the_cluster_and_back(cluster, s
     move(other, name, server, f"{name}-back")
     feed(server, name, [3])
     moved, stayed = (ask(server, "POST", f"{one}/flush").json() for one in (f"{name}-back", name))
-    assert timeless(moved) | {"network": name} == timeless(stayed)
+    assert timeless(moved) == timeless(stayed)
     assert stayed["samples"] == 180
 
 

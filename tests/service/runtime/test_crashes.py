@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from sensorfit.protocol.frames import encode_frame
-from tests.checker import READINGS, SPECS, Checker, message
+from tests.checker import READINGS, RESTLESS, SPECS, Checker, message
 from tests.links import Link
 from tests.servers import SENSORFIT, Server, patched, wait_for
 
@@ -23,12 +23,6 @@ KILLS = int(os.environ.get("SENSORFIT_TEST_KILLS", 4))
 SPEC = SPECS["pooled"] | {"nodes": ["a"]}
 
 
-# Small groups follow each other closely, with a snapshot and a truncation every few, so that faults land in all that.
-RESTLESS = patched("""
-from sensorfit_service.runtime import inbox, journal
-from sensorfit_service.engine.record import pages
-inbox.GROUP_BYTES, journal.LOG_BYTES, journal.LOG_PER_SNAPSHOT, pages.PAGE_BYTES = 3000, 12_000, 0, 8000
-""")
 POISONED = """
 import os
 from sensorfit_service.engine.network import Engine

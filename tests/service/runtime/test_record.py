@@ -12,8 +12,9 @@ from websockets.sync.client import connect
 from sensorfit.protocol.frames import encode_frame
 from sensorfit.protocol.samples import Samples
 from sensorfit_service.runtime.retention import fair_share
-from tests.checker import answers, timeless
+from tests.checker import answers
 from tests.servers import Server, patched, wait_for
+from tests.service.engine.driving import timeless
 
 SPEC = {"kind": "pooled", "features": 2, "nodes": ["a", "=b"], "max_wait": 1e6}
 SMALL = """
@@ -155,7 +156,7 @@ def test_an_export_carries_the_record_if_asked_and_is_refused_unless_whole(netwo
     flushed = []
     for each in (network, copy):
         assert small.http.post(f"{each.path}/retract", json={"from": 100, "to": 600}).is_success
-        flushed.append(timeless(small.http.post(f"{each.path}/flush").json()) | {"network": ""})
+        flushed.append(timeless(small.http.post(f"{each.path}/flush").json()))
     assert flushed[0] == flushed[1]
     assert flushed[0]["samples"] == 3000
 

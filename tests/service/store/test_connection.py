@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,7 +15,8 @@ from sensorfit_service.settings import Nats
 from sensorfit_service.store import StoreError
 from sensorfit_service.store.jetstream import connection
 from sensorfit_service.store.jetstream.broker import Broker
-from tests.brokers import PASSWORD, Brokers, connected, needs_nats, secured_broker, syncs_every_write
+from tests.brokers import PASSWORD, Brokers, connected, jetstream_store, needs_nats, secured_broker, syncs_every_write
+from tests.service.store.logs import create
 
 
 def connect(settings):
@@ -68,6 +70,20 @@ def test_a_broker_that_shows_that_it_does_not_sync_each_write_is_named(tmp_path,
     with Brokers(tmp_path, 1, settings, syncs) as brokers:
         said = asyncio.run(doubt(brokers.urls.replace("//", "//a:a@")))
     assert said is None if syncs and syncs_every_write() else "sync" in said
+
+
+@needs_nats
+def test_pages_have_room_up_to_a_share_of_the_accounts_limit(tmp_path):
+    async def rooms(urls):
+        store = await jetstream_store(urls)
+        log, before = await create(store, "air", b"first"), await store.room()
+        await log.pages.put("a-1", random.Random(0).randbytes(9 * 2**20))
+        after = await store.room()
+        await store.close()
+        return before > 0 > after
+
+    with Brokers(tmp_path, 1, "accounts { A { jetstream {max_file: 10MB}, users: [{user: a, password: a}] } }") as one:
+        assert asyncio.run(rooms(one.urls.replace("//", "//a:a@")))
 
 
 def signed(issuer, subject, kind):
