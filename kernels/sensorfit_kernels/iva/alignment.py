@@ -59,7 +59,7 @@ def align(
     """
     nodes, active, empty = np.arange(len(w)), targets.reach > 0, np.asarray(~w.any(axis=2))
     similarity = targets.vectors @ w.swapaxes(1, 2)
-    wanted, order, aimed = 2 * similarity**2 * active[..., None], np.arange(w.shape[1])[None], similarity.any()
+    wanted, order, aimed = similarity**2 * active[..., None], np.arange(w.shape[1])[None], similarity.any()
     if len(w) > 1:
         likeness = np.square(np.maximum(envelopes, 0))
         likeness += correlations * correlations
