@@ -172,6 +172,12 @@ def test_features_come_and_go_and_an_earlier_label_can_still_be_corrected(kind):
     assert live({30: {"d": 20}, 70: {"d": 20}}) == live({})
 
 
+def test_a_feature_takes_its_range_and_its_sharing_with_it():
+    network = calibrated("diffusion", shared=["pm", "rh"], ranges={"rh": [0, 100], "d": [0, None]})
+    network.change(features=["pm"])
+    assert (network.engine.spec.shared, list(network.engine.spec.ranges)) == (["pm"], ["d"])
+
+
 def test_coefficients_seed_a_node():
     network = Driven()
     network.change(seed={"a": {"w": {"pm": 0.5}, "intercept": 3}, "b": {"w": [1, -0.1]}})
