@@ -146,6 +146,19 @@ def test_what_all_nodes_see_is_weather(town, factor):
     assert town.trouble() == {}
 
 
+def test_two_error_codes_do_not_bear_each_other_out(town):
+    x = later(500)
+    x[:, :3, PM], x[::10, 3, PM] = -1, -99
+    assert (town.read(x)[::10, :4] == "invalid").all()
+
+
+def test_a_lone_node_sticks_from_its_first_reading():
+    x, town = air(340, 1), Town(1)
+    x[300:, 0, PM] = 14
+    town.label(x[:300]), town.read(x[300:])
+    assert town.trouble() == {0: "faulty: pm is stuck at one value"}
+
+
 def test_frost_is_believed_once_it_varies(town):
     x = later()
     x[..., TEMP] -= np.linspace(0, 30, 300)[:, None]

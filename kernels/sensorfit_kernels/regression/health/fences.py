@@ -16,6 +16,8 @@ FIRST_FIT = 32
 FENCE_SPREADS = 64
 FENCE_FACTOR = 80
 """What is never negative varies by factors: smoke reads tens of times the top tenth of clean air."""
+FROST_SPREADS = 4
+"""What turns negative passes through zero, whereas error codes lie anywhere."""
 ENOUGH_VALUES = 8
 PEERS_ASKED = 32
 
@@ -36,9 +38,11 @@ def refit(stream: Stream, rows: Floats) -> None:
         known, FENCE_SPREADS * np.maximum(columns["spread"], size / 32), FENCE_FACTOR * FENCE_SPREADS * size
     )
     reach[reach == 0] = NO_VALUE
-    columns["low"] = np.minimum(centre - reach, columns["seen_low"])
-    columns["signed"] |= ((ordered < 0) & (ordered >= columns["low"])).sum(axis=0) > 1
+    frost = -FROST_SPREADS * columns["spread"]
+    columns["signed"] |= (((ordered < 0) & (ordered >= frost)).sum(axis=0) > 1) | (known & (first < 0))
     columns["floored"] = known & ~columns["signed"]
+    low = np.where(columns["floored"], np.maximum(centre - reach, frost), centre - reach)
+    columns["low"] = np.minimum(low, columns["seen_low"])
     columns["high"] = np.max([centre + reach, columns["seen_high"], FENCE_FACTOR * last * (first >= 0)], axis=0)
     set_bounds(stream)
 
@@ -98,6 +102,8 @@ def admits(stream: Stream, k: int, i: int, value: float, codes: int) -> bool:
         far = column.centre + 4 * (value - column.centre)
         column.seen_low, column.seen_high = min(column.seen_low, far), max(column.seen_high, far)
         column.low, column.high = min(column.low, far), max(column.high, far)
+    if column.floored and value < 0:
+        column.low = min(column.low, column.centre - FENCE_SPREADS * column.spread)
     column.signed, column.floored = column.signed or value < 0, column.floored and value >= 0
     low = max(column.low, 0.0 if column.floored else -LARGEST_VALUE)
     stream.bounds[side, i] = min(column.high, LARGEST_VALUE) if side else low
