@@ -16,7 +16,7 @@ from sensorfit.outbox import Outbox
 from sensorfit.protocol.errors import BadRequest, SensorfitError
 from sensorfit.protocol.limits import NETWORK_NAME, NETWORK_NAME_RULE
 from sensorfit.protocol.messages import Reference
-from sensorfit.protocol.specs import BaseSpec, parse_spec
+from sensorfit.protocol.specs import KINDS, BaseSpec, parse_spec
 from sensorfit.stream import AsyncStream, Sender
 from sensorfit.transport import Backoff, Transport
 
@@ -36,6 +36,12 @@ def network_path(name: str) -> str:
 def _selection(nodes: Sequence[str] | None, fields: Sequence[str] | None) -> Json:
     given = {"nodes": nodes, "fields": fields}
     return {key: name_list(names) or "" for key, names in given.items() if names is not None}
+
+
+def _spec_of(reply: Json) -> BaseSpec:
+    """Without the fields that a later server has added, so that it can be upgraded before its gateways."""
+    known = KINDS[reply["kind"]].model_fields if reply.get("kind") in KINDS else reply
+    return parse_spec({field: value for field, value in reply.items() if field in known})
 
 
 def _given(**parameters: Any) -> Json:
@@ -84,7 +90,7 @@ class AsyncClient:
         return list((await self.transport.request("GET", "/v1/networks"))["networks"])
 
     async def _open(self, name: str, method: str, body: Mapping[str, Any] | None) -> "AsyncNetwork":
-        spec = parse_spec(await self.transport.request(method, network_path(name), body))
+        spec = _spec_of(await self.transport.request(method, network_path(name), body))
         return AsyncNetwork(self.transport, name, spec, self._retry_for)
 
 
@@ -181,11 +187,11 @@ class AsyncNetwork:
 
     async def update(self, /, **changes: Any) -> None:
         """Change fields of the spec, or give `add_nodes`, `remove_nodes` or `reset`."""
-        self.spec = parse_spec(await self._ask("PATCH", "", changes))
+        self.spec = _spec_of(await self._ask("PATCH", "", changes))
 
     async def refresh(self) -> None:
         """Read `spec` again."""
-        self.spec = parse_spec(await self._ask("GET", ""))
+        self.spec = _spec_of(await self._ask("GET", ""))
 
     async def export(self, *, record: bool = False) -> bytes:
         """The whole network, for `restore` on any server. With `record`, its kept samples and answers too."""

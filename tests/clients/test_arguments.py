@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from sensorfit import Client, SensorfitError
+from sensorfit.client import _spec_of
 from sensorfit.protocol.errors import BadMessage, BadRequest, TooLarge
 
 SPEC = {
@@ -99,3 +100,7 @@ def test_a_mangled_token_is_not_quoted(server):
     assert "sec" not in str(raised.value)
     with Client(server.url, token="secret\n") as client:
         assert isinstance(client.networks(), list)
+
+
+def test_a_spec_from_a_later_server_is_read():
+    assert _spec_of({"kind": "pooled", "features": 2, "memory": 50, "new_option": 1}).memory == 50

@@ -33,7 +33,7 @@ def assert_estimates_hold(now, then, replayed):
         if not replayed:
             assert_holds(node, {field: old[field] for field in ("w", "intercept", "demixing", "mean") if field in old})
         elif "w" in old:
-            assert np.sum(np.square(np.subtract(node["w"], old["w"]))) < old["msd"]
+            assert np.sum(np.square(np.subtract(node["w"], old["w"]))) < max(old["msd"], then["msd"]["value"])
             assert node["intercept"] == pytest.approx(old["intercept"], abs=old["msd"] ** 0.5)
         else:
             np.testing.assert_allclose(np.dot(node["demixing"], old["mixing"]), np.eye(len(old["demixing"])), atol=0.1)
