@@ -11,6 +11,7 @@ from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
     ALONE,
     BANKS,
+    CARRIED_OVER,
     EVERY,
     FLEET_CENTRE,
     FLEET_W,
@@ -192,7 +193,11 @@ class Bank:
         self.vectors[FLEET_W, columns], self.vectors[FLEET_CENTRE, columns] = w[-1], centre[-1]
         steps = self.nodes["step"].copy()
         self.nodes[:], self.network["level"], self.network["lazy"] = learnt.nodes[:-1], learnt.nodes["level"][-1], False
-        self.nodes["step"], self.network["review_due"], self.network["combine_due"] = steps, 0, self.network["seen"] + 1
+        self.nodes["step"], self.network["review_due"], self.network["combine_due"] = (
+            steps,
+            CARRIED_OVER,
+            self.network["seen"] + 1,
+        )
 
     def _stored(self) -> Arrays:
         fixed = {

@@ -43,6 +43,14 @@ def take_shared(w: Floats, k: int, vectors: Floats, row: int) -> None:
 
 
 @inline
+def blend(a: Floats, i: int, share: float, b: Floats, k: int) -> None:
+    """a[i] = (1 − share) a[i] + share b[k]"""
+    keep_loops_rolled()
+    for j in range(0, a.shape[1], LANES):
+        store(a, (i, j), (1 - share) * load(a, (i, j)) + share * load(b, (k, j)))
+
+
+@inline
 def combine_groups(filters: Filters) -> None:
     """(22) without links: all the nodes of a group take one mean, which is left in its first bank."""
     keep_loops_rolled()
@@ -87,8 +95,7 @@ def judge_solo(filters: Filters, k: int, noise: float) -> None:
         by_chance = variance * _chi_square_limit(settings.features, 5.0)
         if moved > by_chance:  # a real move, which the mean should not lag behind
             share = max(share, 1 - math.sqrt(by_chance / moved))
-        assign(smooth, k, 1 - share, smooth, k)
-        add(smooth, k, share, filters.solo, k)
+        blend(smooth, k, share, filters.solo, k)
     # Smoothing leaves a fifth of the variance, but a young filter has less past to average over, and has not settled.
     past, limit = node.age * pace / 3, _chi_square_limit(settings.shared, 2.0)
     left = 1 / (1 + min(past, 4.0)) + 0.6 / (1 + past * past)

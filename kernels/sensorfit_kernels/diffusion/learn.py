@@ -90,9 +90,7 @@ def _adapt_fixed(
         node = filters.nodes[k]
         line, step = each.value + node.level, node.step
         if rarely(step * each.power > ALWAYS_STABLE) and not refused:
-            step, blown_up = stable_step(
-                node, each.power, (label - line) ** 2, label * label, filters.network[0].label_power
-            )
+            step, blown_up = stable_step(node, each.power, (label - line) ** 2, label * label, filters.network[0])
             refused = 0 if step else INVALID
             if blown_up:
                 clear(w, k)

@@ -118,6 +118,7 @@ class Diffusion(Regression):
 
     def _run(self, batch: Any, first: int = 0) -> int:
         bank, self._table = self._bank, None
+        bank.network["label_centre"], bank.network["label_spread"] = self.scales.centre[-1], self.scales.spread[-1]
         return learn(bank.filters, bank.graphs, bank.coordinates.transform, self._screening, batch, first)
 
     def _start(self, node: Indices, rows: Rows) -> None:
@@ -152,6 +153,7 @@ class Diffusion(Regression):
         bank, learnt = self._bank, self._bank.learnt()
         learnt.set_lines(node, lines, bank.coordinates.origin, _SEEDED * (self.features + 1))
         bank.take(learnt)
+        bank.network["review_due"] = 0
         self._run(_NO_ROUNDS)
 
     def _lines(self, node: Indices) -> Floats:

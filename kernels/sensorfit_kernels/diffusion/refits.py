@@ -111,7 +111,6 @@ def were_misled(rows: Rows, lines: Floats, scales: Scales) -> bool:
 def compare_nodes(bank: Bank, sound: Indices, rows: Rows, scales: Scales) -> None:
     """Note what is usual of a node, and how much the sound ones differ: the uncertainty of a line that is borrowed."""
     network, x = bank.network, rows.x[:: 1 + len(rows.x) // _PANEL]
-    network["label_power"] = scales.centre[-1] ** 2 + scales.spread[-1] ** 2
     if not bank.auto:
         powers = np.square(x @ bank.coordinates.matrix.T).sum(axis=1)
         network["power"] = (

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from sensorfit_kernels.diffusion.combination import form_groups, judge_solo, take_shared, tighten, weigh_links
+from sensorfit_kernels.diffusion.combination import blend, form_groups, judge_solo, take_shared, tighten, weigh_links
 from sensorfit_kernels.diffusion.normalised import inverse_step
 from sensorfit_kernels.diffusion.stability import forgive
 from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
     ALONE,
+    CARRIED_OVER,
     FLEET_CENTRE,
     FLEET_W,
     MEANS,
@@ -18,12 +19,13 @@ from sensorfit_kernels.diffusion.state import (
     Records,
 )
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.jit.rows import add, assign, clear, inline, inner
+from sensorfit_kernels.jit.rows import assign, dot, inline, inner
 from sensorfit_kernels.jit.vectors import keep_loops_rolled
 
 _ROUNDS, _AUTO_ROUNDS, _LITERAL_ROUNDS = 32, 64, 128
 _PRIOR = 8.0  # samples for which a typical node's noise stands in
 _MUTED = 1e4  # times the usual noise, beyond which even Algorithm 1 stops listening to a node
+_ABSURD = 10.0  # spreads of the labels
 _TINY = 1e-250
 
 
@@ -53,22 +55,25 @@ def _weigh(filters: Filters, k: int, screened: Any, usual_noise: float) -> None:
 
 
 @inner
+def _is_sound(filters: Filters, k: int, screened: Records) -> bool:
+    """Whether others may borrow its line. One that has seen only an error code is absurd for usual inputs."""
+    node, network = filters.nodes[k], filters.network[0]
+    usual = node.level - dot(filters.w, k, filters.centre, k) - network.label_centre
+    absurd = filters.settings[0].auto and abs(usual) > _ABSURD * network.label_spread > 0
+    return node.age > 0 and not (screened[k].noisy or absurd)
+
+
+@inner
 def _average_fleet(filters: Filters, screened: Records) -> None:
     """The mean line of the sound nodes."""
     keep_loops_rolled()
-    network, nodes, vectors, count = filters.network[0], filters.nodes, filters.vectors, 0
-    for k in range(len(nodes)):
-        count += nodes[k].age > 0 and not screened[k].noisy
-    if count:
-        clear(vectors, FLEET_W)
-        clear(vectors, FLEET_CENTRE)
-        network.level, share = 0.0, 1 / count
-        for k in range(len(nodes)):
-            if nodes[k].age > 0 and not screened[k].noisy:
-                network.level += share * nodes[k].level
-                add(vectors, FLEET_W, share, filters.w, k)
-                if filters.settings[0].auto:
-                    add(vectors, FLEET_CENTRE, share, filters.centre, k)
+    network, vectors, count = filters.network[0], filters.vectors, 0
+    for k in range(len(filters.nodes)):
+        if _is_sound(filters, k, screened):
+            count += 1
+            network.level = (network.level * (count - 1) + filters.nodes[k].level) / count
+            blend(vectors, FLEET_W, 1 / count, filters.w, k)
+            blend(vectors, FLEET_CENTRE, 1 / count, filters.centre, k)
 
 
 @inline
@@ -81,13 +86,11 @@ def _borrow(filters: Filters, k: int, links: Graph, screened: Records) -> None:
     nodes[k].solo_level = filters.network[0].level
     for link in range(links.spans[k].first, links.spans[k].stop):
         peer = int(links.node[link])
-        if nodes[peer].age > 0 and not screened[peer].noisy:
+        if _is_sound(filters, peer, screened):
             count += 1
-            nodes[k].solo_level += (nodes[peer].level - nodes[k].solo_level) / count
-            assign(solo, k, 1 - 1 / count, solo, k)
-            add(solo, k, 1 / count, filters.w, peer)
-            assign(centre, k, 1 - 1 / count, centre, k)
-            add(centre, k, 1 / count, centre, peer)
+            nodes[k].solo_level = (nodes[k].solo_level * (count - 1) + nodes[peer].level) / count
+            blend(solo, k, 1 / count, filters.w, peer)
+            blend(centre, k, 1 / count, centre, peer)
 
 
 @inner
@@ -108,7 +111,8 @@ def review(filters: Filters, links: Graph, rule: Floats, screened: Records, usua
         form_groups(filters)
     elif not settings.everyone and (muted or network.muted or not settings.literal):
         weigh_links(filters, links, rule)
-    _average_fleet(filters, screened)
+    if network.review_due != CARRIED_OVER:
+        _average_fleet(filters, screened)
     for k in range(len(nodes)):
         node = nodes[k]
         if not node.age:

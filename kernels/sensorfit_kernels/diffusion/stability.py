@@ -15,11 +15,12 @@ _BLOWN_UP = 1e4  # e² over d²
 
 
 @inner
-def stable_step(node: Any, power: float, square: float, label: float, label_power: float) -> tuple[float, bool]:
+def stable_step(node: Any, power: float, square: float, label: float, network: Any) -> tuple[float, bool]:
     """The step for a sample whose μ zᵀz is over ALWAYS_STABLE, or 0, and whether the node must first start from zero.
 
-    `power`, `square` and `label` are its zᵀz, e² and d², and `label_power` is the fleet's usual d², or 0.
+    `power`, `square` and `label` are its zᵀz, e² and d².
     """
+    label_power = network.label_centre**2 + network.label_spread**2
     blown_up = not square <= _BLOWN_UP * max(label, label_power) and label_power > 0
     node.overshoots += 1
     if node.blow_ups < DIVERGING:

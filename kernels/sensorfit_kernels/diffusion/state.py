@@ -43,7 +43,8 @@ NETWORK = floats(
     "level",  # of the fleet's mean line
     "noise",  # of a typical node
     "power",  # the mean of zᵀz
-    "label_power",  # the mean of d²
+    "label_centre",
+    "label_spread",
     "muted",  # nodes that Algorithm 1 does not listen to
     "unvaried",  # features, and the samples in which they have moved since the last whitening
     "moved",
@@ -71,6 +72,9 @@ SETTINGS = np.dtype(
 SPAN = np.dtype([("first", "u4"), ("stop", "u4")])
 
 STATIC, RELATIVE_VARIANCE, ADAPTIVE = range(3)
+
+CARRIED_OVER = -1
+"""As `review_due`: due now, but nothing has been learnt, so no line is to change."""
 
 UNKNOWN = 1e300
 ALONE = -1

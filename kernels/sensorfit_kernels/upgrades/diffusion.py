@@ -10,8 +10,9 @@ from sensorfit_kernels.upgrades.regression import common_model
 
 # The places of fields in the records of version 1, which were stored as 64-bit words.
 _NODE_WORDS = 32
-_AGE, _LEVEL, _SAMPLES, _COUNT, _NOISE, _LABEL_MEAN, _LABEL_SPREAD, _SKIPPED = 4, 6, 8, 9, 10, 12, 13, 26
-_NETWORK_WORDS, _MSE, _SOLO_MSE = 23, 16, 17
+_AGE, _LEVEL, _SAMPLES, _COUNT, _NOISE, _POWER, _LABEL_MEAN, _LABEL_SPREAD = 4, 6, 8, 9, 10, 11, 12, 13
+_SKIPPED, _ISOLATED = 26, 27
+_NETWORK_WORDS, _MSE = 23, 16  # then those of the solo filters, and the fleet's level
 
 
 def _from_words(old: Arrays, estimator: Any) -> Arrays:
@@ -23,20 +24,26 @@ def _from_words(old: Arrays, estimator: Any) -> Arrays:
     words = np.ascontiguousarray(old["nodes"]).reshape(count, _NODE_WORDS)
     nodes, width, auto = words.view(np.float64), -(-features // 8) * 8, "inverse_gain" in old
     learnt_from, w = words[:, _SAMPLES] - words[:, _SKIPPED], checked(old, "w", count, width)[:, :features]
-    common, _, mean = checked(old, "vectors", 3, width)[:, :features]
+    common, fleet, mean = checked(old, "vectors", 3, width)[:, :features]
     centres = checked(old, "centre", count, width)[:, :features] if auto else np.zeros_like(w)
     covariance = checked(old, "inverse_gain", None, width)[:features, :features] if auto else np.zeros((features,) * 2)
     known = (learnt_from > 0) & (nodes[:, _COUNT] > 0)
-    noise, labels = nodes[:, _NOISE] * known, nodes[known][:, [_LABEL_MEAN, _LABEL_SPREAD]]
+    sound = known & (words[:, _ISOLATED] == 0)
+    noise, labels = nodes[:, _NOISE] * known, nodes[sound][:, [_LABEL_MEAN, _LABEL_SPREAD]]
     label = [labels[:, 0].mean(), np.sqrt(labels[:, 1].mean() + labels[:, 0].var())] if len(labels) else [0, 0]
-    spread = np.sqrt(np.abs(covariance.diagonal()) + (centres[known].var(axis=0) if known.any() else 0))
+    spread = np.zeros(features)
+    if sound.any():  # a numeric step knew only the size of all of x
+        spread += np.sqrt(
+            np.abs(covariance.diagonal() + centres[sound].var(axis=0) if auto else nodes[sound, _POWER].mean())
+        )
     scales = np.append(mean, label[0]), np.append(spread, label[1])
     counts = checked(old, "learnt", 2), words[:, _SAMPLES], words[:, _SKIPPED]
     # The network's running errors become those of each node, so that their means stay as they were.
-    mse, solo_mse = np.nan_to_num(np.ascontiguousarray(old["network"]).view(np.float64)[[_MSE, _SOLO_MSE]])
+    mse, solo_mse, level = np.nan_to_num(np.ascontiguousarray(old["network"]).view(np.float64)[_MSE : _MSE + 3])
+    intercepts = np.append(nodes[:, _LEVEL] - (w * centres).sum(axis=1), level - fleet @ mean)
     return common_model(*counts, noise, mse * known, *scales) | {
         "errors": np.outer(known, [mse, solo_mse]),
-        "lines": np.column_stack([w + common, nodes[:, _LEVEL] - (w * centres).sum(axis=1)]),
+        "lines": np.column_stack([np.vstack([w, fleet]) + common, intercepts]),
         "centres": centres,
         "ages": np.maximum(nodes[:, _AGE], 1) * (learnt_from > 0) if auto else learnt_from,
         "mean": mean,
