@@ -12,11 +12,12 @@ from sensorfit_kernels.regression.kept import Scales
 
 
 def model(bank: Bank) -> Arrays:
-    """Each node's [w, intercept] and then the fleet's, its mean of x, its samples, and its errors with and without
-    cooperation; and the network's moments of x."""
+    """Each node's [w, intercept] and then the fleet's, its mean of x, its w without cooperation, its samples, and
+    its errors with and without cooperation; and the network's moments of x."""
     return {
         "lines": bank.lines(np.append(np.arange(len(bank.nodes)), -1), borrowing=False),
         "centres": bank.coordinates.points(bank.filters.centre),
+        "alone": bank.coordinates.to_user(bank.filters.smooth if bank.filters.smooth.size else bank.filters.solo),
         "ages": bank.nodes["age"].copy(),
         "errors": np.column_stack([bank.nodes["mse"], bank.nodes["solo_mse"]]),
         "mean": bank.coordinates.origin,
@@ -39,7 +40,7 @@ def restored(plan: Plan, nodes: int, model: Arrays, working: Arrays | None, seen
     lines, centres = checked(model, "lines", nodes + 1, features + 1), checked(model, "centres", nodes, features)
     learnt.set_lines(np.arange(nodes), lines[:-1], centres, np.abs(checked(model, "ages", nodes)))
     learnt.set_lines(np.array([nodes]), lines[-1:], moments[0], 0)
-    learnt.nodes["heard"] = seen
+    learnt.nodes["heard"], learnt.smooth[:-1] = seen, checked(model, "alone", nodes, features)
     learnt.nodes["mse"][:-1], learnt.nodes["solo_mse"][:-1] = np.abs(checked(model, "errors", nodes, 2).T)
     bank.take(learnt)
     return bank
