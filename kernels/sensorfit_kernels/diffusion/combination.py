@@ -28,7 +28,7 @@ _BIAS = 0.65  # the squared difference that is put up with, over the solo varian
 _GAIN = 0.8  # what cooperation takes off that variance
 _YOUNG = 16  # samples for each weight
 _IDLE = 16  # rounds
-_FAR = 8.0  # times the distance that noise explains
+_FAR = 5.0  # times the distance that noise explains
 _POLLED = 128  # nodes that stand for a larger network
 _PEERS = 8  # without links, the nodes that each is compared with
 
@@ -97,7 +97,7 @@ def judge_solo(filters: Filters, k: int, noise: float) -> None:
             share = max(share, 1 - math.sqrt(by_chance / moved))
         blend(smooth, k, share, filters.solo, k)
     # Smoothing leaves a fifth of the variance, but a young filter has less past to average over, and has not settled.
-    past, limit = node.age * pace / 3, _chi_square_limit(settings.shared, 2.0)
+    past, limit = node.age * pace / 3, _chi_square_limit(settings.shared, 3.5)
     left = 1 / (1 + min(past, 4.0)) + 0.6 / (1 + past * past)
     node.variance = left * variance * settings.shared
     node.tolerance = variance * max((_BIAS + left) * settings.shared, left * limit)

@@ -9,10 +9,9 @@ The step μ falls as 2 / samples. At its floor of 2 / memory, LMS is as good as 
 
 from typing import Any
 
-from sensorfit_kernels.diffusion.preconditioner import BLOCK, Transform, transform
 from sensorfit_kernels.diffusion.state import Filters
-from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
-from sensorfit_kernels.jit.rows import entry, inline
+from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.jit.rows import inline
 from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, rarely, splat, store, total
 
 Triple = tuple[float, float, float]
@@ -71,19 +70,3 @@ def score(node: Any, weight: float, square: float, solo_square: float) -> float:
     node.mse += share * (square - node.mse)
     node.solo_mse += share * (solo_square - node.solo_mse)
     return float(share)
-
-
-@entry
-def replay(filters: Filters, coordinates: Transform, node: Indices, x: Floats, d: Floats, weight: Floats) -> None:
-    """Adapt to samples that were screened before."""
-    keep_loops_rolled()
-    for row in range(len(d)):
-        k, i = node[row], row % BLOCK
-        if i == 0:
-            transform(coordinates, x, row)
-        rise, solo_rise, power = predict(filters, k, coordinates.block, i)
-        if power < LARGEST_VALUE:
-            gain, solo_gain, rate = gains(
-                filters.settings[0], filters.nodes[k], rise, solo_rise, power, d[row], weight[row]
-            )
-            adapt(filters, k, coordinates.block, i, gain, solo_gain, rate)

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from sensorfit_kernels.diffusion.bank import Bank
-from sensorfit_kernels.diffusion.normalised import replay
 from sensorfit_kernels.diffusion.preconditioner import ridge
 from sensorfit_kernels.diffusion.state import FLEET_W
-from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
 from sensorfit_kernels.regression.fleet import ABSURD
 from sensorfit_kernels.regression.kept import Rows, Scales
 
 _FAR = 4.0  # spreads, beyond which a row counts for less
-_NEGLIGIBLE = 1e-6  # a row's weight; as a node's first, it would still set its centre
+_NEGLIGIBLE = 1e-6  # of a row's weight; a node with only such rows is left to borrow
+_STEPS = 6
 _WOKEN = 16.0  # samples for each weight
 _PANEL = 64  # nodes, and rows, that stand for more
 
@@ -75,28 +75,67 @@ def whiten_again(bank: Bank, rows: Rows, scales: Scales) -> None:
 
 
 def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool) -> None:
-    """Start these nodes from one least-squares fit to all of the rows, and let each adapt to its own.
+    """Start these nodes from one least-squares fit to all of the rows, and then fit each to its own, leaning on that.
 
-    They come in a mixed order, since inputs that change slowly would slow the filters. Unless the whole network starts
-    `afresh`, the fit leans on the fleet's weights as on one more sample.
+    Unless the whole network starts `afresh`, the first fit leans on the fleet's weights as on one more sample.
     """
-    filters, matrix, features = bank.filters, bank.coordinates.matrix, bank.features
+    filters, nodes, matrix, features = bank.filters, bank.nodes, bank.coordinates.matrix, bank.features
     strength = ridge(features, found.freedom) if afresh else 1 / max(found.freedom, 1)
     prior = bank.vectors[FLEET_W, :features] * (not afresh)
     gram, moment = matrix @ found.covariance[:-1, :-1] @ matrix.T, matrix @ found.covariance[:-1, -1]
     gram += np.diag(strength + 1e-10 * gram.diagonal())
-    w = np.linalg.solve(gram, moment + strength * prior) if np.isfinite(gram).all() else prior
-    heard = bank.nodes["heard"][node]
+    common = _bounded(np.linalg.solve(gram, moment + strength * prior) if np.isfinite(gram).all() else prior)
+
+    order = np.flatnonzero(rows.weight > _NEGLIGIBLE * rows.weight.max())
+    own, x, target, weight = Rows._make(column[order[rows.node[order].argsort(kind="stable")]] for column in rows)
+    firsts, z = np.flatnonzero(np.diff(own, prepend=-1)), _bounded(matrix @ (x - bank.coordinates.origin).T)
+    counts, ages = np.diff(firsts, append=len(own)), np.add.reduceat(weight, firsts)
+    values = np.vstack([z, target - common @ z])
+    means = np.add.reduceat(values * weight, firsts, axis=1) / ages * bank.settings["intercept"]
+    values = (values - means.repeat(counts, axis=1)) * np.sqrt(weight)
+    spare, strength = np.maximum(counts - bank.settings["intercept"], 0), 2.0 * features
+    for _ in range(2):  # again, if the nodes prove to differ by more than that prior allows
+        apart, left = _ridge_by_node(values[:-1], values[-1], firsts, counts, strength)
+        fitted = np.minimum(features, spare) * ages / (ages + strength)
+        noise = left @ left / max((spare - fitted).sum(), 1)
+        between = (values[-1] @ values[-1] / max(spare.sum(), 1) - noise) / features
+        if not between * strength > 2 * noise > 0:
+            break
+        strength = noise / between
+    heard, own = nodes["heard"][node], own[firsts]
     bank.forget(node)
-    filters.w[node, :features] = filters.solo[node, :features] = np.nan_to_num(w).clip(-1e120, 1e120)
-    usable = np.flatnonzero(rows.weight > _NEGLIGIBLE * rows.weight.max())
-    count = len(usable)
-    stride = next(each for each in range(int(0.618 * count), count + 2) if math.gcd(each, count) == 1)
-    order = usable[np.arange(count) * stride % count]
-    replay(filters, bank.coordinates.transform, *Rows._make(column[order] for column in rows))
+    w = _bounded(common + apart.T)
+    filters.w[own, :features], filters.centre[own, :features] = w, means[:-1].T
+    filters.solo[own] = filters.w[own]
     if filters.smooth.size:
-        filters.smooth[node] = filters.solo[node]
-    bank.nodes["heard"][node], bank.nodes["reviewed"][node] = heard, bank.nodes["age"][node]
+        filters.smooth[own] = filters.w[own]
+    errors = (np.add.reduceat(left * left, firsts) + noise * (counts - spare + fitted)) / ages
+    nodes["level"][own] = nodes["solo_level"][own] = _bounded(means[-1] + common @ means[:-1])
+    nodes["mse"][own] = nodes["solo_mse"][own] = np.fmin(errors, 1e250)
+    nodes["age"][own] = nodes["reviewed"][own] = ages
+    nodes["heard"][node] = heard
+    if afresh:
+        bank.network["noise"] = _median(nodes["solo_mse"][own])
+
+
+def _ridge_by_node(z: Floats, d: Floats, firsts: Indices, counts: Indices, strength: float) -> tuple[Floats, Floats]:
+    """Each node's ridge regression of d on z (features, rows), and what that leaves of d.
+
+    Since z is about white, a few steps of conjugate gradients do, and no node needs a matrix.
+    """
+    w, left, direction, before = np.zeros((len(z), len(firsts))), d, np.zeros((len(z), 1)), np.inf
+    for _ in range(min(len(z), _STEPS)):
+        gradient = np.add.reduceat(z * left, firsts, axis=1) - strength * w
+        size = np.square(gradient).sum(axis=0) + 1e-300
+        direction, before = gradient + size / before * direction, size
+        change = np.einsum("ir,ir->r", z, direction.repeat(counts, axis=1))
+        step = size / (np.add.reduceat(change**2, firsts) + strength * np.square(direction).sum(axis=0) + 1e-300)
+        w, left = w + step * direction, left - step.repeat(counts) * change
+    return w, left
+
+
+def _bounded(values: Floats) -> Floats:
+    return np.asarray(np.fmax(np.fmin(values, LARGEST_VALUE), -LARGEST_VALUE))
 
 
 def were_misled(rows: Rows, lines: Floats, scales: Scales) -> bool:
