@@ -14,7 +14,7 @@ from scipy.ndimage import uniform_filter1d
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.axes import Codes, Flags
 from sensorfit_kernels.iva.channels import FLAT
-from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.compiling import REORDER, kernel
 
 BEFORE, AFTER, HOP = 0.6, 0.5, 0.25
 """Seconds: what a burst is judged by, either side of its peak, and the least that is searched at a time."""
@@ -22,7 +22,7 @@ BEFORE, AFTER, HOP = 0.6, 0.5, 0.25
 SHORTEST, LONGEST = 0.05, 0.5
 """Seconds that a blink lasts, at half its height."""
 
-BURST, CLEAR, TALLEST = 5.0, 8.0, 20.0
+BURST, CLEAR, TALLEST = 5.0, 8.0, 16.0
 """Heights in robust standard deviations of the slow band: of a burst, of one that the brain does not make and some
 blink must reach unless nearly all bursts are alike, and beyond which a burst counts no more."""
 
@@ -31,6 +31,9 @@ SLOWEST = 3.0
 
 OPENING, OPEN = 2.0, 3.5
 """The gate's ramp, in the same units."""
+
+RIVAL = 10.0
+"""The gate shuts for a sample that one channel alone explains better than a blink does, by this many of those."""
 
 ATTACK, RELEASE, BASELINE, QUIET_MEMORY = 0.015, 0.25, 1.0, 20.0
 """Time constants in seconds: of the gate, of the level that a blink departs from, and of R."""
@@ -44,7 +47,7 @@ SHOWN = 0.4
 UNJUDGED = 2.0
 """Stands for the share that passed of a burst which came before there was a row."""
 
-EVENTS, JUDGED = 48, 7
+EVENTS, JUDGED, FADING = 48, 5, 3.0
 HISTORY, HISTORY_RATE, STRETCH = 384, 24, 16
 
 
@@ -80,6 +83,7 @@ class Blinks(NamedTuple):
     likeness: Annotated[Floats, "node signal"]  # the mean of `shown` over those
     pattern: Annotated[Floats, "node channel"]  # a, scaled to suit the row; zero until a blink has been seen
     row: Annotated[Floats, "node channel"]  # w, scaled so that its slow band is 1 between blinks
+    rivals: Annotated[Floats, "node channel channel"]  # the like rows, as noisy, for a fault in each one channel
     quiet: Annotated[Floats, "node channel channel"]  # R, as a fading sum
 
 
@@ -97,12 +101,12 @@ class Gate(NamedTuple):
     history: Annotated[Floats, "node history column"]  # the slow band, thinned out, newest first
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, fastmath=REORDER)
 def subtract(
-    row: Floats, pattern: Floats, gate: Gate, pace: Pace, node: Indices, x: Floats, faults: Codes, cleaned: Floats
+    blinks: Blinks, gated: Flags, gate: Gate, pace: Pace, node: Indices, x: Floats, faults: Codes, cleaned: Floats
 ) -> None:
     """Run the gate over the samples, take the blinks out of `cleaned`, and keep what `search` needs."""
-    baseline, smooth, envelope, seen, kept, recent, taken = gate[:7]
+    (pattern, row, rivals), (baseline, smooth, envelope, seen, kept, recent, taken) = blinks[6:9], gate[:7]
     for i in range(len(node)):
         k, y = node[i], 0.0
         for c in range(row.shape[1]):
@@ -110,6 +114,11 @@ def subtract(
         smooth[k] += pace.attack * (y - smooth[k])
         envelope[k] = max(min(abs(smooth[k]), 4 * OPEN), (1 - pace.release) * envelope[k], 1e-9)
         gain = min(max((envelope[k] - OPENING) / (OPEN - OPENING), 0.0), 1.0)
+        for other in range(row.shape[1] if gain else 0):
+            rival = 0.0
+            for c in range(row.shape[1]):
+                rival += rivals[k, other, c] * (x[i, c] - baseline[k, c])
+            gain *= gated[k] and rival * rival < y * y + RIVAL * RIVAL
         size = 0.0
         for c in range(row.shape[1] if gain else 0):
             size += pattern[k, c] * pattern[k, c]
@@ -203,6 +212,12 @@ def _describe(
     return along[:channels] * used, (correlation * stands_out)[channels:]
 
 
+def _freshness(heights: Floats) -> Floats:
+    """A burst's weight fades with each later one that is clear or as tall, so that a new pattern takes over."""
+    later = np.tril(np.minimum(heights / np.clip(heights[:, None], 1e-9, CLEAR), 1) ** 4, -1).sum(axis=1)
+    return np.asarray(np.exp(-later / FADING))
+
+
 def _choose(blinks: Blinks, k: int, guided: bool, learning: bool) -> None:
     """Blinks are the bursts that most agree in pattern and in sign, which eye movements do not."""
     units, heights = blinks.events[k], blinks.heights[k]
@@ -211,7 +226,8 @@ def _choose(blinks: Blinks, k: int, guided: bool, learning: bool) -> None:
     votes = np.sign(cosines) * (np.abs(cosines) > ALIKE) * heights**2
     likeness = votes @ blinks.shown[k] / (np.abs(votes).sum(axis=1, keepdims=True) + 1e-300)
     support = votes.sum(axis=1)
-    support *= blinks.members[k] | (votes.max(axis=1) > CLEAR**2) | (support > max(CLEAR**2, 0.7 * heights @ heights))
+    enough = blinks.members[k] | (votes.max(axis=1) > CLEAR**2) | (support > max(CLEAR**2, 0.7 * heights @ heights))
+    support = enough * (votes @ _freshness(heights))
     support *= np.abs(likeness).max(axis=1) > SHOWN if guided else 1
     best = np.argmax(support)
     if learning:
@@ -230,14 +246,18 @@ def _follow_quiet(quiet: Floats, x: Floats, seconds: float) -> None:
 
 
 def _aim(blinks: Blinks, k: int, used: Flags, history: Floats) -> None:
-    weights = blinks.heights[k] ** 2 * blinks.members[k]
+    weights = blinks.heights[k] ** 2 * np.sqrt(_freshness(blinks.heights[k])) * blinks.members[k]
     pattern = weights @ blinks.events[k]
-    quiet, row = blinks.quiet[k][np.ix_(used, used)], np.zeros(len(used))
-    row[used] = np.linalg.solve(quiet + (0.01 * np.median(quiet.diagonal()) + 1e-9) * np.eye(len(quiet)), pattern[used])
+    quiet, precision = blinks.quiet[k][np.ix_(used, used)], np.zeros(blinks.quiet[k].shape)
+    precision[np.ix_(used, used)] = np.linalg.inv(
+        quiet + (0.01 * np.median(quiet.diagonal()) + 1e-9) * np.eye(len(quiet))
+    )
+    row = precision @ pattern
     height = weights @ blinks.heights[k] / weights.sum()  # less than BURST only if they swell the spread themselves
     spread = _spread(history @ row) * min(height / BURST, 1) ** 2
     if spread > 1e-100:
         blinks.row[k], blinks.pattern[k] = row / spread, pattern * (spread / (row @ pattern))
+        blinks.rivals[k] = precision * np.sqrt(row @ pattern / (precision.diagonal() + ~used))[:, None] / spread
 
 
 def left(blinks: Blinks, k: int) -> float:
@@ -246,4 +266,9 @@ def left(blinks: Blinks, k: int) -> float:
     The shares have signs, so that the brain's part in them cancels.
     """
     passed = blinks.passed[k, blinks.members[k] & (blinks.passed[k] != UNJUDGED)][:JUDGED]
+    strange = (
+        ~blinks.members[k, :2] & (blinks.heights[k, :2] > CLEAR) & (blinks.events[k, 0] @ blinks.events[k, 1] > ALIKE)
+    )
+    if strange.all() and len(passed):  # the blinks may have a new pattern
+        passed = blinks.passed[k, :2]
     return abs(float(np.median(passed))) if len(passed) else math.nan

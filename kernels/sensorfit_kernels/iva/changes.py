@@ -85,4 +85,5 @@ def _follow_channels(intake: Intake, learner: Learner, k: int, order: Indices) -
     learner.former, learner.progress.probation = None, 0
     if fit.sums.count[k]:
         narrow(fit, node, columns)
+    blinks.rivals[k] = 0
     blinks.pattern[k] /= max(blinks.row[k] @ blinks.pattern[k], 0.1)

@@ -54,7 +54,7 @@ class Separation(NamedTuple):
     patterns: Floats  # the columns of the mixing
     removed: Floats  # those of the sources that are removed throughout, and zero for the others
     precision: Floats  # (nodes, channels, channels), the inverse covariance
-    gated: Flags  # (nodes, 1): whether blinks are removed
+    gated: Flags  # (nodes,): whether blinks are removed
 
 
 @kernel(_nrt=False, fastmath=REORDER)
@@ -123,8 +123,8 @@ class Intake:
             np.copyto(cleaned, x[:, :channels], where=faults[:, :channels] == MISSING)
         separate(view.mean, view.demixing, view.removed, node, x, sources, cleaned)
         if pace := self.options.pace:
-            blinks, codes = self.streams.blinks, np.zeros(x.shape, np.uint8) if faults is None else faults
-            bursts.subtract(blinks.row, blinks.pattern * view.gated, gate, pace, node, x, codes, cleaned)
+            codes = np.zeros(x.shape, np.uint8) if faults is None else faults
+            bursts.subtract(self.streams.blinks, view.gated, gate, pace, node, x, codes, cleaned)
         return {"sources": sources, "cleaned": cleaned}
 
     def search(self) -> bool:

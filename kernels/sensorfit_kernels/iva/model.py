@@ -64,6 +64,8 @@ class Iva(Estimator):
         (rounds, nodes, …).
         """
         nodes, channels, references = self._options.nodes, self._options.channels, self._options.references
+        if np.iscomplexobj(x) or (d is not None and np.iscomplexobj(d)):
+            raise ValueError("x and d must be real numbers")
         x = np.require(x, np.float64, ["C", "W"])
         if x.ndim != 3 or x.shape[1:] != (nodes, channels):
             raise ValueError(f"x has shape {x.shape}, expected (rounds, {nodes}, {channels})")

@@ -48,7 +48,7 @@ def separation(options: Options, fit: Fit, blinks: bursts.Blinks) -> Separation:
         patterns=columns,
         removed=columns * throughout[..., None],
         precision=basis.whitening.swapaxes(1, 2) @ basis.whitening,
-        gated=np.asarray(gated.any(axis=1, keepdims=True)),
+        gated=np.asarray(gated.any(axis=1)),
     )
 
 

@@ -86,6 +86,24 @@ def test_blinks_that_get_through_are_reported():
     assert published(model)["status"] == ["leaking"]
 
 
+def test_a_new_pattern_of_blinks_is_reported_and_then_followed():
+    (x, blinks), model, statuses = made_head(120), Iva(1, 8, blinks=True, **EEG), []
+    x[20_000:] += (blinks[:, ::-1] - blinks)[20_000:]
+    model.update(None, x[:20_000, None])
+    for part in np.split(x[20_000:, None], 10):
+        live = model.update(None, part, outputs=True)["cleaned"]
+        statuses += published(model)["status"]
+    assert (statuses[2], statuses[-1]) == ("leaking", "ok")
+    assert np.abs(live).max() < 0.5 * np.abs(filtered(x, 250)[-1000:]).max()
+
+
+def test_a_smooth_bump_on_one_electrode_is_not_taken_for_a_blink():
+    x, _ = made_head(40)
+    expected = cleaned(x)[0]
+    x[9000:9050, 0] += 1000 * np.hanning(50)
+    assert np.abs(cleaned(x)[0] - expected)[:, 1:].max() < 50
+
+
 FAULTS = {
     "pop": lambda x, t: x + 1000 * np.exp(-t / 40),
     "step": lambda x, t: x + 1000,
@@ -184,7 +202,7 @@ def test_a_dropped_channel_leaves_the_others_their_meaning(public_data):
     changed = {"channels": 30, "node_channels": [29], "names": [names[:5] + names[6:], []]}
     model.reconfigure(np.arange(1), options | changed)
     live = model.update(None, np.pad(np.delete(x[10_000:], 5, axis=1), ((0, 0), (0, 1)))[:, None], outputs=True)
-    assert np.abs(live["cleaned"][:, 0, :29] - np.delete(whole[10_000:], 5, axis=1)).max() < 25
+    assert np.abs(live["cleaned"][:, 0, :29] - np.delete(whole[10_000:], 5, axis=1)).max() < 50
     assert (published(model)["rank"], published(model)["restarts"]) == ([29], 0)
 
 

@@ -139,6 +139,12 @@ def test_a_model_frozen_during_its_start_says_so():
     assert "frozen after 256" in published(model)["detail"][0]
 
 
+@pytest.mark.parametrize(("value", "cause"), [(1j, "real"), (np.inf, "finite"), (1e101, "within")])
+def test_values_that_cannot_be_learnt_from_are_refused(value, cause):
+    with pytest.raises(ValueError, match=cause):
+        Iva(1, 2).update(None, [[[1, value]]])
+
+
 def test_one_reference_may_be_a_vector():
     data, model = recording("laplace", 2, 3, 1000, references=1), Iva(2, 3, 1)
     model.update(data.d[:, 0], data.x)
@@ -165,6 +171,10 @@ def test_a_node_that_joins_takes_the_order_of_the_others():
         ({"high_pass": 1}, "sample_rate"),
         ({"pre_emphasis": 1}, "less than 1"),
         ({"remove": [3]}, "rows from 0 to 2"),
+        ({"notch": 55, "sample_rate": 250}, "50 or 60"),
+        ({"low_pass": 1, "high_pass": 2, "sample_rate": 250}, "above high_pass"),
+        ({"blinks": True}, "needs a sample_rate"),
+        ({"references": 1, "reference_channels": [3]}, "must give a channel"),
         ({"memory": 10}, "at least 512"),
     ],
 )
