@@ -42,7 +42,7 @@ def continued(intake: Intake, learner: Learner, rows: Indices, new: Options) -> 
             _follow_channels(intake, learner, k, order)
             moved = True
     aims = [(*each.templates, each.thresholds, each.picked, each.blinks) for each in (old, new)]
-    if not moved and all(np.array_equal(*pair, equal_nan=True) for pair in zip(*aims, strict=True)):
+    if not moved and all(np.array_equal(was, now, equal_nan=True) for was, now in zip(*aims, strict=True)):
         return intake, learner
 
     kept = min(old.referenced - old.blinks, new.referenced - new.blinks)

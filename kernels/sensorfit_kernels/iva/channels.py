@@ -286,7 +286,7 @@ def review(guard: Guard, filling: Filling, k: int, width: int, alike: bool) -> I
         return rounds[:0]
     x, faults = filling.x[k, rounds, :width], filling.faults[k, rounds, :width]
     bend, mean, spread, hold = (each[k, :width] for each in (guard.bend, guard.mean, guard.spread, guard.hold))
-    bends, sound, new = np.diff(x, 2, axis=0), ~faults.any(axis=0), spread == 0
+    bends, sound, new = np.diff(x, 2, axis=0), np.asarray(~faults.any(axis=0)), spread == 0
     for c in np.flatnonzero(faults.max(axis=0) == NOISY).tolist():
         power = np.sqrt(np.mean(bends[:, c] ** 2))
         louder = power > CALM / 2 * bend[c]

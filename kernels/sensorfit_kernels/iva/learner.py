@@ -92,8 +92,8 @@ class Learner:
 
     def _resize(self, slots: int) -> None:
         old, self.blocks = self.blocks, zeros(Blocks, self.options.sizes | {"slot": slots})
-        for new, part in zip(self.blocks, old, strict=True):
-            new[: self.progress.held] = part[: self.progress.held]
+        for name in Blocks._fields:
+            getattr(self.blocks, name)[: self.progress.held] = getattr(old, name)[: self.progress.held]
 
     def _drop(self, count: int) -> None:
         """Free the first slots."""

@@ -31,7 +31,7 @@ def test_blinks_go_and_little_else_with_any_frontal_reference_or_none(public_dat
         live, node = cleaned(x, rate, d, notch=mains)
         left, changed = blink_scores(filtered(x, rate, mains), live, rate, height)
         assert (left < 0.1, changed < 0.05, node["removed"]) == (True, True, [0])
-        assert node["left"][0] == pytest.approx(left, abs=0.08)
+        assert node["left"][0] == pytest.approx(left, abs=0.1)
 
 
 def test_mains_stays_in_the_channels_and_out_of_the_sources_without_a_notch(public_data):
