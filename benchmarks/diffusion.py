@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from benchmarks import peers
 from benchmarks.measure import best_seconds, rate, table
 from sensorfit_kernels import Diffusion
+from sensorfit_kernels.diffusion.algorithm1 import run_round
+from sensorfit_kernels.diffusion.options import Options, graph_of
 from sensorfit_kernels.estimator import NO_TICK, Floats, Indices, Rounds
 from sensorfit_kernels.graph import rule_weights
+from sensorfit_kernels.jit.vectors import aligned_zeros
 
 SHAPES = [(1000, 16), (3, 2), (12, 4), (37, 11), (100, 64), (20, 200), (100_000, 8)]
 FIXED = {"step_size": peers.STEP_SIZE, "combination": "uniform", "intercept": False}
@@ -43,14 +45,32 @@ def speed(d: Floats, x: Floats, **options: Any) -> float:
     return d.size / best_seconds(lambda: models.pop().update(d, x), len(models))
 
 
+def bare_speed(d: Floats, x: Floats, links: Indices) -> float:
+    """Algorithm 1 with no screening, health or figures, as experiments run it."""
+    nodes, features = x.shape[1:]
+    plan = Options(features, range(shared_count(features)), links, peers.STEP_SIZE, "uniform").plan(nodes)
+    graph, steps, masks = graph_of(plan.links, nodes), np.resize(plan.steps, nodes), aligned_zeros(1, features)
+    masks[0, : shared_count(features)] = 1
+
+    def learn() -> None:
+        w, new = aligned_zeros(nodes, features), aligned_zeros(nodes, features)
+        for labels, inputs in zip(d, x, strict=True):
+            run_round(w, new, graph, masks, steps, inputs, labels)
+            w, new = new, w
+
+    return d.size / best_seconds(learn, 4)
+
+
 def measure(nodes: int, features: int) -> dict[str, float]:
     d, x = stream(max(min(2_000_000, 24_000_000 // features) // nodes, 40), nodes, features)
     links = five_neighbours(nodes)
-    rates = {
+    return {
+        "bare, links": bare_speed(d, x, links),
         "fixed": speed(d, x, **FIXED),
         "fixed, links": speed(d, x, links=links, **FIXED),
         "auto": speed(d, x, combination="uniform"),
         "defaults": speed(d, x),
+        "defaults, curved": speed(d + x[:, :, 0] * x[:, :, 1] / 2, x),
         "defaults, links": speed(d, x, links=links),
         "padasip": peers.padasip_lms(d, x),
         "river": peers.river_regression(d, x),
@@ -58,15 +78,6 @@ def measure(nodes: int, features: int) -> dict[str, float]:
         "NumPy ATC": peers.numpy_atc(d, x, rule_weights("uniform", nodes, links), shared_count(features)),
         "reading x": peers.reading(d, x),
     }
-    mixings = {
-        "one factor": np.vstack([np.ones(features), np.eye(features)[1:]]),
-        "a chain": scipy.linalg.toeplitz(np.eye(features)[0], 0.8 ** np.arange(features)),
-        "mixed at random": np.random.default_rng(1).standard_normal((features, features)),
-    }
-    for name, mixing in mixings.items():  # d stays linear in x
-        mixed = (x.reshape(-1, features) @ mixing).reshape(x.shape)
-        rates[f"defaults, {name}"] = speed(d, mixed)
-    return rates | {"auto, mixed at random": speed(d, mixed, combination="uniform")}
 
 
 def as_rounds(d: Floats, x: Floats) -> Rounds:
@@ -114,7 +125,11 @@ def main() -> None:
     rows = ([name, *(rate(each[name]) for each in results.values())] for name in first)
     table("Diffusion and its peers, in samples per CPU-second (nodes × features)", ["", *results], rows)
 
-    pairs = [(name, peer) for name in ("fixed", "fixed, links") for peer in ("padasip", "NumPy ATC", "reading x")]
+    pairs = [
+        (name, peer)
+        for name in ("bare, links", "fixed", "fixed, links")
+        for peer in ("padasip", "NumPy ATC", "reading x")
+    ]
     pairs += [(name, "padasip") for name in first if name.startswith(("auto", "defaults"))]
     pairs += [(name, "Vowpal Wabbit") for name in first if name.startswith("defaults")]
     rows = ([f"{name} over {peer}", *(each[name] / each[peer] for each in results.values())] for name, peer in pairs)

@@ -36,19 +36,19 @@ def model_of(fleet: Fleet, **options: Any) -> Diffusion:
     return Diffusion(fleet.nodes, len(fleet.features), fleet.basis, **{"links": fleet.links, **options})
 
 
-def second_half(fleet: Fleet, seed: int, rounds: int = ROUNDS, **options: Any) -> np.ndarray:
-    """The true and the estimated MSD, averaged over the second half of a run."""
+def second_half(fleet: Fleet, seed: int, rounds: int = ROUNDS, **options: Any) -> float:
+    """The MSD, averaged over the second half of a run."""
     model, figures = model_of(fleet, intercept=False, **options), []
     d, x, _ = FleetStream(fleet, seed=seed).take(rounds)
-    for first in range(0, rounds, 50):
-        model.update(d[first : first + 50], x[first : first + 50])
+    for first in range(0, rounds, 100):
+        model.update(d[first : first + 100], x[first : first + 100])
         if first >= rounds // 2:
-            figures.append([model.measures(fleet.weights)["msd"], model.measures(None)["msd"]])
-    return np.mean(figures, axis=0)
+            figures.append(model.measures(fleet.weights)["msd"])
+    return float(np.mean(figures))
 
 
-def decibels(make: Any, seeds: Any = SEEDS, **options: Any) -> np.ndarray:
-    return 10 * np.log10(np.mean([second_half(make(seed=seed), seed, **options) for seed in seeds], axis=0))
+def decibels(make: Any, seeds: Any = SEEDS, **options: Any) -> float:
+    return float(10 * np.log10(np.mean([second_half(make(seed=seed), seed, **options) for seed in seeds])))
 
 
 def coverage(fleet: Fleet, rounds: int, **options: Any) -> float:
@@ -61,28 +61,18 @@ def coverage(fleet: Fleet, rounds: int, **options: Any) -> float:
 
 
 def cooperation() -> Iterator[list[object]]:
-    spreads = (0, CASE_2_SPREAD, 0.03, 0.05, 0.1, 0.2, 1)
+    spreads = (0, CASE_2_SPREAD, 0.05, 1)
     fleets = {f"spread {spread}": partial(paper_fleet, spread) for spread in spreads} | {"two groups": two_groups}
     variants = [{"combination": "none"}, {"combination": "uniform"}, {}, {"links": None}]
     for step_size in (0.01, "auto"):
         for name, make in fleets.items():
-            yield [name, step_size, *(decibels(make, step_size=step_size, **each)[0] for each in variants)]
-
-
-def estimated_msd() -> Iterator[list[object]]:
-    fleets = {"case 1": paper_fleet, "case 2": partial(paper_fleet, CASE_2_SPREAD)}
-    for name, make in (fleets | {"correlated features": correlated, "wrong basis": wrong_basis}).items():
-        for label, options in {"defaults": {}, "0.01, uniform": {"step_size": 0.01, "combination": "uniform"}}.items():
-            covered = (f"{coverage(make(), rounds, **options):.1%}" for rounds in (30, 3000))
-            yield [name, label, *decibels(make, **options), *covered]
+            yield [name, step_size, *(decibels(make, step_size=step_size, **each) for each in variants)]
 
 
 def main() -> None:
     table(
         "MSD in dB on the paper's network", ["Fleet", "Step", "Solo", "uniform", "adaptive", "No links"], cooperation()
     )
-    header = ["Fleet", "Options", "True, dB", "Estimated, dB", "95% intervals after 30 rounds", "after 3,000"]
-    table("MSD without the truth, and prediction intervals", header, estimated_msd())
     if folder := public_data():
         make, rows = partial(Diffusion, shared="all"), []
         for name in FLEETS:

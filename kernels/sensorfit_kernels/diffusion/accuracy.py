@@ -37,11 +37,12 @@ def measure_mixing(bank: Bank, noise: Floats) -> None:
 
     links, count, weight = bank.plan.links, len(bank.nodes), bank.graphs.links.weight
     used = weight > 0
-    graph = csr_array((weight[used], (links.target[used], links.source[used])), shape=(count, count))
+    starts = links.target[used].searchsorted(np.arange(count + 1))
+    graph = csr_array((weight[used], links.source[used], starts), shape=(count, count))
     part = connected_components(graph, directed=False)[1]
-    size, apart = np.bincount(part), np.zeros(count)
-    for column in bank.filters.w.T[bank.vectors[SHARED] > 0]:
-        apart += np.square(column - (np.bincount(part, column) / size)[part])
+    size, shared = np.bincount(part), bank.filters.w * bank.vectors[SHARED]
+    means = np.add.reduceat(shared[part.argsort(kind="stable")], size.cumsum() - size) / size[:, None]
+    apart = np.square(shared - means[part]).sum(axis=1)
     alone = np.bincount(part, _solo_variance(bank, np.arange(count)) * noise) * bank.settings["shared"]
     bank.nodes["mixing"] = np.fmin(1 / size + np.bincount(part, apart) / alone, 1)[part]
 

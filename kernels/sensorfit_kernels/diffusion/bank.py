@@ -32,7 +32,11 @@ from sensorfit_kernels.jit.vectors import aligned_zeros, padded
 from sensorfit_kernels.regression.arrays import NodeArrays, as_matrix, checked
 
 TRANSIENT_POINTS = 64
-_LARGEST = 1e120  # of a weight or a centre in any coordinates, so that their products are finite
+
+
+def bounded(values: Floats) -> Floats:
+    """Weights or centres, in any coordinates, whose products are finite."""
+    return np.asarray(np.fmax(np.fmin(values, 1e120), -1e120))
 
 
 class Learnt(NamedTuple):
@@ -135,29 +139,23 @@ class Bank:
 
     def lines(self, node: Indices, *, borrowing: bool) -> Floats:
         """w and then the intercept. Node -1, and with `borrowing` one without labels, gets a line from the others."""
-        filters, origin, lines = self.filters, self.coordinates.origin, np.empty((len(node), self.features + 1))
-        w, centre, level = (
-            self._rows(filters.w, node),
-            self._rows(filters.centre, node),
-            self._rows(self.nodes["level"], node),
+        filters, vectors, lines = self.filters, self.vectors, np.empty((len(node), self.features + 1))
+        nodes, w, centre = (
+            each[node] if len(each) else np.zeros((len(node), *each.shape[1:]), each.dtype)
+            for each in (self.nodes, filters.w, filters.centre)
         )
-        if borrowing and self.literal:
-            unlabelled = np.flatnonzero((self._rows(self.nodes["age"], node) == 0) & (node >= 0))
-            w[unlabelled], level[unlabelled] = (
-                filters.solo[node[unlabelled]],
-                self.nodes["solo_level"][node[unlabelled]],
-            )
+        if borrowing and self.literal and (unlabelled := (nodes["age"] == 0) & (node >= 0)).any():
+            w[unlabelled], nodes["level"][unlabelled] = filters.solo[node[unlabelled]], nodes["solo_level"][unlabelled]
         if node.min(initial=0) < 0:
-            w[node < 0], centre[node < 0] = self.vectors[FLEET_W], self.vectors[FLEET_CENTRE]
-            level[node < 0] = self.network["level"]
-        lines[:, :-1], lines[:, -1] = self.coordinates.to_user(self._shared_out(w)), level
+            w[node < 0], centre[node < 0] = vectors[FLEET_W], vectors[FLEET_CENTRE]
+            nodes["level"][node < 0], nodes["group"][node < 0] = self.network["level"], ALONE
+        if self.network["combined"] and not self.network["lazy"]:  # w, rather than the ψ of one that awaits a combine
+            group = nodes["group"].astype(np.int64)
+            np.copyto(w, vectors[MEANS::BANKS][group], where=(group >= 0)[:, None] & (vectors[SHARED] > 0))
+        lines[:, :-1], lines[:, -1] = self.coordinates.to_user(self._shared_out(w)), nodes["level"]
         if self.auto:
-            lines[:, -1] -= (w * centre).sum(axis=1) + (lines[:, :-1] * origin).sum(axis=1)
+            lines[:, -1] -= (w * centre).sum(axis=1) + (lines[:, :-1] * self.coordinates.origin).sum(axis=1)
         return lines
-
-    @staticmethod
-    def _rows(array: Floats, node: Indices) -> Floats:
-        return array[node] if len(array) else np.zeros((len(node), *array.shape[1:]))
 
     def learnt(self, coordinates: Coordinates | None = None) -> Learnt:
         """With the fleet's line as one more row, which row -1 so picks."""
@@ -180,34 +178,21 @@ class Bank:
         filters, coordinates, columns = self.filters, coordinates or self.coordinates, slice(self.features)
         if not (self.auto and self.settings["intercept"]):
             learnt = learnt.about(np.zeros(self.features))
-        w, solo, smooth, centre = (
-            np.nan_to_num(rows).clip(-_LARGEST, _LARGEST)
-            for rows in (
-                *(each @ coordinates.inverse for each in learnt[1:4]),
-                (learnt.centre - coordinates.origin) @ coordinates.matrix.T,
-            )
-        )
+        w, solo, smooth = (bounded(each @ coordinates.inverse) for each in learnt[1:4])
+        centre = bounded((learnt.centre - coordinates.origin) @ coordinates.matrix.T)
         filters.w[:, columns], filters.solo[:, columns], filters.centre[:, columns] = w[:-1], solo[:-1], centre[:-1]
         if filters.smooth.size:
             filters.smooth[:, columns] = smooth[:-1]
         self.vectors[FLEET_W, columns], self.vectors[FLEET_CENTRE, columns] = w[-1], centre[-1]
-        steps = self.nodes["step"].copy()
-        self.nodes[:], self.network["level"], self.network["lazy"] = learnt.nodes[:-1], learnt.nodes["level"][-1], False
-        self.nodes["step"], self.network["review_due"], self.network["combine_due"] = (
-            steps,
-            CARRIED_OVER,
-            self.network["seen"] + 1,
-        )
+        network, learnt.nodes["step"][:-1] = self.network, self.nodes["step"]
+        self.nodes[:], network["level"] = learnt.nodes[:-1], learnt.nodes["level"][-1]
+        network["lazy"] = network["combined"] = False
+        network["review_due"], network["combine_due"] = CARRIED_OVER, network["seen"] + 1
 
     def _stored(self) -> Arrays:
-        fixed = {
-            "network": as_matrix(self._network),
-            "vectors": self.vectors[:SCRATCH],
-            "link_weights": self._links.weight,
-        }
-        fixed |= {"transient": self.transient}
-        fixed |= {"common": self.vectors[MEANS]} if self.literal else {}
-        return fixed | {name: self._arrays[name] for name in ("w", "solo", "smooth", "centre")}
+        stored = {"network": as_matrix(self._network), "link_weights": self._links.weight, "transient": self.transient}
+        stored |= {"vectors": self.vectors[:SCRATCH], "means": self.vectors[MEANS::BANKS]}
+        return stored | {name: self._arrays[name] for name in ("w", "solo", "smooth", "centre")}
 
     def state(self) -> Arrays:
         matrices = np.array([self.coordinates.matrix, self.coordinates.inverse])
@@ -220,5 +205,5 @@ class Bank:
             array[...] = checked(state, name, *array.shape)
         self._arrays.take("records", checked(state, "nodes", len(self.nodes), NODE.itemsize // 8))
         self._gather()
-        if not 0 <= self.network["groups"] <= GROUPS or not (self.nodes["group"] < GROUPS).all():
+        if not 0 <= self.network["groups"] <= GROUPS or not (np.abs(self.nodes["group"]) < GROUPS).all():
             raise ValueError(f"a network has at most {GROUPS} groups")

@@ -66,6 +66,7 @@ def combine_groups(filters: Filters) -> None:
     for k in range(len(w)):
         if nodes[k].group >= 0:
             take_shared(w, k, vectors, MEANS + BANKS * int(nodes[k].group))
+    filters.network[0].combined = True
 
 
 @inline
@@ -162,7 +163,7 @@ def form_groups(filters: Filters) -> None:
     adaptive, mean = filters.settings[0].rule == ADAPTIVE, MEANS + 1
     for k in range(len(nodes)):
         nodes[k].group = ALONE if adaptive and not nodes[k].weight else _FREE
-    network.groups, free = 0, len(nodes)
+    network.groups, network.combined, free = 0, False, len(nodes)
     while free and network.groups < GROUPS:
         group, reach, weights, members = int(network.groups), UNKNOWN, 0.0, 0
         for sweep in range(3 if adaptive else 1):  # all the free nodes, those near the seed, those near their mean

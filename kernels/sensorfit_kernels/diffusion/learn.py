@@ -186,6 +186,7 @@ def _cooperate(filters: Filters, network: Network, screening: Screening) -> bool
     """
     settings, state, vectors, nodes = filters.settings[0], filters.network[0], filters.vectors, len(filters.nodes)
     if state.seen >= state.review_due:
+        state.combine_due *= state.review_due <= 0
         review(filters, network.links, network.rule, screening.nodes, screening.fleet[0].noise)
     if state.seen < state.combine_due or settings.alone:
         return False

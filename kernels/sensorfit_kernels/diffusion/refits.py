@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sensorfit_kernels.diffusion.bank import Bank
+from sensorfit_kernels.diffusion.bank import Bank, bounded
 from sensorfit_kernels.diffusion.preconditioner import ridge
 from sensorfit_kernels.diffusion.state import FLEET_W
-from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
+from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.regression.fleet import ABSURD
 from sensorfit_kernels.regression.kept import Rows, Scales
 
@@ -84,11 +84,11 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
     prior = bank.vectors[FLEET_W, :features] * (not afresh)
     gram, moment = matrix @ found.covariance[:-1, :-1] @ matrix.T, matrix @ found.covariance[:-1, -1]
     gram += np.diag(strength + 1e-10 * gram.diagonal())
-    common = _bounded(np.linalg.solve(gram, moment + strength * prior) if np.isfinite(gram).all() else prior)
+    common = bounded(np.linalg.solve(gram, moment + strength * prior) if np.isfinite(gram).all() else prior)
 
     order = np.flatnonzero(rows.weight > _NEGLIGIBLE * rows.weight.max())
     own, x, target, weight = Rows._make(column[order[rows.node[order].argsort(kind="stable")]] for column in rows)
-    firsts, z = np.flatnonzero(np.diff(own, prepend=-1)), _bounded(matrix @ (x - bank.coordinates.origin).T)
+    firsts, z = np.flatnonzero(np.diff(own, prepend=-1)), bounded(matrix @ (x - bank.coordinates.origin).T)
     counts, ages = np.diff(firsts, append=len(own)), np.add.reduceat(weight, firsts)
     values = np.vstack([z, target - common @ z])
     means = np.add.reduceat(values * weight, firsts, axis=1) / ages * bank.settings["intercept"]
@@ -104,13 +104,13 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
         strength = noise / between
     heard, own = nodes["heard"][node], own[firsts]
     bank.forget(node)
-    w = _bounded(common + apart.T)
+    w = bounded(common + apart.T)
     filters.w[own, :features], filters.centre[own, :features] = w, means[:-1].T
     filters.solo[own] = filters.w[own]
     if filters.smooth.size:
         filters.smooth[own] = filters.w[own]
     errors = (np.add.reduceat(left * left, firsts) + noise * (counts - spare + fitted)) / ages
-    nodes["level"][own] = nodes["solo_level"][own] = _bounded(means[-1] + common @ means[:-1])
+    nodes["level"][own] = nodes["solo_level"][own] = bounded(means[-1] + common @ means[:-1])
     nodes["mse"][own] = nodes["solo_mse"][own] = np.fmin(errors, 1e250)
     nodes["age"][own] = nodes["reviewed"][own] = ages
     nodes["heard"][node] = heard
@@ -132,10 +132,6 @@ def _ridge_by_node(z: Floats, d: Floats, firsts: Indices, counts: Indices, stren
         step = size / (np.add.reduceat(change**2, firsts) + strength * np.square(direction).sum(axis=0) + 1e-300)
         w, left = w + step * direction, left - step.repeat(counts) * change
     return w, left
-
-
-def _bounded(values: Floats) -> Floats:
-    return np.asarray(np.fmax(np.fmin(values, LARGEST_VALUE), -LARGEST_VALUE))
 
 
 def were_misled(rows: Rows, lines: Floats, scales: Scales) -> bool:

@@ -7,7 +7,6 @@ from sensorfit_kernels.diffusion.normalised import inverse_step
 from sensorfit_kernels.diffusion.stability import forgive
 from sensorfit_kernels.diffusion.state import (
     ADAPTIVE,
-    ALONE,
     CARRIED_OVER,
     FLEET_CENTRE,
     FLEET_W,
@@ -118,7 +117,7 @@ def review(filters: Filters, links: Graph, rule: Floats, screened: Records, usua
         if not node.age:
             _borrow(filters, k, links, screened)
         # What a node took from others that it no longer trusts is given up, but not for a mere change of options.
-        distrusts = settings.rule == ADAPTIVE and node.group == ALONE and network.review_due > 0
+        distrusts = settings.rule == ADAPTIVE and node.group < 0 and network.review_due > 0
         if not settings.literal and (distrusts or not node.age):
             assign(filters.w, k, 1.0, filters.solo, k)
             node.level = node.solo_level

@@ -39,6 +39,7 @@ NETWORK = floats(
     "combine_due",
     "review_due",
     "groups",
+    "combined",  # whether the groups' means are those of the groups as they are
     "lazy",  # whether the shared part of every w is the first group's mean, whatever the rows hold
     "level",  # of the fleet's mean line
     "noise",  # of a typical node

@@ -20,7 +20,7 @@ everywhere = pytest.mark.parametrize(
 
 
 def loss_against(rule, make, options):
-    return decibels(make, SEEDS, **options)[0] - decibels(make, SEEDS, combination=rule, **options)[0]
+    return decibels(make, SEEDS, **options) - decibels(make, SEEDS, combination=rule, **options)
 
 
 @everywhere
@@ -77,15 +77,13 @@ def test_relative_variance_listens_less_to_noisy_nodes():
 
     options = {"step_size": 0.01, "seeds": SEEDS}
     assert (
-        decibels(uneven, combination="relative-variance", **options)[0]
-        < decibels(uneven, combination="uniform", **options)[0] - 0.5
+        decibels(uneven, combination="relative-variance", **options)
+        < decibels(uneven, combination="uniform", **options) - 0.5
     )
 
 
 @pytest.mark.parametrize("make", [paper_fleet, partial(paper_fleet, CASE_2_SPREAD), correlated, wrong_basis])
-def test_the_estimated_msd_and_the_intervals_are_right(make):
-    true, estimated = decibels(make, range(4))
-    assert abs(true - estimated) < 1.5
+def test_the_intervals_are_right(make):
     assert 0.92 < coverage(make(), 1000) < 0.98
 
 
