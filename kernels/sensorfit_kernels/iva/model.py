@@ -1,7 +1,7 @@
 """The estimator: independent vector analysis of a stream, with outputs as it goes."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,10 @@ class Iva(Estimator):
         cls(2, 2, 1, high_pass=1, sample_rate=100).update(x[:, 1, :1], x, outputs=True)
 
     @staticmethod
-    def state_bytes(nodes: int, **options: Any) -> int:
-        """About the most memory that it takes with these options."""
-        return storage.state_bytes(Options(nodes, **options))
+    @lru_cache(256)
+    def state_bytes(nodes: int, channels: int, references: int = 0, **options: Any) -> int:
+        """About the most memory that it takes. Of the options, `sources`, `blinks` and `sample_rate` matter."""
+        return storage.state_bytes(Options(nodes, channels, references, **options))
 
     def update(self, d: ArrayLike | None, x: ArrayLike, outputs: bool = False) -> Arrays:
         """Learn from x, (rounds, nodes, channels). NaN is a missing value, and a node with no other has no sample.

@@ -211,7 +211,8 @@ class IvaSpec(BaseSpec):
     def state_bytes(self, nodes: int) -> int:
         from sensorfit_kernels.iva import Iva
 
-        return Iva.state_bytes(nodes, **self.options((self.nodes * nodes)[:nodes]))
+        sizes = len(self.channel_names), len(self.reference_names)
+        return Iva.state_bytes(nodes, *sizes, sources=self.sources, blinks=self.blinks, sample_rate=self.sample_rate)
 
     def truth_row(self, node: str, truth: dict[str, Any]) -> Floats:
         mixing, channels = TrueMixing.model_validate(truth).mixing, len(self.channels_of(node))
