@@ -200,6 +200,20 @@ def latency(bench: Bench) -> Iterator[list[Any]]:
         subscriber.close()
         return waits
 
+    async def answer(path: str, rows: list[dict[str, Any]]) -> list[float]:
+        acks, gateway = await open_socket(bench.server.port, f"{path}/samples")
+        outputs, subscriber = await open_socket(bench.server.port, f"{path}/outputs")
+        waits = []
+        for row in rows:
+            await asyncio.sleep(0.004)
+            reading, start = framed(json.dumps({"node": row["node"], "x": row["x"]})), time.perf_counter()
+            gateway.write(reading)
+            await receive(outputs)
+            waits.append(time.perf_counter() - start)
+            await receive(acks)
+        subscriber.close()
+        return waits
+
     with tempfile.TemporaryFile(dir=bench.server.data) as file:
         syncs = []
         for _ in range(1000):
@@ -214,6 +228,8 @@ def latency(bench: Bench) -> Iterator[list[Any]]:
         network = bench.client.create(f"n{next(_numbers)}", work.full_spec())
         waits = asyncio.run(play(f"/v1/networks/{network.name}", work.rows(12_000)))
         yield [f"sample to subscriber, {title}", *np.percentile(waits, [50, 99]) * 1e3]
+    waits = asyncio.run(answer(f"/v1/networks/{network.name}", work.rows(1000)))
+    yield ["a reading to its answer at a subscriber", *np.percentile(waits, [50, 99]) * 1e3]
 
 
 def headset(bench: Bench) -> Iterator[list[Any]]:

@@ -45,9 +45,9 @@ class Worker:
         self._rests_until = 0.0
 
     async def run(self, work: Callable[[], T], brief: bool = False) -> T:
-        if not brief or (started := time.monotonic()) < self._rests_until:
+        if not brief or time.monotonic() < self._rests_until:
             return await self._threads.run(work)
-        result = work()
-        if (ended := time.monotonic()) - started > STALL_SECONDS:
-            self._rests_until = ended + REST_PER_STALL * (ended - started)
+        started, result = time.thread_time(), work()
+        if (seconds := time.thread_time() - started) > STALL_SECONDS:
+            self._rests_until = time.monotonic() + REST_PER_STALL * seconds
         return result

@@ -82,9 +82,14 @@ def test_long_jobs_do_not_keep_a_short_one_from_its_turn():
 
 
 def test_work_that_stalled_the_loop_goes_to_a_thread():
+    def stall():
+        end = time.thread_time() + 2 * workers.STALL_SECONDS
+        while time.thread_time() < end:
+            pass
+        return threading.current_thread()
+
     async def run():
         worker = workers.Worker(workers.Threads())
-        stall = lambda: (time.sleep(2 * workers.STALL_SECONDS), threading.current_thread())[1]  # noqa: E731
         return [await worker.run(stall, brief=True) is threading.current_thread() for _ in range(2)]
 
     assert asyncio.run(run()) == [True, False]
