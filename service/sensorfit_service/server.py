@@ -1,9 +1,11 @@
 """The server's process: its socket, its store, and the order in which they start and stop."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import socket
 import sys
@@ -13,7 +15,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import uvicorn
 
 from sensorfit.protocol.errors import SensorfitError
@@ -34,6 +35,9 @@ from sensorfit_service.store.sqlite import SqliteStore
 
 DEAF_PEER_SECONDS = 120
 """A peer that takes none of what it is sent for this long is dropped."""
+_MALLOC = [(-8, 1), (-3, 32 * 2**20), (-1, 64 * 2**20)]
+"""M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD of mallopt(3). An arena for each thread would hoard memory, and
+fresh pages for each group of samples cost more to fault in than all its copies."""
 
 logger = logging.getLogger("sensorfit")
 
@@ -94,9 +98,9 @@ def _storage(settings: Settings, ready: threading.Event) -> tuple[Networks, Toke
 
 def _tune_process() -> None:
     sys.setswitchinterval(0.001)  # a thread that comes back from a kernel or a commit waits this long for the GIL
-    # glibc reuses blocks up to the size of the largest yet freed (at most 32 MiB; see M_MMAP_THRESHOLD in mallopt(3)).
-    # Otherwise each group of samples gets fresh pages, and faulting those in costs more than all its copies.
-    np.empty(31 * 2**20, np.uint8)
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in _MALLOC:
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def run(settings: Settings, companion: Companion | None = None, tidy: Callable[[], None] = lambda: None) -> None:
