@@ -4,6 +4,7 @@ One task takes turns at messages, at what the clock makes due, and at requests, 
 """
 
 import asyncio
+import gc
 import logging
 import time
 from collections import deque
@@ -29,6 +30,8 @@ RETRY_SECONDS = 0.5
 REST_SECONDS = 0.2
 REST_PER_RELEARNING = 2
 """Corrections gather for the longer of these, and are then learnt together."""
+COLLECT_BYTES = 2**25
+"""A network this large gives its memory back when it ends, and not when Python next looks for cycles."""
 
 logger = logging.getLogger("sensorfit")
 
@@ -225,5 +228,7 @@ class Runner:
         for _, done in self._requests:
             if not done.cancelled():
                 done.set_exception(reason)
+        if self._budget.claimed(self.engine.name) > COLLECT_BYTES:
+            asyncio.get_running_loop().call_later(0.01, gc.collect)  # once it is no longer listed
         self._budget.release(self.engine.name)
         self.fanout.close(reason)
