@@ -59,7 +59,7 @@ def waits_row(beside: str, waits: list[float]) -> list[Any]:
 
 def memory(server: Server, kind: str, mib: int) -> list[Any]:
     """Prints the peaks, and gives a small network's waits during the import."""
-    spec = parse_spec({"kind": kind, "features": FEATURES})
+    spec = parse_spec(Workload("", 1, FEATURES, 1, {"kind": kind}).full_spec())
     nodes = bisect(range(10**6), mib * 2**20, key=spec.state_bytes)
     work, state, rows = Workload("", nodes, FEATURES, 3 * nodes, {"kind": kind}), spec.state_bytes(nodes), []
 
@@ -78,7 +78,7 @@ def memory(server: Server, kind: str, mib: int) -> list[Any]:
     path = create(server, "large", work)
     pipelined(server.port, {f"{path}/samples": work.frames()})
     noted("create and ingest")
-    server.http.patch(path, json={"memory": 5000}).raise_for_status()
+    server.http.patch(path, json={"frozen": False, "add_nodes": ["new"], "remove_nodes": ["n0"]}).raise_for_status()
     noted("PATCH")
     server.process.terminate()
     peaks = [0]
