@@ -29,21 +29,24 @@ def fair_share(sizes: Collection[int], total: float) -> int:
 
 async def keep_within(budget_bytes: int, store: Store, runners: Mapping[str, Runner]) -> None:
     """Runs until it is cancelled."""
-    warned = False
+    warned = None
     while True:
         await asyncio.sleep(CHECK_SECONDS)
-        sizes = {runner: runner.engine.record.size for runner in runners.values() if runner.journal.stored}
         with suppress(Unavailable):
-            used = sum(sizes.values())
-            allowed = min(budget_bytes, used + await store.room()) if used else 0
-            if used > max(allowed, 0):
-                if not warned:
-                    cause = "--disk-mib is reached" if allowed == budget_bytes else "the disk is nearly full"
-                    logger.warning("%s, so the oldest of the largest records is given up from now on", cause)
-                    warned = True
-                share = fair_share(sizes.values(), KEPT_SHARE * allowed)
-                for runner in [runner for runner, size in sizes.items() if size > share]:
-                    await _trim(runner, share, store)
+            if (cause := await _make_room(budget_bytes, store, runners)) and cause != warned:
+                logger.warning("%s, so the largest records lose their oldest part", warned := cause)
+
+
+async def _make_room(budget_bytes: int, store: Store, runners: Mapping[str, Runner]) -> str | None:
+    """Why records had to give way, if they did."""
+    sizes = {runner: runner.engine.record.size for runner in runners.values() if runner.journal.stored}
+    if not (used := sum(sizes.values())) or used <= (allowed := min(budget_bytes, used + await store.room())):
+        return None
+    share = fair_share(sizes.values(), KEPT_SHARE * allowed)
+    for runner, size in sizes.items():
+        if size > share:
+            await _trim(runner, share, store)
+    return "--disk-mib is reached" if allowed == budget_bytes else "the disk is nearly full"
 
 
 async def _trim(runner: Runner, most_bytes: int, store: Store) -> None:
