@@ -71,6 +71,10 @@ class Journal:
         self._bytes += len(record)
         self.replay_seconds += READ_SECONDS
 
+    def hasten(self) -> None:
+        """Have a snapshot taken now, so that the pages which the record has let go are removed."""
+        self._most_bytes = 0
+
     def save_pages(self, engine: Engine) -> None:
         """Begin to store the engine's new pages, beside whatever else goes on."""
         unsaved = engine.record.shelf.unsaved
@@ -100,9 +104,10 @@ class Journal:
         await self.close()
         if self.fenced:
             return False
-        unused = self.stored - engine.record.keys()
+        unused = self.stored - engine.record.keys() if urgent or not self._readers else set()
         if not self._bytes:
-            return await self._drop_unused(unused, urgent)
+            await self.drop_pages(unused)
+            return True
         self._most_bytes, self._most_seconds = 2 * self._bytes + LOG_BYTES, 2 * self.replay_seconds + REPLAY_SECONDS
         try:
             self._retry_at = 0
@@ -123,16 +128,12 @@ class Journal:
             self._bytes, self.replay_seconds = self._bytes - covered[0], self.replay_seconds - covered[1]
             self._most_bytes = max(LOG_BYTES, LOG_PER_SNAPSHOT * size)
             self._most_seconds = max(REPLAY_SECONDS, LOG_PER_SNAPSHOT * (time.monotonic() - started))
-            return await self._drop_unused(unused, urgent)
+            await self.drop_pages(unused)
+            return True
 
         if mark is None:
             return await replace()
         self._compacting = asyncio.create_task(replace())
-        return True
-
-    async def _drop_unused(self, keys: set[str], urgent: bool) -> bool:
-        if urgent or not self._readers:
-            await self.drop_pages(keys)
         return True
 
     async def drop_pages(self, keys: set[str]) -> None:

@@ -92,17 +92,19 @@ class Pipeline:
         record = await self._worker.run(partial(encode_entry, entry), isinstance(entry, Forced | Clocked))
         if size := size_after(self.engine, entry):
             self._budget.claim(self.engine.name, *size)
-        before = self.engine.admission.layout
+        layout, recorded = self.engine.admission.layout, self.engine.record.size
         try:
             await self._journal.append(record)
             await self._begin_applying(entry, record)
             await self._applied()
-            now = self.engine.admission.layout
-            if self.stretch and (before.x, before.node_x) != (now.x, now.node_x):
-                self.stretch.clear()  # or old columns would show under new names
         finally:
             if size:
                 self._budget.settle(self.engine.name, self.engine.spec, len(self.engine.nodes))
+        now = self.engine.admission.layout
+        if self.stretch and (layout.x, layout.node_x) != (now.x, now.node_x):
+            self.stretch.clear()  # or old columns would show under new names
+        if self.engine.record.size < recorded and self._journal.stored and not isinstance(entry, Forced):
+            self._journal.hasten()
         if self.broken:
             raise self.broken
 

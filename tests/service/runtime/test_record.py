@@ -142,6 +142,13 @@ def test_the_record_gives_way_to_a_full_disk_even_if_nothing_can_be_written(netw
     assert page["cursor"] == list(range(page["gap"] + 1, 20_003))
 
 
+def test_what_is_no_longer_to_be_kept_leaves_the_disk_at_once(network, small):
+    network.send(2000)
+    wait_for(lambda: on_disk(small))
+    assert small.http.patch(network.path, json={"keep_days": 0}).is_success
+    wait_for(lambda: not on_disk(small))
+
+
 def test_an_export_carries_the_record_if_asked_and_is_refused_unless_whole(network, small):
     network.send(2000, labelled=True)
     network.send(2000)
