@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -23,11 +22,11 @@ SPOOL_BYTES = 32 * 2**20
 _KEY = re.compile(r"[a-z]{1,32}-[0-9]{1,20}")
 
 
-async def export(runner: Runner, record: bool, scratch: Path | None) -> AsyncGenerator[bytes]:
+async def export(runner: Runner, record: bool, scratch: str | None) -> AsyncGenerator[bytes]:
     """In chunks. Whatever refuses the export is raised before the first."""
     if not record:
         await runner.relearn()  # it could not do so without
-    with SpooledTemporaryFile(SPOOL_BYTES, dir=scratch and str(scratch)) as spool, runner.journal.reading_pages():
+    with SpooledTemporaryFile(SPOOL_BYTES, dir=scratch) as spool, runner.journal.reading_pages():
 
         def take(engine: Engine) -> tuple[list[str], Callable[[str], bytes]]:
             if runner.failed:  # its snapshot lacks samples that were acked

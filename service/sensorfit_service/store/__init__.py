@@ -4,7 +4,6 @@ A write to the log returns once it is durable. One that raises `Unavailable` sto
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
-from pathlib import Path
 from typing import Protocol
 
 from sensorfit.protocol.errors import SensorfitError, Unavailable
@@ -67,7 +66,7 @@ Fill = Callable[[Log], Awaitable[None]]
 
 
 class Store(Protocol):
-    scratch: Path | None
+    scratch: str | None
     """The folder for large temporary files, if not the system's."""
 
     async def names(self) -> list[str]: ...

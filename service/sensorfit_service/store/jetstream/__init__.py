@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
@@ -34,7 +33,7 @@ class Taken(Unavailable):
 
 
 class JetStreamStore:
-    scratch: Path | None = None
+    scratch: str | None = None
 
     def __init__(self, broker: Broker, catalogue: Register[Listing], owner: str) -> None:
         """`owner` is listed for the networks that are created here."""

@@ -23,7 +23,7 @@ READ_AHEAD = 8
 
 class SqliteStore:
     def __init__(self, folder: Path) -> None:
-        self.scratch: Path | None = folder
+        self.scratch: str | None = str(folder)
         self._folder, self._db = folder, Database(folder / FILE_NAME)
         self._positions: dict[str, list[int]] | None = None
 
