@@ -30,7 +30,7 @@ SLOWEST = 3.0
 """Bursts are sought as if the slow band were at most this many times the rest, or incessant blinks would hide."""
 
 OPENING, OPEN = 2.0, 3.5
-"""The gate's ramp, in the same units."""
+"""The gate's ramp, in standard deviations of the row's slow band."""
 
 RIVAL = 10.0
 """The gate shuts for a sample that one channel alone explains better than a blink does, by this many of those."""
@@ -48,7 +48,10 @@ UNJUDGED = 2.0
 """Stands for the share that passed of a burst which came before there was a row."""
 
 EVENTS, JUDGED, FADING = 48, 5, 3.0
+"""Bursts: that are kept, that `left` is taken over, and that make an earlier one fade by a factor of e."""
+
 HISTORY, HISTORY_RATE, STRETCH = 384, 24, 16
+"""Samples of the slow band: that are kept, in a second, and in a stretch."""
 
 
 class Pace(NamedTuple):
@@ -165,17 +168,10 @@ def search(blinks: Blinks, gate: Gate, k: int, rate: float, used: Flags, guided:
     for t in before + np.flatnonzero(peaks[before - 1 : before - 1 + count]):
         span, c = slice(t - before, t + after), int(np.argmax(np.abs(slow[t, :channels]) * used))
         if searched + t >= gate.resting[k] and (burst := _describe(x[span], slow[span], c, used, spread, rate)):
-            core, part = (
-                slice(t - before // 8, t + before // 8 + 1),
-                blinks.pattern[k, c] / (np.linalg.norm(blinks.pattern[k]) + 1e-300),
-            )
-            passed = 1 - part * gate.taken[k, core] @ slow[core, c] / (x[core, c] @ slow[core, c] + 1e-300)
-            passed = np.clip(passed, -1, 1) if blinks.row[k].any() else UNJUDGED
-            news = *burst, min(abs(slow[t, c]) / spread[c], TALLEST), passed, False
-            others = np.flatnonzero(~blinks.members[k])  # however many they are, they do not crowd out the blinks
-            oldest = others[-1] if 2 * len(others) > EVENTS else EVENTS - 1
-            for past, latest in zip(blinks[:5], news, strict=True):
-                past[k, 1 : oldest + 1], past[k, 0] = past[k, :oldest].copy(), latest
+            core = slice(t - before // 8, t + before // 8 + 1)
+            taken = gate.taken[k, core] * blinks.pattern[k, c] / (np.linalg.norm(blinks.pattern[k]) + 1e-300)
+            passed = np.clip(1 - taken @ slow[core, c] / (x[core, c] @ slow[core, c] + 1e-300), -1, 1)
+            _remember(blinks, k, *burst, abs(slow[t, c]) / spread[c], passed if blinks.row[k].any() else UNJUDGED)
             gate.resting[k], found = searched + t + after, True
     if found:
         _choose(blinks, k, guided, learning)
@@ -210,6 +206,14 @@ def _describe(
         return None
     stands_out = np.minimum(slow[core].std(axis=0) / (2 * spread), 1)
     return along[:channels] * used, (correlation * stands_out)[channels:]
+
+
+def _remember(blinks: Blinks, k: int, pattern: Floats, shown: Floats, height: float, passed: float) -> None:
+    others = np.flatnonzero(~blinks.members[k])  # however many they are, they do not crowd out the blinks
+    oldest = others[-1] if 2 * len(others) > EVENTS else EVENTS - 1
+    news: tuple[Floats | float, ...] = pattern, shown, min(height, TALLEST), passed, False
+    for past, latest in zip(blinks[:5], news, strict=True):
+        past[k, 1 : oldest + 1], past[k, 0] = past[k, :oldest].copy(), latest
 
 
 def _freshness(heights: Floats) -> Floats:
@@ -266,9 +270,7 @@ def left(blinks: Blinks, k: int) -> float:
     The shares have signs, so that the brain's part in them cancels.
     """
     passed = blinks.passed[k, blinks.members[k] & (blinks.passed[k] != UNJUDGED)][:JUDGED]
-    strange = (
-        ~blinks.members[k, :2] & (blinks.heights[k, :2] > CLEAR) & (blinks.events[k, 0] @ blinks.events[k, 1] > ALIKE)
-    )
-    if strange.all() and len(passed):  # the blinks may have a new pattern
+    strange = (~blinks.members[k, :2] & (blinks.heights[k, :2] > CLEAR)).all()
+    if strange and blinks.events[k, 0] @ blinks.events[k, 1] > ALIKE and len(passed):  # blinks with a new pattern
         passed = blinks.passed[k, :2]
     return abs(float(np.median(passed))) if len(passed) else math.nan

@@ -9,6 +9,7 @@ from sensorfit_kernels.estimator import Arrays, Floats, Indices
 from sensorfit_kernels.iva import bursts
 from sensorfit_kernels.iva.attendance import Attendance
 from sensorfit_kernels.iva.axes import BLOCK, Codes, Flags
+from sensorfit_kernels.iva.calibration import calibrate
 from sensorfit_kernels.iva.channels import (
     HINDSIGHT,
     MISSING,
@@ -20,7 +21,6 @@ from sensorfit_kernels.iva.channels import (
     gather,
     gather_blocks,
     impute,
-    review,
 )
 from sensorfit_kernels.iva.filters import MAINS, Chain, Filters, has_line, run_chain
 from sensorfit_kernels.iva.options import Options
@@ -150,7 +150,7 @@ class Intake:
             filling.present[:] = guard.bend[:] = guard.spread[:] = guard.bends[:] = guard.hold[:] = guard.age[:] = 0
         if True in filling.troubled.tolist():
             for k in np.flatnonzero(filling.troubled).tolist():
-                if len(jumped := review(guard, filling, k, options.widths[k], options.blinks)):
+                if len(jumped := calibrate(guard, filling, k, options.widths[k], options.blinks)):
                     for part in self.streams.filters:
                         part[k][..., jumped] = 0
         self.filled, self.closed = 0, self.closed + 1

@@ -112,9 +112,8 @@ class Learner:
             for _ in range(progress.screened - progress.refitting + 1):
                 next(slices, None)
         else:
-            whiten(
-                self.blocks, progress.learnt, self.fit.basis, self._batch.part(0, progress.screened - progress.learnt)
-            )
+            waiting = self._batch.part(0, progress.screened - progress.learnt)
+            whiten(self.blocks, progress.learnt, self.fit.basis, waiting)
 
     def replan(self) -> None:
         """Go on under new options, with a step at the next block, and any refit begun anew."""
