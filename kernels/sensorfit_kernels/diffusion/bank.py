@@ -32,6 +32,7 @@ from sensorfit_kernels.jit.vectors import aligned_zeros, padded
 from sensorfit_kernels.regression.arrays import NodeArrays, as_matrix, checked
 
 TRANSIENT_POINTS = 64
+_ROWS = "w", "solo", "smooth", "centre"
 
 
 def bounded(values: Floats) -> Floats:
@@ -123,8 +124,9 @@ class Bank:
         nodes[node] = fresh
         if steps.shape == nodes.shape:
             nodes["step"] = steps
-        filters.w[node] = filters.solo[node] = self.vectors[FLEET_W]
-        filters.centre[node] = self.vectors[FLEET_CENTRE]
+        if self.network["seen"] or self.vectors[FLEET_W].any():  # zeros take no memory until they are written
+            filters.w[node] = filters.solo[node] = self.vectors[FLEET_W]
+            filters.centre[node] = self.vectors[FLEET_CENTRE]
 
     def add_nodes(self, count: int) -> None:
         first = len(self.nodes)
@@ -134,12 +136,34 @@ class Bank:
         if self.literal and self.settings["everyone"] and not self.network["lazy"]:
             self.network["review_due"] = 0
 
+    def _parts(self, count: int) -> list[slice]:
+        """So many rows at a time that copies of them are small."""
+        step = 2**17 // self.features
+        return [slice(first, first + step) for first in range(0, count, step)]
+
+    def carry_over(self, old: Coordinates) -> None:
+        """Turn the rows from the `old` coordinates to the present ones, in place."""
+        new, vectors, columns = self.coordinates, self.vectors, slice(self.features)
+        for_weights, for_centres = old.matrix @ new.inverse, (new.matrix @ old.inverse).T
+        shift, (*_, w, solo, smooth, centre, _) = new.matrix @ (old.origin - new.origin), self.filters
+        for rows in w, solo, smooth, vectors[FLEET_W, None]:
+            for part in self._parts(len(rows) if rows.size else 0):
+                rows[part, columns] = bounded(rows[part, columns] @ for_weights)
+        for rows in centre, vectors[FLEET_CENTRE, None]:
+            for part in self._parts(len(rows)):
+                rows[part, columns] = bounded(rows[part, columns] @ for_centres + shift)
+        self.network["combined"], self.network["combine_due"] = False, 0
+
     def _shared_out(self, w: Floats) -> Floats:
         return np.where(self.vectors[SHARED], self.vectors[MEANS], w) if self.network["lazy"] else w
 
     def lines(self, node: Indices, *, borrowing: bool) -> Floats:
         """w and then the intercept. Node -1, and with `borrowing` one without labels, gets a line from the others."""
         filters, vectors, lines = self.filters, self.vectors, np.empty((len(node), self.features + 1))
+        if len(parts := self._parts(len(node))) > 1:
+            for part in parts:
+                lines[part] = self.lines(node[part], borrowing=borrowing)
+            return lines
         nodes, w, centre = (
             each[node] if len(each) else np.zeros((len(node), *each.shape[1:]), each.dtype)
             for each in (self.nodes, filters.w, filters.centre)
@@ -191,18 +215,23 @@ class Bank:
 
     def _stored(self) -> Arrays:
         stored = {"network": as_matrix(self._network), "link_weights": self._links.weight, "transient": self.transient}
-        stored |= {"vectors": self.vectors[:SCRATCH], "means": self.vectors[MEANS::BANKS]}
-        return stored | {name: self._arrays[name] for name in ("w", "solo", "smooth", "centre")}
+        return stored | {"vectors": self.vectors[:SCRATCH], "means": self.vectors[MEANS::BANKS]}
 
     def state(self) -> Arrays:
         matrices = np.array([self.coordinates.matrix, self.coordinates.inverse])
-        return self._stored() | {"nodes": as_matrix(self.nodes), "matrices": matrices}
+        return (
+            self._stored()
+            | {name: self._arrays[name] for name in _ROWS}
+            | {"nodes": as_matrix(self.nodes), "matrices": matrices}
+        )
 
     def load(self, state: Arrays) -> None:
         matrix, inverse = checked(state, "matrices", 2, self.features, self.features)
         self._use(Coordinates(matrix, inverse, self.coordinates.origin, self.coordinates.shared, whitens=self.auto))
         for name, array in self._stored().items():
             array[...] = checked(state, name, *array.shape)
+        for name in _ROWS:
+            self._arrays.take(name, checked(state, name, *self._arrays[name].shape))
         self._arrays.take("records", checked(state, "nodes", len(self.nodes), NODE.itemsize // 8))
         self._gather()
         if not 0 <= self.network["groups"] <= GROUPS or not (np.abs(self.nodes["group"]) < GROUPS).all():

@@ -138,8 +138,7 @@ class Diffusion(Regression):
         bank, self._table = self._bank, None
         if bank.auto and bank.network["whitened"] != bank.network["seen"]:
             refits.whiten_again(bank, rows, self.scales)
-            bank.network["combine_due"] = 0
-            self._run(_NO_ROUNDS)
+            self._run(_NO_ROUNDS)  # the combine that is now due
         young = not bank.auto and self._records["samples"].max() <= _YOUNG
         if young and refits.were_misled(rows, self._lines(np.arange(self.nodes)), self.scales):
             bank = self._bank = Bank(bank.plan, self.nodes, bank.coordinates.origin, bank.covariance)

@@ -50,7 +50,9 @@ class Coordinates:
 
     def points(self, rows: Floats) -> Floats:
         """x from padded rows of z."""
-        return rows[:, : len(self.origin)] @ self.inverse.T + self.origin
+        points = rows[:, : len(self.origin)] @ self.inverse.T
+        points += self.origin
+        return points
 
     def to_user(self, rows: Floats) -> Floats:
         """Weights from padded rows. Each is multiplied by itself, so that it does not depend on the others."""

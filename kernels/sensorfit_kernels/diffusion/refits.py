@@ -63,15 +63,16 @@ def whiten_again(bank: Bank, rows: Rows, scales: Scales) -> None:
     """Carry the filters over to a new covariance: that of the rows since a feature woke, if one has."""
     first = -int(bank.network["moved"]) if bank.network["moved"] > 2 * bank.features else 0
     found = moments(Rows._make(column[first:] for column in rows), scales, bool(bank.settings["intercept"]))
-    learnt, origin = bank.learnt(), found.mean[:-1]
+    old, origin = bank.coordinates, found.mean[:-1]
     covariance = _blended(bank.covariance, found.covariance[:-1, :-1], found.freedom)
     woken = (bank.covariance.diagonal() == 0) & (covariance.diagonal() > 0)
-    if woken.any():  # nothing is known yet of their weights, nor of each node's mean unless the nodes differed
-        unplaced = woken & (learnt.centre.var(axis=0) < covariance.diagonal())
-        learnt = learnt.about(np.where(unplaced, origin, learnt.centre))
-        learnt.nodes["age"] = learnt.nodes["reviewed"] = np.minimum(learnt.nodes["age"], _WOKEN * bank.features)
     bank.whiten(origin, covariance, found.freedom + bank.features * bool(bank.freedom))
-    bank.take(learnt)
+    bank.carry_over(old)
+    if woken.any():  # nothing is known yet of their weights, nor of each node's mean unless the nodes differed
+        learnt = bank.learnt()
+        learnt.nodes["age"] = learnt.nodes["reviewed"] = np.minimum(learnt.nodes["age"], _WOKEN * bank.features)
+        unplaced = woken & (learnt.centre.var(axis=0) < covariance.diagonal())
+        bank.take(learnt.about(np.where(unplaced, origin, learnt.centre)))
 
 
 def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool) -> None:
