@@ -28,6 +28,7 @@ _NO_ROUNDS = (
     np.zeros((3, 0)),
 )
 _YOUNG = 100  # samples of a node, up to which a numeric step starts again after a false start
+_MISLED = 30.0  # values over the largest sound label
 _SEEDED = 4.0  # samples for each weight that given coefficients count as
 _FIRST_COMBINES = 8  # with links, so that a warm start reaches beyond a node's neighbours
 
@@ -135,15 +136,17 @@ class Diffusion(Regression):
             self._run(_NO_ROUNDS)
 
     def _refresh(self, rows: Rows) -> None:
-        bank, self._table = self._bank, None
+        bank = self._bank
         if bank.auto and bank.network["whitened"] != bank.network["seen"]:
             refits.whiten_again(bank, rows, self.scales)
             self._run(_NO_ROUNDS)  # the combine that is now due
-        young = not bank.auto and self._records["samples"].max() <= _YOUNG
-        if young and refits.were_misled(rows, self._lines(np.arange(self.nodes)), self.scales):
+        young = not bank.auto and self._records["samples"].max() <= _YOUNG and not self._fleet.arrays["seeded"].any()
+        if young and np.abs(self._evaluate(rows.node, rows.x)[0]).max() > _MISLED * np.abs(rows.target).max() > 0:
+            # The filters learnt from an absurd label, before there were scales to judge it by.
             bank = self._bank = Bank(bank.plan, self.nodes, bank.coordinates.origin, bank.covariance)
             self._records["noise"] = self._records["mse"] = self._fleet.record["noise"] = 0
             bank.network["seen"] = self.samples
+        self._table = None
         refits.compare_nodes(bank, np.flatnonzero(self.sound() & (bank.nodes["age"] > 0)), rows, self.scales)
         if not bank.auto:
             accuracy.measure_transient(bank, rows)

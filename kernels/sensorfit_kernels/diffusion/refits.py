@@ -9,7 +9,6 @@ from sensorfit_kernels.diffusion.bank import Bank, bounded
 from sensorfit_kernels.diffusion.preconditioner import ridge
 from sensorfit_kernels.diffusion.state import FLEET_W
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.regression.fleet import ABSURD
 from sensorfit_kernels.regression.kept import Rows, Scales
 
 _FAR = 4.0  # spreads, beyond which a row counts for less
@@ -133,15 +132,6 @@ def _ridge_by_node(z: Floats, d: Floats, firsts: Indices, counts: Indices, stren
         step = size / (np.add.reduceat(change**2, firsts) + strength * np.square(direction).sum(axis=0) + 1e-300)
         w, left = w + step * direction, left - step.repeat(counts) * change
     return w, left
-
-
-def were_misled(rows: Rows, lines: Floats, scales: Scales) -> bool:
-    """Whether filters have learnt from an absurd label, before there were scales to judge it by."""
-    absurd = np.abs(rows.target - scales.centre[-1]) * scales.inverse[-1] > ABSURD
-    if absurd.all() or not absurd.any():
-        return False
-    values = np.abs(rows.x[~absurd][:_PANEL] @ lines[:, :-1].T + lines[:, -1])
-    return bool(np.median(values, axis=0).max() > 10 * np.abs(rows.target[~absurd]).max())
 
 
 def compare_nodes(bank: Bank, sound: Indices, rows: Rows, scales: Scales) -> None:

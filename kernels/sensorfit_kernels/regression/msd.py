@@ -32,7 +32,7 @@ _PRIOR = np.exp(-0.5 * (_LOG_RATIOS / 0.15) ** 2) + 0.08 * np.exp(-0.6 * _LOG_RA
 _PRIOR /= _PRIOR.sum()
 _JUMP = 0.01 / len(_PRIOR)  # the chance of each ratio, whatever it was before
 
-_SCHEDULE = floats("seen", "opened", "due", "turn", "length")
+_SCHEDULE = floats("seen", "opened", "due", "turn", "length", "enough")
 _DISTANCE, _TRACE, _SQUARES, _EXPECTED = range(4)
 """The rows of a table: ‖w − ŵ‖², tr C, tr C², and the expected MSD."""
 
@@ -45,7 +45,7 @@ class Measured(Protocol):
 class _Panel(NamedTuple):
     """A slot holds one node's samples, as z = [1, x, d] less the first of them."""
 
-    schedule: NDArray[Any]  # one record; a window takes each node's first `length` samples
+    schedule: NDArray[Any]  # one record; a window takes each node's first `length` samples, and waits for `enough`
     node: Indices  # (slots,), like the next; -1 where free
     place: Indices  # the next row of `latest`, or -1 before the first sample
     slot: NDArray[np.int8]  # (nodes,), like the next; -1 outside the panel
@@ -156,7 +156,7 @@ class Deviation:
         marks = np.full(slots, -1), np.full(slots, -1), np.full(nodes, -1, np.int8), np.zeros(nodes, np.int8)
         tables = (aligned_zeros(slots * rows, width).reshape(slots, rows, -1) for rows in (2 * self._block, width))
         self._panel = _Panel(np.zeros(1, _SCHEDULE), *marks, np.zeros((slots, width)), *tables)
-        self._panel.schedule["length"] = _LONGEST
+        self._panel.schedule["length"] = self._panel.schedule["enough"] = _LONGEST
         self._frozen = np.zeros((slots, features + 1))  # w, and then its expected MSD
         self._belief, self._work = _PRIOR.copy(), aligned_zeros(width, width)
         self._share = np.ones(nodes)  # each node's part in the MSD beyond the expected one
@@ -196,7 +196,7 @@ class Deviation:
             )
         seen, least = schedule["seen"], self._block * len(heard)
         shortest, longest = (period * min(max(seen / 2**18, 1), 8) for period in _PERIODS)
-        period = min(max(schedule["length"] * len(heard), shortest, 4 * least), max(longest, 8 * least), seen // 2)
+        period = min(max(schedule["enough"] * len(heard), shortest, 4 * least), max(longest, 8 * least), seen // 2)
         schedule["opened"], schedule["due"], schedule["turn"] = seen, seen + max(period, least), schedule["turn"] + 1
         panel.heard[:] = 0
 
@@ -214,8 +214,9 @@ class Deviation:
         if (ratio := _median(self._belief)) > 1.1:
             self._apportion(node, table, (ratio - 1) * expected)
         # A longer window would add more of the truth's wandering than it would take off the noise.
-        precise, calm = 2 * (table[_TRACE] * counts).mean() / (ratio * expected), ratio * expected * rounds / moved
-        schedule["length"] = min(max(precise + 1, calm) if moved > 0 else _LONGEST, _LONGEST)
+        schedule["enough"] = min(2 * (table[_TRACE] * counts).mean() / (ratio * expected) + 1, _LONGEST)
+        calm = min(ratio * expected * rounds / moved, _LONGEST) if moved > 0 else _LONGEST
+        schedule["length"] = max(schedule["enough"], calm)
 
     def _apportion(self, node: Indices, table: Floats, excess: float) -> None:
         """One node's window is noisy, so it moves that node's share only as far as it is believable."""
