@@ -101,8 +101,9 @@ class Estimator(ABC):
         """Outputs for readings, which count towards their nodes' health and never change a weight.
 
         NaN in `x` is a missing value. Here and from `advance`, `quality` holds codes, where `predict` gives words.
+        A further column, `impossible`, marks readings that no label should be joined to.
         """
-        return self.predict(node, x)
+        return self.predict(node, x) | {"impossible": np.zeros(len(node), np.bool_)}
 
     def set_clock(self, milliseconds: int) -> None:  # noqa: B027 (a kind may have no use for it)
         """The time since 1970 at which the samples that follow arrived. It never goes back."""

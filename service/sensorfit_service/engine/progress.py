@@ -110,6 +110,8 @@ class Progress:
         if by_row := dict(entry.ids):
             ids = {at: by_row[row] for at, row in enumerate(np.arange(len(entry.node))[rows].tolist()) if row in by_row}
         answers = Outputs(node, tick, joined(answered), ids, record.cursor + 1)
+        if (impossible := answers.columns.pop("impossible")).any():  # an error code would hide in a span's mean
+            x = np.where(impossible[:, None], np.nan, x)
         results = self._note(closed, joined(learnt)) if closed else []
         self.activity.answer(node, answers.columns)
         if (kept := record.add_answers(answers, x, self.time)) and record.lessons.spans_end > NO_TICK:

@@ -131,11 +131,11 @@ def test_a_change_that_labels_follow_is_no_drift(town):
 
 def test_links_say_who_the_peers_are():
     x, linked, unlinked = air(800), Town(), Town()
-    x[500:, :4, PM] *= 4  # a fire in one valley
-    target, source = np.nonzero(np.equal.outer(np.arange(NODES) // 4, np.arange(NODES) // 4))
+    x[500:, :3, PM] *= 4  # a fire in one valley
+    target, source = np.nonzero(np.equal.outer(np.arange(NODES) // 3, np.arange(NODES) // 3))
     linked.health.set_peers(Links(target, source, np.ones(len(target))))
     linked.read(x), unlinked.read(x)
-    assert (list(linked.trouble()), list(unlinked.trouble())) == ([], [0, 1, 2, 3])
+    assert (list(linked.trouble()), list(unlinked.trouble())) == ([], [0, 1, 2])
 
 
 @pytest.mark.parametrize("factor", [0, 30, 1000])
@@ -144,6 +144,17 @@ def test_what_all_nodes_see_is_weather(town, factor):
     x[..., PM] *= factor
     assert (town.read(x)[1:] == "ok").all()
     assert town.trouble() == {}
+
+
+def test_a_plume_over_a_third_of_the_nodes_is_weather(town):
+    x = later(72)
+    x[:, :4, PM] *= 10
+    assert (town.read(x) == "ok").all()
+
+
+def test_a_first_negative_reading_is_only_doubted(town):
+    x = [[-1, 60, 20], [-1, 60, 20], [12, -999, 20], [12, np.nan, 20], [12, 60, 20]]
+    assert town.answer([0] * 5, x, np.arange(5))["impossible"].tolist() == [False, True, True, True, False]
 
 
 def test_two_error_codes_do_not_bear_each_other_out(town):

@@ -57,6 +57,12 @@ def test_a_reference_labels_each_nodes_mean_in_any_order(kind, order, nodes):
     assert_alike(network.flush(), taught(kind, means(stream)))
 
 
+def test_an_impossible_reading_is_left_out_of_its_spans_mean():
+    stream = list(hours(60))
+    coded = [([*own, own[0] | {"x": [65535, *own[0]["x"][1:]]}], reference) for own, reference in stream[20:]]
+    assert_alike(fed("pooled", stream[:20] + coded).flush(), taught("pooled", means(stream)))
+
+
 def test_a_node_that_is_added_later_has_its_backlog_labelled():
     stream = list(hours(60))
     network = fed(

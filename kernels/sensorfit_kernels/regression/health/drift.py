@@ -6,7 +6,7 @@ An epoch is a dozen samples of each node. With x̄ a node's mean over it and m t
 
 is half the log of their ratio for a quantity such as dust, and a scaled difference for one that passes zero. A node
 drifts while the recent mean of r is far from its long mean: by a factor that matters, and by more than r has wandered
-at that node. What all nodes see at once cancels.
+at that node. What most nodes see at once cancels, and what many see is excused.
 """
 
 import numpy as np
@@ -25,6 +25,7 @@ LEAST_CHANGE = 0.15
 """In r: a factor of 1.35."""
 DEVIATIONS = 3.5
 """In mean absolute steps of r, which a slow drift hardly raises."""
+MANY_NODES, MANY_SHARE = 4, 0.3
 LATELY, USUAL, STEP = range(3)
 
 
@@ -76,6 +77,23 @@ def _chart(fleet: Fleet, usual_size: Floats, k: int) -> None:
             node.drifting, worst = i, excess
 
 
+@kernel(**INNER, forceinline=True)
+def _excuse_weather(fleet: Fleet, heard: int) -> None:
+    """A plume may reach under half of the nodes, and so leave their median where it was."""
+    counts = fleet.sorted  # by direction and column
+    for j in range(0, counts.shape[1], LANES):
+        store(counts, (0, j), splat(0))
+        store(counts, (1, j), splat(0))
+    for counting in (True, False):
+        for k in range(len(fleet.nodes)):
+            i = fleet.nodes[k].drifting
+            if i != NO_COLUMN:
+                way = int(fleet.offset[k, LATELY, i] > fleet.offset[k, USUAL, i])
+                counts[way, i] += counting
+                if not counting and counts[way, i] >= max(MANY_NODES, MANY_SHARE * heard):
+                    fleet.nodes[k].drifting = NO_COLUMN
+
+
 @kernel(**INNER)
 def close_epoch(fleet: Fleet, usual_size: Floats, tick: int) -> None:
     """Compare the nodes that are in step with this tick, and start the next epoch."""
@@ -91,6 +109,7 @@ def close_epoch(fleet: Fleet, usual_size: Floats, tick: int) -> None:
             enough = _median(fleet, k)
         if enough and nodes[k].in_epoch:
             _chart(fleet, usual_size, k)
+    _excuse_weather(fleet, heard)
     for k in range(len(nodes)):
         nodes[k].in_epoch = 0
         for j in range(0, fleet.sums.shape[1], LANES):

@@ -12,14 +12,23 @@ from sensorfit_kernels.regression.health.drift import close_epoch
 from sensorfit_kernels.regression.health.fences import admits, keep
 from sensorfit_kernels.regression.health.runs import AT_REST, count_run, peers_rest
 from sensorfit_kernels.regression.health.silence import hear
-from sensorfit_kernels.regression.health.tables import IMPOSSIBLE, MISSING, NO_COLUMN, NO_VALUE, Fleet, Stream
+from sensorfit_kernels.regression.health.tables import (
+    DOUBTED,
+    IMPOSSIBLE,
+    MISSING,
+    NO_COLUMN,
+    NO_VALUE,
+    RULED_OUT,
+    Fleet,
+    Stream,
+)
 
 REFUSAL_FADING = 0.9
 MOST_REFUSALS = 3.0
 
 
 @kernel(**INNER)
-def _examine(stream: Stream, k: int, x: Floats, label: float, codes: int, marks: NDArray[np.bool_]) -> tuple[int, int]:
+def _examine(stream: Stream, k: int, x: Floats, label: float, codes: int, marks: NDArray[np.uint8]) -> tuple[int, int]:
     """For a sample with a value that is out of bounds or repeated: a column that is refused, and one that is stuck.
 
     A stuck column of `len(x)` stands for all. The label is NaN for a reading.
@@ -30,8 +39,10 @@ def _examine(stream: Stream, k: int, x: Floats, label: float, codes: int, marks:
     source.label_stuck = count_run(stream, k, features, label == source.label)
     source.repeating = runs[k, features] > 0
     for i in range(features):
+        column = stream.columns[i]
+        shown = column.negative
         if not stream.bounds[0, i] <= x[i] <= stream.bounds[1, i] and not admits(stream, k, i, x[i], codes):
-            refused, marks[i] = i, True
+            refused, marks[i] = i, DOUBTED if column.negative != shown else RULED_OUT
         overdue = count_run(stream, k, i, x[i] == stream.last[k, i])
         # A label and a feature that came to rest together bear each other out.
         together = abs(np.int64(runs[k, i]) - np.int64(runs[k, features])) < AT_REST <= runs[k, features]
@@ -56,7 +67,7 @@ def inspect(
     first: int,
     codes: int,
     quality: NDArray[np.uint8],
-    marks: NDArray[np.bool_],
+    marks: NDArray[np.uint8],
 ) -> int:
     """Go through the rounds from `first` until the fences are due to be refitted, and return where that is.
 

@@ -21,6 +21,7 @@ from sensorfit_kernels.regression.health.tables import (
     NO_COLUMN,
     NO_VALUE,
     REJECTED,
+    RULED_OUT,
     Fleet,
     Stream,
     named,
@@ -65,7 +66,7 @@ class Health:
         only a repeat of it is refused, if `strict`.
         """
         starts, node, x, d, tick = rounds
-        quality, marks, turn = np.zeros(len(node), np.uint8), np.empty((1, x.shape[1]), np.bool_), 0
+        quality, marks, turn = np.zeros(len(node), np.uint8), np.empty((1, x.shape[1]), np.uint8), 0
         while turn < len(tick):
             turn = inspect(self._labelled, self._fleet, starts, tick, node, x, d, turn, 2 * strict, quality, marks)
             self._refit_if_due(self._labelled)
@@ -74,7 +75,10 @@ class Health:
     def answer(
         self, node: Indices, x: Floats, tick: Indices | None, evaluate: Evaluate, coefficients: Coefficients
     ) -> Arrays:
-        """`value`, `std` and `quality` for rows that may hold anything. Without ticks, nothing changes."""
+        """`value`, `std` and `quality` for rows that may hold anything. Without ticks, nothing changes.
+
+        With them, `impossible` marks the rows that have a value which cannot be a measurement.
+        """
         quality = np.zeros(len(node), np.uint8)
 
         def part(rows: slice) -> Arrays:
@@ -84,17 +88,19 @@ class Health:
                 self._moments = moments_of(
                     self._fitted, *(self._readings.columns[f][:-1] for f in ("centre", "spread"))
                 )
-            return qualified(node[rows], x[rows], quality[rows], marks[rows], self._moments, evaluate, coefficients)
+            return qualified(node[rows], x[rows], quality[rows], marks[rows] > 0, self._moments, evaluate, coefficients)
 
         if tick is None or not len(node):
-            marks, nodes, known = fences.outside(self._readings, x), self._fleet.nodes, node[node >= 0]
+            marks, nodes, known = fences.outside(self._readings, x).view(np.uint8), self._fleet.nodes, node[node >= 0]
             quality[node >= 0] = SUSPECT * (np.maximum(nodes["stuck"][known], nodes["drifting"][known]) != NO_COLUMN)
             quality[np.flatnonzero(marks) // x.shape[1]] = INVALID
             return part(slice(None))
-        starts, marks, parts, first = np.arange(len(node) + 1), np.zeros(x.shape, np.bool_), [], 0
+        starts, marks, parts, first = np.arange(len(node) + 1), np.zeros(x.shape, np.uint8), [], 0
         while first < len(node):
             stop = inspect(self._readings, self._fleet, starts, tick, node, x, _NO_LABELS, first, 1, quality, marks)
-            parts.append(part(slice(first, stop)))
+            impossible = quality[first:stop] == INVALID
+            impossible[impossible] = (marks[first:stop][impossible] == RULED_OUT).any(axis=1)
+            parts.append(part(slice(first, stop)) | {"impossible": impossible})
             self._refit_if_due(self._readings)
             first = stop
         return {name: np.concatenate([each[name] for each in parts]) for name in parts[0]} if parts[1:] else parts[0]

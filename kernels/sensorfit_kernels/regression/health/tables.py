@@ -11,6 +11,8 @@ from sensorfit_kernels.jit.vectors import aligned_zeros, padded
 Records = Any
 
 MISSING, IMPOSSIBLE, REJECTED = range(1, 4)
+DOUBTED, RULED_OUT = 1, 2
+"""Marks of a value that is not used. A first negative value, near zero, is only doubted."""
 NO_COLUMN = -1
 NO_VALUE = 2 * LARGEST_VALUE
 """Stands for a value that was missing, or not seen yet, so that the state is finite."""
