@@ -28,7 +28,7 @@ from sensorfit_service.runtime.instruments import Counts
 from sensorfit_service.runtime.journal import Journal
 from sensorfit_service.runtime.recovery import failure
 from sensorfit_service.runtime.stretch import Stretch
-from sensorfit_service.runtime.workers import Worker
+from sensorfit_service.runtime.workers import Threads, Worker
 
 BRIEF_BYTES = 2**15
 BRIEF_VALUES = 2**13
@@ -53,7 +53,7 @@ class _Storing(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, engine: Engine, journal: Journal, budget: Budget, worker: Worker) -> None:
+    def __init__(self, engine: Engine, journal: Journal, budget: Budget, threads: Threads) -> None:
         self.engine = engine
         self.failed: NetworkFailed | None = None
         self.broken: Unavailable | None = None
@@ -62,7 +62,8 @@ class Pipeline:
         self.stretch = None if engine.admission.layout.labelled else Stretch()
         self.stirred = asyncio.Event()
         """Set when a message arrives, a group has been applied, or the runner is needed."""
-        self._journal, self._budget, self._worker = journal, budget, worker
+        self._journal, self._budget = journal, budget
+        self._worker, self._kernel = Worker(threads), Worker(threads)
         self._applying: asyncio.Task[None] | None = None
         self._group_bytes: float = LEAST_GROUP_BYTES
 
@@ -183,7 +184,7 @@ class Pipeline:
 
         rows = engine.queues.waiting + (len(entry.node) if isinstance(entry, Admitted) else 0)
         try:
-            self.fanout.publish(await self._worker.run(advance, self.is_brief(rows) and not engine.may_fetch(entry)))
+            self.fanout.publish(await self._kernel.run(advance, self.is_brief(rows) and not engine.may_fetch(entry)))
             self._journal.save_pages(engine)
         except Exception as error:
             await self._fail(record, error)

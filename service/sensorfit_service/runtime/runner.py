@@ -41,7 +41,7 @@ class Runner:
         self, engine: Engine, journal: Journal, budget: Budget, threads: Threads, failed: NetworkFailed | None = None
     ) -> None:
         self.journal, self._budget, self._worker = journal, budget, Worker(threads)
-        self._pipeline = pipeline = Pipeline(engine, journal, budget, self._worker)
+        self._pipeline = pipeline = Pipeline(engine, journal, budget, threads)
         pipeline.failed = failed
         self.inbox, self.fanout, self.stretch = pipeline.inbox, pipeline.fanout, pipeline.stretch
         self._requests: deque[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = deque()

@@ -38,7 +38,7 @@ class Threads:
 
 
 class Worker:
-    """One network's. If work that looked brief stalls the loop, as a refit may, all of it goes to threads a while."""
+    """If work that looked brief stalls the loop, as a refit may, this worker gives all to threads for a while."""
 
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
