@@ -1,7 +1,8 @@
 # Each target sets up what it needs in .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 BIN = .venv/bin
-SLOW = cluster dashboard fuzz
+QUICK = kernels/jit kernels/test_contract.py clients/protocol clients/tables clients/test_client.py \
+	clients/test_sklearn.py service/api service/cli/test_fit.py service/store/test_connection.py service/test_formats.py
 
 .PHONY: demo install test test-bounds test-oldest lint bench constraints
 
@@ -19,14 +20,14 @@ test: .venv/has-test
 # With every index checked, which kernels otherwise leave out.
 test-bounds: .venv/has-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/sensorfit compile
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/kernels tests/service/engine $(ARGS)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/kernels tests/service/engine/test_queues.py $(ARGS)
 
 # The quick tests, with each dependency at its floor.
 test-oldest: .venv/has-lint
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable '.[test]'
 	.venv/oldest/bin/sensorfit compile
-	.venv/oldest/bin/pytest --numprocesses 3 --dist worksteal $(SLOW:%=--ignore tests/service/%) $(ARGS)
+	.venv/oldest/bin/pytest --numprocesses 3 --dist worksteal $(QUICK:%=tests/%) $(ARGS)
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .

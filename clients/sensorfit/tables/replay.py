@@ -38,7 +38,7 @@ class Replay:
         self._ticks_per_second = speed * recording.ticks_per_second if speed and recording.ticks_per_second else None
         self._origin: float | None = None
         self._references = deque[Reference]()
-        self._account = Account("sent")
+        self._account, self._references_sent = Account("sent"), 0
 
     def run(self, again: bool, progress: Progress) -> Account:
         """With `again`, whether or not rows were sent before."""
@@ -57,6 +57,8 @@ class Replay:
                     self._send_references(math.inf, stream)
                     progress("Sending", done, recording.spool.rows)
         account.skip("the network has them already (--again sends them anyway)", recording.spool.rows - account.rows)
+        if self._references_sent:
+            account.notes.append(f"{counted(self._references_sent, 'reference value')} sent, replacing any before")
         account.reject(stream.rejected_count, stream.rejected)
         return account
 
@@ -144,5 +146,6 @@ class Replay:
             ended.append(self._references.popleft())
         if ended:
             stream.wait()
+            self._references_sent += len(ended)
             if rejected := self._network.put_references(ended):
                 self._account.notes.append(f"{counted(len(rejected), 'reference value')} rejected: {rejected[0]}")
