@@ -280,6 +280,7 @@ class Regression(Estimator):
         lines[:, :-1], lines[:, -1] = dense.for_kernels(w, np.float64), dense.for_kernels(intercept, np.float64)
         if not (np.abs(lines) <= dense.LARGEST_VALUE).all() or (lines[:, -1].any() and not self.intercept):
             raise ValueError("w and intercept must be finite, and the intercept 0 in a network without one")
+        self._msd.unit_excess = None
         self._seed(rows, self._fleet.seed(rows, lines))
 
     def set_clock(self, milliseconds: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.regression.curve import CHOSEN, LINEAR, TERMS, extend, set_inputs, terms_of
 from sensorfit_kernels.regression.kept import Scales
-from sensorfit_kernels.regression.seasons import Filter, expected_variances, replay
+from sensorfit_kernels.regression.seasons import Filter, expected_variances, replay, sweep_means
 
 TURNS = 3
 SETTLED = 0.05
@@ -24,6 +24,7 @@ class Sample(NamedTuple):
     d: Floats
     line: Floats
     noise: Floats  # each row's
+    weight: Floats
     sweep: Floats
 
 
@@ -75,7 +76,7 @@ def fit_curve(
 
     Unless `eager`, a quick test must first show some sign of one.
     """
-    x, d, line, noise, sweep = sample
+    x, d, line, noise, weight, sweep = sample
     unit = scales.spread[-1]
     residual, columns = ((d - line) / unit).clip(-1e9, 1e9), _chosen(sample, scales)
     set_inputs(curve, columns, scales)
@@ -86,11 +87,15 @@ def fit_curve(
         return None
     if not variances.any():
         variances[:] = expected_variances(float(np.median(noise)))
-    seasons, innovation, left, variances[:] = replay(len(columns), variances, terms, residual, noise, sweep, inflation)
+    means = sweep_means(terms, residual, noise, weight, sweep, inflation)
+    seasons, surprise, left, variances[:] = replay(len(columns), variances, means)
+    steady = seasons.steady()
+    bend = terms @ steady + (means.residual - left - means.terms @ steady).repeat(means.counts)
+    innovation = residual - bend + (surprise - left).repeat(means.counts)
     if not _misfit(residual, noise) - _misfit(innovation, noise) > EVIDENCE:
         curve[:] = 0
         return None
-    bend, linear = residual - left, terms[:, :LINEAR]
+    linear = terms[:, :LINEAR]
     weighted = (
         linear.T / (1 + ((line - scales.centre[-1]) / unit).clip(-1e9, 1e9) ** 2 / 9) ** 2
     )  # so that the usual levels count

@@ -13,8 +13,8 @@ from sensorfit_kernels.regression.arrays import NodeArrays
 from sensorfit_kernels.regression.changes import Finding
 from sensorfit_kernels.regression.curve import AGED, INVERSE, PRESENT, extend, new_curves, terms_of, unstraightened
 from sensorfit_kernels.regression.kept import Rows, Scales, samples_of, scales_of, thinned
-from sensorfit_kernels.regression.screening import CAP, FIRST_RATE, GROSS, LEAST_RATE, PLAIN_TOLERANCE, TOLERANCE
-from sensorfit_kernels.regression.seasons import Filter, expected_variances
+from sensorfit_kernels.regression.screening import CAP, FIRST_RATE, GROSS, LEAST_RATE, OFFSET_RATE, PLAIN_TOLERANCE, TOLERANCE, WILD
+from sensorfit_kernels.regression.seasons import Filter, expected_variances, sweep_means
 from sensorfit_kernels.regression.sizes import capacity
 from sensorfit_kernels.regression.state import (
     FLEET,
@@ -43,9 +43,10 @@ USUAL = 6.0
 ABSURD = 100.0
 """A row is absurd if its features lie this many times further out than its label, or the reverse."""
 AMPLE = 60
-MATURE = 100
+MATURE = 48
 MARGIN = 0.25
-NOISY = 100.0
+POOR, NOISY = 6.0, 100.0
+"""Times the noise of a usual node."""
 _MOST_GATHERED_VALUES = 2**20
 
 
@@ -153,12 +154,14 @@ class Fleet:
         rows, curve = self.kept[int(self.record["tracked"]) :], self.screening.curves[PRESENT]
         self.record["tracked"] = self.record["kept"]
         rows = rows[rows[:, ROW_WEIGHT] > 0]
+        if not len(rows):
+            return
         (node, x), line = samples_of(rows), rows[:, ROW_LINE].copy()
         noise = np.maximum(self.screening.nodes["noise"][node], self.record["least_noise"]) * self._noise_scale(line)
         inverse, sweep = curve[INVERSE, 1], rows[:, ROW_SWEEP].copy()
         residual = ((rows[:, -1] - line) * inverse).clip(-1e9, 1e9)
         extend(curve, line, rows[:, -1])
-        seasons.follow(terms_of(curve, line, x), residual, noise * inverse**2, sweep, self.record["inflation"])
+        seasons.follow(sweep_means(terms_of(curve, line, x), residual, noise * inverse**2, rows[:, ROW_WEIGHT], sweep, self.record["inflation"]))
         seasons.publish(curve)
 
     def _noise_scale(self, line: Floats) -> Floats:
@@ -197,6 +200,7 @@ class Fleet:
             each["gathered"] = each["broken"] = 0
             if not each["doubted"]:
                 if finding is Finding.BROKEN or noise > each["noise"] / 4:
+                    each["gathered"], each["gathered_from"] = each["noise"] > POOR * record["noise"], each["samples"] + 1
                     continue
                 finding = Finding.CHANGED
             if unusual and each["doubted"] < changes.WEATHER_REVIEWS * record["window"]:
@@ -280,8 +284,8 @@ class Fleet:
             noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
             error, bend, crooked, eager = d - line, 0 * d, 0 * d, bool(record["curved"])
             self.straighten()
-            if self.may_curve and (record["whole"] or record["sweep"] > record["started"] + MATURE):
-                sample = fitting.Sample(x, d, line, noise * self._noise_scale(line), sweep)
+            if self.may_curve and record["sweep"] > record["started"] + MATURE:
+                sample = fitting.Sample(x, d, line, noise * self._noise_scale(line), rows[:, ROW_WEIGHT], sweep)
                 curve = self.screening.curves[PRESENT]
                 if found := fitting.fit_curve(
                     curve, self.variances, sample, self.scales, record["inflation"], eager=eager
@@ -295,6 +299,11 @@ class Fleet:
             scale = self._noise_scale(line)
             square = (d - line - bend) ** 2 / (noise * scale)
             weight = np.fmax(1 / (scale * np.maximum(square / TOLERANCE, 1) * np.maximum(square / GROSS, 1)), 1e-300)
+            if record["curved"]:  # the offsets were measured from the model as it was
+                recent = np.exp((sweep - nodes["sweep"][node]) * OFFSET_RATE * 2) * (square < WILD)
+                total = np.bincount(node, recent, len(nodes))
+                nodes["offset"] = np.bincount(node, recent * np.nan_to_num(d - line - bend), len(nodes)) / (total + 0.1)
+                nodes["former_offset"] = nodes["offset"]
             moved = np.mean((crooked - rows[:, ROW_BEND]) ** 2 * weight / noise)
             settled = moved < fitting.SETTLED and np.abs(np.log(weight / rows[:, ROW_WEIGHT])).max() < 2
             rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = bend if restarted is None else crooked, weight
@@ -326,7 +335,7 @@ class Fleet:
         if self.may_curve and record["offsets"] > 0:
             record["carry"] = min(max(record["carried"] / record["offsets"] - 2 / math.sqrt(record["trials"]), 0), 1)
         for name in ("carried", "offsets", "trials"):
-            record[name] *= 0.8
+            record[name] *= 0.7
         aged = self.kept[:, ROW_AGED][self.kept[:, ROW_AGED] > 0]
         if (record["curved"] or record["carry"]) and len(aged):
             record["drift"] = max(np.quantile(aged[len(aged) // 4 :], 0.97) / 2.1**2 - 1, 0)
@@ -355,7 +364,8 @@ class Fleet:
         most, curved = capacity(len(nodes), self.features), record["curved"]
         longest = max(memory * labelled, 8 * most) * (0.5 if curved else 8)
         # A node whose line tells nothing, as after a start on nonsense, can raise no alarm. So it is reviewed unasked.
-        clueless = (nodes["noise"] > self.scales.spread[-1] ** 2 * 0.8) & (nodes["samples"] > record["window"])
+        worst = min(0.8 * self.scales.spread[-1] ** 2, max(POOR * record["noise"], 0.2 * self.scales.spread[-1] ** 2))
+        clueless = (nodes["noise"] > worst) & (nodes["samples"] > record["window"])
         clueless = np.flatnonzero(clueless & (record["plain"] == 0) & (self.scales.spread[-1] > 0))
         if len(clueless):
             chosen = np.roll(clueless[nodes["gathered"][clueless] == 0], int(record["seen"]))[:8]

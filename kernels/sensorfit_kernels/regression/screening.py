@@ -37,6 +37,7 @@ CAP, SLACK, ALARM = 12.0, 2.5, 50.0
 """The CUSUM adds min(e², CAP) − SLACK. Six gross errors raise the alarm, and about forty of 2σ."""
 
 FIRST_RATE, LEAST_RATE = 1 / 6, 1 / 200
+PLAIN_RATE = 1 / 32  # LMS starts from zero, and its first errors must fade
 WAKING = 16.0
 OFFSET_RATE = 1 / 12
 GROSS = 25.0
@@ -117,7 +118,7 @@ def _note(s: Screening, k: int, error: float, square: float) -> None:
         node.persistence += rate * (math.copysign(1.0, error * node.error) - node.persistence)
         node.error = error
     node.noise = min(max(node.noise * (1 + rate * (square - 1)), fleet.least_noise), 1e250)
-    node.rate = max(rate - rate * rate, LEAST_RATE)
+    node.rate = max(rate - rate * rate, PLAIN_RATE if fleet.plain else LEAST_RATE)
 
 
 @inner
@@ -140,7 +141,7 @@ def _attend(
         square = error * error / (node.noise * (scale + leverage))
         weight = 1 / max(scale, error * error / (fleet.tolerance * node.noise) - leverage) / max(square / GROSS, 1.0)
         if fleet.plain:
-            weight = 1.0 * (square <= fleet.tolerance * (1 + (1 / node.rate < 40) * 1000))  # a young noise says little
+            weight = 1.0 * (square <= fleet.tolerance * (1 + (node.samples < 40) * 1000))  # a young noise says little
         if d != node.label or fleet.plain:
             weight = _watch(s, k, error, square, weight)
         elif node.refused and square > GROSS:
@@ -199,7 +200,7 @@ def _audit(s: Screening, row: int, k: int, x: Floats, d: float, error: float, sc
     former = node.former_offset / (node.noise * scale + node.former_offset**2 / GROSS + error * error / GROSS)
     fleet.carried += former * error
     fleet.offsets += former * node.former_offset
-    if fleet.sweep >= node.former_sweep + 2 * HORIZON:
+    if fleet.sweep >= node.former_sweep + HORIZON:
         node.former_offset, node.former_sweep = node.offset, fleet.sweep
         fleet.trials += 1
     line = aged[x.shape[1]]

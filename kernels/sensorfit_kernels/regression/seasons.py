@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.jit.rows import add, dot, entry, inline, natural
 from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, load, splat, store
 from sensorfit_kernels.regression.curve import AHEAD, INVERSE, KNOTS, LINEAR, NOW, STRAIGHT, TERMS, terms_in_use
@@ -21,12 +21,17 @@ SPANS = (3.0, 30.0, 300.0, 3000.0)
 """Sweeps in which each swing fades to 1/e."""
 STEADY = (0.3**2, 0.15**2, 0.05**2)
 """The variances expected of the steady linear terms, hinges and products, until the samples say otherwise."""
-MOST_SWING = 0.03
+MOST_SWING = 0.3
 SWING = (0.1, 0.1, 0.03)
 """Likewise of a swing in the offset, in the gain and in a feature's slope, as shares of the noise."""
 BELIEF = 2.0
 """How many coefficients' worth those expectations are."""
-TOLERANCE = 4.0
+SHARED = 0.05
+"""The share of the noise that averaging over nodes is taken not to lessen."""
+TOLERANCE, GROSS = 4.0, 9.0
+"""Squared standardised errors."""
+UNUSUAL = 2.0
+"""A level."""
 
 TERM, RATE, VARIANCE, MEAN, INPUT, KEPT = np.arange(6)
 _INNOVATION, _NOISE, _PRECISION, _ELAPSED = np.arange(4)
@@ -49,6 +54,28 @@ def _layout(features: int) -> tuple[Floats, Floats, Floats]:
     return term, rate, group
 
 
+class Means(NamedTuple):
+    """The rows of each sweep, averaged. Nodes in the same air differ by their sensors' noise alone, and a filter that
+    saw those differences would learn to ignore the sensors and copy the reference.
+    """
+
+    terms: Floats
+    residual: Floats
+    noise: Floats  # of one row
+    sweep: Floats
+    inflation: Floats  # the variance of the mean, over that
+    counts: Indices
+
+
+def sweep_means(terms: Floats, residual: Floats, noise: Floats, weight: Floats, sweep: Floats, inflation: float) -> Means:
+    first = np.flatnonzero(np.diff(sweep, prepend=-1))
+    counts = np.diff(first, append=len(sweep))
+    share = weight / np.add.reduceat(weight, first).repeat(counts)
+    mean_residual, mean_noise, squares = np.add.reduceat(share * [residual, noise, share], first, axis=1)
+    mean_terms = np.add.reduceat(share[:, None] * terms, first)
+    return Means(mean_terms, mean_residual, mean_noise, sweep[first], inflation * (squares + SHARED), counts)
+
+
 class Filter(NamedTuple):
     states: Floats  # (6, padded): each state's TERM, RATE of fading, prior VARIANCE and MEAN, then scratch
     covariance: Floats  # (states, padded)
@@ -59,13 +86,14 @@ class Filter(NamedTuple):
     def empty(cls, size: int) -> "Filter":
         return cls(aligned_zeros(6, size), aligned_zeros(size, size), np.zeros(1), np.eye(LINEAR, TERMS))
 
-    def follow(
-        self, terms: Floats, residual: Floats, noise: Floats, sweep: Floats, inflation: float
-    ) -> tuple[Floats, Floats]:
-        """Take samples in, and return what smoothing needs."""
-        gains, found = np.empty((len(terms), self.states.shape[1])), np.empty((len(terms), 4))
-        _filter(self.states, self.covariance, self.clock, terms, residual, noise, sweep, inflation, gains, found)
+    def follow(self, means: Means) -> tuple[Floats, Floats]:
+        """Take sweeps in, and return what smoothing needs."""
+        gains, found = np.empty((len(means.sweep), self.states.shape[1])), np.empty((len(means.sweep), 4))
+        _filter(self.states, self.covariance, self.clock, *means[:5], gains, found)
         return gains, found
+
+    def steady(self) -> Floats:
+        return np.bincount(self.states[TERM].astype(np.int64), self.states[MEAN] * (self.states[RATE] == 0), TERMS)
 
     def publish(self, curve: Floats) -> None:
         term, mean = self.states[TERM].astype(np.int64), self.states[MEAN] / curve[INVERSE, 1]
@@ -81,9 +109,7 @@ class Replay(NamedTuple):
     variances: Floats  # improved
 
 
-def replay(
-    features: int, variances: Floats, terms: Floats, residual: Floats, noise: Floats, sweep: Floats, inflation: float
-) -> Replay:
+def replay(features: int, variances: Floats, means: Means) -> Replay:
     """Filter and smooth from the start.
 
     With r the smoother's adjoint, a group's q² Σr² is the size of what was found, and q E[Σr²] is how many coefficients
@@ -94,12 +120,12 @@ def replay(
     seasons, size = Filter.empty(len(term)), len(term)
     seasons.states[: VARIANCE + 1, :size] = term, rate, variances[group]
     np.fill_diagonal(seasons.covariance, variances[group])
-    gains, found = seasons.follow(terms, residual, noise, sweep, inflation)
+    terms, (gains, found) = means.terms, seasons.follow(means)
     adjoint, squares, left = np.zeros((size, LANES)), np.zeros((size, LANES)), np.empty((len(terms), LANES))
     _smooth(seasons.states, terms, gains, found, _SIGNS, _FIRST_LANE, adjoint, squares, left)
     squares += adjoint**2
     seen, chance = (np.bincount(group, each, len(variances)) for each in (squares[:, 0], squares[:, 1:].mean(axis=1)))
-    expected = expected_variances(float(np.median(noise)))
+    expected = expected_variances(float(np.median(means.noise)))
     improved = (variances**2 * seen + BELIEF * expected) / (variances * chance + BELIEF)
     improved[len(STEADY) : -len(SWING)] = expected[len(STEADY) : -len(SWING)]
     return Replay(
@@ -126,7 +152,7 @@ def _filter(
     residual: Floats,
     noise: Floats,
     sweep: Floats,
-    inflation: float,
+    inflation: Floats,
     gains: Floats,
     found: Floats,
 ) -> None:
@@ -151,7 +177,9 @@ def _filter(
                 summed += states[INPUT, i] * load(covariance, (i, j))
             store(gains, (row, j), summed)
         innovation, doubt = residual[row] - dot(states, INPUT, states, MEAN), abs(dot(states, INPUT, gains, row))
-        variance = inflation * max(noise[row], innovation * innovation / TOLERANCE - doubt) + 1e-9 * doubt
+        # A gross error in unusual air, such as fog, says nothing of how the usual air has changed.
+        gross = max(innovation * innovation / (GROSS * (noise[row] + doubt)), 1.0) if terms[row, 1] > UNUSUAL else 1.0
+        variance = inflation[row] * gross * max(noise[row], innovation * innovation / TOLERANCE - doubt) + 1e-9 * doubt
         precision = 1 / (variance + doubt)
         found[row, _INNOVATION], found[row, _NOISE], found[row, _PRECISION] = innovation, variance, precision
         add(states, MEAN, innovation * precision, gains, row)
