@@ -323,7 +323,7 @@ class Pooled(Regression):
         return {
             **{f"pooled.{name}": t.nodes[name] for name in _DURABLE},
             "pooled.frame": self._frame(),
-            "pooled.grams": t.grams[:, :, : size + 1],
+            "pooled.grams": t.grams,  # any columns past the square are padding, kept so that it loads without a copy
             "pooled.w": t.w[:, :size],
             "pooled.seeds": t.seeds,
             "pooled.noise": t.fleet["noise"],
@@ -343,7 +343,13 @@ class Pooled(Regression):
 
     def _kind_restore(self, model: Arrays, working: Arrays | None) -> None:
         self._allocate(self.nodes, self.features)
-        own = self._kind_model()
+        own, side = self._kind_model(), self.features + 2
+        grams, room = checked(model, "pooled.grams", self.nodes, side, None), own.pop("pooled.grams")
+        if grams.shape == room.shape and not grams[:, :, side:].any():
+            self._arrays.take("grams", grams)
+            self._gather()
+        else:
+            room[:, :, :side] = grams[:, :, :side]
         for name, array in own.items():
             array[:] = checked(model, name, *array.shape)
         if not (own["pooled.frame"][1] > 0).all():

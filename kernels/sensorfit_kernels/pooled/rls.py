@@ -21,6 +21,7 @@ from sensorfit_kernels.pooled.state import (
     SOLVED,
     Tables,
 )
+from sensorfit_kernels.regression.arrays import indices
 from sensorfit_kernels.regression.screening import Screening, is_due, screen
 
 NOISE_PRIOR = 6.0
@@ -28,7 +29,7 @@ NOISE_PRIOR = 6.0
 SEED_SAMPLES = 5.0
 """What a user's line is worth. Once the node has forty times as many of its own, the fleet's prior takes over."""
 
-_Z, _GAIN, _MEAN = np.arange(3)
+_Z, _GAIN, _MEAN = indices(3)
 
 
 @inline
@@ -168,7 +169,8 @@ def _solve(t: Tables, k: int) -> None:
         ridge = spread / (4 + 4 * abs(a[size, size]) / (node.weight + 1)) if attempt else SEED_SAMPLES * node.seeded
         for i in range(size):
             add(a, i, 0.0 if ridge else spread, t.matrices[PRECISION], i)
-            a[i, i] += ridge + 1e-12 * a[i, i]
+            # The first samples span too little to show the features' scales, so a seed's slopes are held more firmly.
+            a[i, i] += ridge * (1 + 500 / (node.weight + 1) if not attempt and i < size - 1 else 1) + 1e-12 * a[i, i]
         for i in range(size):
             sweep(a, i)
         if attempt == 0:

@@ -6,11 +6,9 @@ unit variance. Without an intercept nothing is centred, and the 1 is a 0. Rows a
 
 from typing import NamedTuple
 
-import numpy as np
-
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.jit.vectors import padded
-from sensorfit_kernels.regression.arrays import NodeArrays, floats
+from sensorfit_kernels.regression.arrays import NodeArrays, floats, indices
 from sensorfit_kernels.regression.state import Records
 
 NODE = floats(
@@ -27,9 +25,9 @@ NODE = floats(
 )
 FLEET = floats("memory", "noise", "inflation", "informed", "due")
 
-CENTRE, INVERSE, SCALE, LABEL, MEAN = np.arange(5)
+CENTRE, INVERSE, SCALE, LABEL, MEAN = indices(5)
 """The rows of `frame`. LABEL is the unit vector of the target's column, and MEAN is the prior's."""
-PRECISION, NEWCOMER, SOLVED, SCRATCH = np.arange(4)
+PRECISION, NEWCOMER, SOLVED, SCRATCH = indices(4)
 """The fleet's matrices: the prior's precision, a posterior covariance before any sample, and room to work."""
 
 

@@ -1,6 +1,9 @@
 """Arrays with a row for each node, and the checks for arrays that come from a stored state."""
 
+import ctypes
 import math
+import mmap
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +15,17 @@ from sensorfit_kernels.estimator import Indices
 Array = NDArray[Any]
 
 _LINE_BYTES = 64
+_SLICE_BYTES = 2**22
 
 
 def floats(*names: str) -> np.dtype[np.void]:
     """A record of doubles. Counts are exact up to 2⁵³, and an array of such records can be stored as a matrix."""
     return np.dtype([(name, np.float64) for name in names])
+
+
+def indices(count: int) -> list[int]:
+    """0, 1, … for named rows. Numba would compile a callee once for each plain integer that it is given."""
+    return list(np.arange(count))  # type: ignore[arg-type]
 
 
 def as_matrix(records: Array) -> Array:
@@ -34,7 +43,7 @@ def checked(arrays: Mapping[str, Array], name: str, *shape: int | None) -> Array
         raise ValueError(f"{name} has shape {None if array is None else array.shape}, expected {shape}")
     if array.dtype.kind not in "fiub" or not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
         raise ValueError(f"{name} must hold finite numbers")
-    return np.require(array, np.float64, "CAW")
+    return np.require(array, np.float64, ["C", "A", "W"])
 
 
 def _zeros(count: int, row: np.dtype[Any] | tuple[int, ...]) -> Array:
@@ -44,6 +53,20 @@ def _zeros(count: int, row: np.dtype[Any] | tuple[int, ...]) -> Array:
     memory = np.zeros(size + _LINE_BYTES, np.uint8)
     first = -memory.ctypes.data % _LINE_BYTES
     return memory[first : first + size].view(dtype).reshape(shape)
+
+
+def _transfer(old: Array, new: Array, rows: Indices) -> None:
+    """`new[i] = old[rows[i]]` unless that is -1. A large `old` is spent as it is read, so it is never held twice."""
+    targets = np.flatnonzero(rows >= 0)
+    targets = targets[rows[targets].argsort(kind="stable")]
+    sources, step = rows[targets], max(1, _SLICE_BYTES * len(old) // max(1, old.nbytes))
+    for first in range(0, len(old), step):
+        some = slice(*sources.searchsorted([first, first + step]))
+        new[targets[some]] = old[sources[some]]
+        if old.nbytes > 8 * _SLICE_BYTES and sys.platform == "linux":
+            start, stop = old[first:].ctypes.data, old[first:].ctypes.data + old[first : first + step].nbytes
+            start, stop = start + -start % mmap.PAGESIZE, stop - stop % mmap.PAGESIZE
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(max(0, stop - start)), mmap.MADV_DONTNEED)
 
 
 class NodeArrays:
@@ -67,7 +90,7 @@ class NodeArrays:
         for name, old in self._arrays.items():
             if len(self._room[name]) < self._nodes:
                 self._room[name] = _zeros(self._nodes + self._nodes // 8, self._rows[name])
-                self._room[name][: len(old)] = old
+                _transfer(old, self._room[name], np.arange(len(old)))
             self._arrays[name] = self._room[name][: self._nodes]
 
     def move(self, rows: Indices) -> None:
@@ -76,9 +99,7 @@ class NodeArrays:
             return
         for name, old in self._arrays.items():
             new = self._room[name] = self._arrays[name] = _zeros(len(rows), self._rows[name])
-            if len(old):
-                np.take(old, rows, axis=0, out=new, mode="clip")
-                new[rows < 0] = 0
+            _transfer(old, new, rows)
         self._nodes = len(rows)
 
     def take(self, name: str, array: Array) -> None:

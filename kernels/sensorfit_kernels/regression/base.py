@@ -240,6 +240,7 @@ class Regression(Estimator):
         result = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts[1:] else parts[0]
         s = self._screening
         intervals.widen(s.nodes, s.fleet, self._fleet.arrays["answered"], node, result["std"], tick is not None)
+        np.minimum(result["std"], 1e150, out=result["std"])
         return result
 
     def predict(self, node: ArrayLike, x: ArrayLike) -> Arrays:

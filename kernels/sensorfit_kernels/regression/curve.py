@@ -17,6 +17,7 @@ import numpy as np
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.jit.rows import entry, inline, natural
 from sensorfit_kernels.jit.vectors import LANES, load, padded, splat, total
+from sensorfit_kernels.regression.arrays import indices
 from sensorfit_kernels.regression.kept import Scales
 
 KNOTS = (-0.7, 0.0, 1.0, 3.0, 8.0, 20.0, 50.0)
@@ -29,8 +30,8 @@ LINEAR = 2 + CHOSEN
 _HINGES, _CROSSED, _PRODUCTS = LINEAR, LINEAR + len(KNOTS), LINEAR + len(KNOTS) + CHOSEN
 TERMS = padded(_PRODUCTS + CHOSEN * (CHOSEN + 1) // 2)
 
-PRESENT, AGED, SCRATCH = np.arange(3)
-COLUMN, CENTRE, INVERSE, NOW, AHEAD, STRAIGHT = np.arange(6)
+PRESENT, AGED, SCRATCH = indices(3)
+COLUMN, CENTRE, INVERSE, NOW, AHEAD, STRAIGHT = indices(6)
 """A curve's rows. The first three describe its inputs, at the places of their linear terms. The others hold θ in the
 labels' units: as it is NOW, as it is forecast for a while AHEAD, and the STRAIGHT part of the forecast."""
 _LOWEST, _HIGHEST = LINEAR, LINEAR + 1  # the places of the level's bounds in the row CENTRE
@@ -84,12 +85,16 @@ def set_inputs(curve: Floats, columns: Indices, scales: Scales) -> None:
     curve[CENTRE, places], curve[INVERSE, places] = scales.centre[inputs], scales.inverse[inputs]
 
 
-def extend(curve: Floats, line: Floats, d: Floats) -> None:
-    """Let the curve reach these rows' levels, as far as their labels bear them out. Past its reach, it is flat."""
+def extend(curve: Floats, line: Floats, d: Floats) -> Floats:
+    """Let the curve reach these rows' levels, as far as their labels bear them out. Past its reach, it is flat.
+
+    Returns how many times noisier each row is to be taken for what is not borne out, as in fog.
+    """
     level, label = ((values - curve[CENTRE, 1]) * curve[INVERSE, 1] for values in (line, d))
     borne = level.clip(2 * np.minimum(label, 0) - 2, 2 * np.maximum(label, 0) + 2)
     curve[CENTRE, _LOWEST] = max(borne.min(initial=curve[CENTRE, _LOWEST]), -1e4)
     curve[CENTRE, _HIGHEST] = min(borne.max(initial=curve[CENTRE, _HIGHEST]), 1e4)
+    return np.asarray(1 + np.fmin((level - borne) ** 2, 1e6) ** 2)
 
 
 def _factors() -> list[tuple[tuple[int, float | None], ...]]:

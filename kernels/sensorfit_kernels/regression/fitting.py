@@ -80,19 +80,22 @@ def fit_curve(
     unit = scales.spread[-1]
     residual, columns = ((d - line) / unit).clip(-1e9, 1e9), _chosen(sample, scales)
     set_inputs(curve, columns, scales)
-    extend(curve, line, d)
-    terms, noise = terms_of(curve, line, x), noise / unit**2
+    noise = noise * extend(curve, line, d) / unit**2
+    terms = terms_of(curve, line, x)
     if not (eager or _is_promising(terms, residual, noise, sweep)):
         curve[:] = 0
         return None
     if not variances.any():
         variances[:] = expected_variances(float(np.median(noise)))
     means = sweep_means(terms, residual, noise, weight, sweep, inflation)
-    seasons, surprise, left, variances[:] = replay(len(columns), variances, means)
+    scatter = (weight / noise) @ (terms - means.terms.repeat(means.counts, axis=0)) ** 2 / weight.sum()
+    seasons, surprise, left, variances[:] = replay(len(columns), variances, means, scatter)
     steady = seasons.steady()
     bend = terms @ steady + (means.residual - left - means.terms @ steady).repeat(means.counts)
     innovation = residual - bend + (surprise - left).repeat(means.counts)
-    if not _misfit(residual, noise) - _misfit(innovation, noise) > EVIDENCE:
+    shared = means.noise * means.inflation
+    gains = _misfit(residual, noise) - _misfit(innovation, noise), _misfit(means.residual, shared) - _misfit(surprise, shared)
+    if not max(gains) > EVIDENCE:
         curve[:] = 0
         return None
     linear = terms[:, :LINEAR]

@@ -13,7 +13,16 @@ from sensorfit_kernels.regression.arrays import NodeArrays
 from sensorfit_kernels.regression.changes import Finding
 from sensorfit_kernels.regression.curve import AGED, INVERSE, PRESENT, extend, new_curves, terms_of, unstraightened
 from sensorfit_kernels.regression.kept import Rows, Scales, samples_of, scales_of, thinned
-from sensorfit_kernels.regression.screening import CAP, FIRST_RATE, GROSS, LEAST_RATE, OFFSET_RATE, PLAIN_TOLERANCE, TOLERANCE, WILD
+from sensorfit_kernels.regression.screening import (
+    CAP,
+    FIRST_RATE,
+    GROSS,
+    LEAST_RATE,
+    OFFSET_RATE,
+    PLAIN_TOLERANCE,
+    TOLERANCE,
+    WILD,
+)
 from sensorfit_kernels.regression.seasons import Filter, expected_variances, sweep_means
 from sensorfit_kernels.regression.sizes import capacity
 from sensorfit_kernels.regression.state import (
@@ -141,8 +150,8 @@ class Fleet:
                 self._review(kind)
             if record["seen"] >= record["refit_due"] or (record["whole"] and record["kept"] >= record["most_kept"]):
                 self._refit(kind)
-            elif self.filter is not None and record["kept"] > record["tracked"]:
-                self._track(self.filter)
+            else:
+                self._track()
             if record["kept"] >= record["most_kept"]:
                 most = capacity(len(self.screening.nodes), self.features)
                 self.keep(thinned(self.kept, most, self.scales, self.screening.nodes["sweep"], self._gathered()))
@@ -150,21 +159,30 @@ class Fleet:
         pace = max(32, record["stride"] * TRACKED_PER_SWEEP) if self.filter is not None else math.inf
         record["due"] = min(record["refit_due"], record["seen"] + pace)
 
-    def _track(self, seasons: Filter) -> None:
+    def _track(self) -> None:
         rows, curve = self.kept[int(self.record["tracked"]) :], self.screening.curves[PRESENT]
         self.record["tracked"] = self.record["kept"]
         rows = rows[rows[:, ROW_WEIGHT] > 0]
-        if not len(rows):
+        if (seasons := self.filter) is None or not len(rows):
             return
         (node, x), line = samples_of(rows), rows[:, ROW_LINE].copy()
-        noise = np.maximum(self.screening.nodes["noise"][node], self.record["least_noise"]) * self._noise_scale(line)
+        noise = np.maximum(self.screening.nodes["noise"][node], self.record["least_noise"]) * self.noise_scale(line)
         inverse, sweep = curve[INVERSE, 1], rows[:, ROW_SWEEP].copy()
         residual = ((rows[:, -1] - line) * inverse).clip(-1e9, 1e9)
-        extend(curve, line, rows[:, -1])
-        seasons.follow(sweep_means(terms_of(curve, line, x), residual, noise * inverse**2, rows[:, ROW_WEIGHT], sweep, self.record["inflation"]))
+        noise *= extend(curve, line, rows[:, -1])
+        seasons.follow(
+            sweep_means(
+                terms_of(curve, line, x),
+                residual,
+                noise * inverse**2,
+                rows[:, ROW_WEIGHT],
+                sweep,
+                self.record["inflation"],
+            )
+        )
         seasons.publish(curve)
 
-    def _noise_scale(self, line: Floats) -> Floats:
+    def noise_scale(self, line: Floats) -> Floats:
         return np.asarray(1 + np.fmin(self.record["growth"] * np.maximum(line - self.record["centre"], 0) ** 2, 1e30))
 
     def _gathered(self) -> NDArray[np.bool_]:
@@ -180,51 +198,38 @@ class Fleet:
         return bool(2 * np.count_nonzero(doubted) >= len(doubted))
 
     def _review(self, kind: Kind) -> None:
+        """Review the nodes that have gathered enough rows, and start those that changed again from these."""
         record, nodes, kept = self.record, self.screening.nodes, self.kept
         if not (nodes["gathered"] >= record["window"]).any():
             return
-        ripe = np.flatnonzero(nodes["gathered"] >= 0.75 * record["window"])
-        places = np.flatnonzero(self._gathered() & np.isin(kept[:, ROW_NODE], ripe))
-        places = places[kept[places, ROW_NODE].argsort(kind="stable")]
+        ripe, owner = nodes["gathered"] >= 0.75 * record["window"], kept[:, ROW_NODE].astype(np.int64)
+        places = np.flatnonzero(self._gathered() & ripe[owner])
+        places = places[owner[places].argsort(kind="stable")]
         (node, x), mostly = samples_of(kept[places]), self.mostly_doubted()
         line, target = kind._evaluate(node, x)[0], kept[places, -1] - kept[places, ROW_BEND]
-        unusual = mostly and self.may_curve and np.median(np.maximum(*self.scales.distances(kept[places]))) > USUAL / 2
-        changed, stays = [], np.ones(len(kept), np.bool_)
-        for k, first, stop in zip(ripe, node.searchsorted(ripe), node.searchsorted(ripe, "right"), strict=True):
-            own, each = slice(first, stop), nodes[k]
-            finding, noise = Finding.BROKEN, 0.0
-            if stop - first > self.features + 2:
-                usual = each["noise"] * self._noise_scale(line[own]).mean()
-                finding, noise = changes.review(x[own], target[own], line[own], usual, kind.intercept)
-                noise *= each["noise"] / usual
-            each["gathered"] = each["broken"] = 0
-            if not each["doubted"]:
-                if finding is Finding.BROKEN or noise > each["noise"] / 4:
-                    each["gathered"], each["gathered_from"] = each["noise"] > POOR * record["noise"], each["samples"] + 1
-                    continue
-                finding = Finding.CHANGED
-            if unusual and each["doubted"] < changes.WEATHER_REVIEWS * record["window"]:
+        unusual = mostly and self.may_curve and np.mean(np.maximum(*self.scales.distances(kept[places])) > USUAL / 2) > 0.2
+        scale, changed, stays = self.noise_scale(line), np.zeros(len(nodes), np.bool_), np.ones(len(kept), np.bool_)
+        for k in np.flatnonzero(ripe):
+            own, each = slice(*node.searchsorted([k, k + 1])), nodes[k]
+            each["gathered"] = 0
+            weather = unusual and 0 < each["doubted"] < changes.WEATHER_REVIEWS * record["window"]
+            if weather or len(x[own]) <= self.features + 2:
                 continue
-            if finding is Finding.BROKEN or not noise < 1e250:
-                stays[places[own]], each["broken"] = False, True
-            else:
-                each["noise"] = each["mse"] = max(noise, record["least_noise"])
-                each["doubted"] = each["evidence"] = each["refused"] = each["offset"] = 0
-                each["rate"] = FIRST_RATE / 4
-                if finding is Finding.CHANGED:
-                    changed.append(k)
-                    kept[places[own], ROW_WEIGHT] = 1 / self._noise_scale(target[own])
+            finding = changes.review(each, x[own], target[own], line[own], scale[own], kind.intercept)
+            changed[k], stays[places[own]] = finding is Finding.CHANGED, finding is not Finding.BROKEN
+            each["noise"] = max(each["noise"], record["least_noise"])
+            if finding is Finding.SAME and each["noise"] > POOR * record["noise"]:
+                each["gathered"], each["gathered_from"] = 1, each["samples"] + 1
         record["gathering"] = np.count_nonzero(nodes["gathered"])
-        restarted, outdated = np.array(changed, np.int64), np.isin(kept[:, ROW_NODE], changed)
-        outdated[places] = False
-        if self.filter is not None:
-            self._track(self.filter)
-        self.keep(kept[stays & ~outdated])
-        nodes["changed"][restarted] = nodes["samples"][restarted]
-        if changed and not record["plain"]:
-            kind._start(restarted, Rows.of(self.kept[np.isin(self.kept[:, ROW_NODE], changed)]))
-            self.arrays["aged"][restarted], self.arrays["seeded"][restarted] = kind._lines(restarted), False
-        if mostly and (changed or unusual):
+        fresh = places[changed[node]]
+        kept[fresh, ROW_WEIGHT] = 1 / self.noise_scale(target[changed[node]])
+        rows, stays[changed[owner]], stays[fresh] = Rows.of(kept[fresh]), False, True
+        self._track()
+        self.keep(kept[stays])
+        if changed.any() and not record["plain"]:
+            kind._start(np.flatnonzero(changed), rows)
+            self.arrays["aged"][changed], self.arrays["seeded"][changed] = kind._lines(np.flatnonzero(changed)), False
+        if mostly and (changed.any() or unusual):
             record["refit_due"] = record["soonest_refit"]
 
     def _refit(self, kind: Kind) -> None:
@@ -278,14 +283,14 @@ class Fleet:
             line, leverage = kind._evaluate(node, x)
             line = np.fmax(np.fmin(line, 1e150), -1e150)
             if (restarted is not None and not record["curved"]) or not record["noise"]:
-                self._set_noises(node, (d - line) / np.sqrt(self._noise_scale(line)), leverage)
+                self._set_noises(node, (d - line) / np.sqrt(self.noise_scale(line)), leverage)
             if record["plain"]:
                 return
             noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
             error, bend, crooked, eager = d - line, 0 * d, 0 * d, bool(record["curved"])
             self.straighten()
             if self.may_curve and record["sweep"] > record["started"] + MATURE:
-                sample = fitting.Sample(x, d, line, noise * self._noise_scale(line), rows[:, ROW_WEIGHT], sweep)
+                sample = fitting.Sample(x, d, line, noise * self.noise_scale(line), rows[:, ROW_WEIGHT], sweep)
                 curve = self.screening.curves[PRESENT]
                 if found := fitting.fit_curve(
                     curve, self.variances, sample, self.scales, record["inflation"], eager=eager
@@ -296,7 +301,7 @@ class Fleet:
             record["growth"], noise = growth / unit**2, noise * factor
             nodes["noise"] *= factor
             record["noise"] *= factor
-            scale = self._noise_scale(line)
+            scale = self.noise_scale(line)
             square = (d - line - bend) ** 2 / (noise * scale)
             weight = np.fmax(1 / (scale * np.maximum(square / TOLERANCE, 1) * np.maximum(square / GROSS, 1)), 1e-300)
             if record["curved"]:  # the offsets were measured from the model as it was
@@ -306,7 +311,10 @@ class Fleet:
                 nodes["former_offset"] = nodes["offset"]
             moved = np.mean((crooked - rows[:, ROW_BEND]) ** 2 * weight / noise)
             settled = moved < fitting.SETTLED and np.abs(np.log(weight / rows[:, ROW_WEIGHT])).max() < 2
-            rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = bend if restarted is None else crooked, weight
+            rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = (
+                (bend if restarted is None else crooked).clip(-1e150, 1e150),
+                weight,
+            )
             if restarted is None or settled:
                 return
 
@@ -352,7 +360,7 @@ class Fleet:
         covered[INVERSE_SPREAD, : self.features] = 1 / np.where(spread > 0, spread, np.abs(centre) + 1)[:-1]
 
     def _cover_rows(self, rows: Floats, *, widen: bool) -> None:
-        trusted = rows[:, ROW_WEIGHT] * self._noise_scale(rows[:, -1]) > 0.05
+        trusted = rows[:, ROW_WEIGHT] * self.noise_scale(rows[:, -1]) > 0.05
         values = (rows[trusted] if trusted.any() else rows)[:, ROW_X:].T.copy()
         margin = MARGIN * self.scales.spread * (1 + 16 / math.sqrt(values.shape[1]))
         low, high = self.screening.covered[: HIGH + 1, : len(values)] if widen else (np.inf, -np.inf)
@@ -372,7 +380,7 @@ class Fleet:
             nodes["gathered"][chosen], nodes["gathered_from"][chosen] = 1, nodes["samples"][chosen] + 1
         record["gathering"] = np.count_nonzero(nodes["gathered"])
         wait = max(
-            min((CURVED_GROWTH if curved or unsettled or len(clueless) else GROWTH) * record["seen"], longest), 1
+            min((CURVED_GROWTH if curved or record["carry"] or unsettled or len(clueless) else GROWTH) * record["seen"], longest), 1
         )
         record["whole"] *= record["seen"] < most
         self.schedule(

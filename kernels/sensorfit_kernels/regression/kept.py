@@ -51,18 +51,21 @@ def samples_of(kept: Floats) -> tuple[Indices, Floats]:
 def scales_of(kept: Floats, before: Scales) -> Scales:
     """From a fair sample of the rows. A column that is flat there stays as it was, or is looked for in all."""
     cost = kept[:, ROW_LOT] * np.sqrt(kept[-1, ROW_SWEEP] - kept[:, ROW_SWEEP] + 10 * RECENT_SWEEPS)
-    found = _quartiles(kept[cost.argpartition(FAIR_ROWS)[:FAIR_ROWS] if len(kept) > FAIR_ROWS else slice(None), ROW_X:])
+    fair = kept[cost.argpartition(FAIR_ROWS)[:FAIR_ROWS]] if len(kept) > FAIR_ROWS else kept
+    found = _quartiles(fair[:, ROW_X:], len(fair) // 100 + 1)
     if len(flat := np.flatnonzero(found[1] == 0)):
-        found[:, flat] = np.where(before.spread[flat] > 0, np.array(before)[:, flat], _quartiles(kept[:, ROW_X + flat]))
+        found[:, flat] = np.where(
+            before.spread[flat] > 0, np.array(before)[:, flat], _quartiles(kept[:, ROW_X + flat], 1)
+        )
     return Scales(*found)
 
 
-def _quartiles(values: Floats) -> Floats:
-    """Each column's centre and spread, from its distinct values, so that a repeated error code counts once."""
+def _quartiles(values: Floats, most: int) -> Floats:
+    """Each column's centre and spread. A value counts `most` times at most, so that an error code cannot take over."""
     ordered = values.T.copy()
     ordered.sort()
     distinct = np.ones(ordered.shape, np.bool_)
-    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=distinct[:, 1:])
+    np.not_equal(ordered[:, most:], ordered[:, :-most], out=distinct[:, most:])
     values, counts = ordered[distinct], distinct.sum(axis=1)
     first, quarter = counts.cumsum() - counts, counts // 4
     centre = values[first + (counts - 1) // 2]

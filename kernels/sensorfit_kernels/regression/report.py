@@ -27,9 +27,9 @@ STATUSES = (
 def _blamed(fleet: Fleet) -> NDArray[np.bool_]:
     """Nodes whose samples are being set aside, unless that is happening to most of several at once."""
     nodes = fleet.screening.nodes
-    refused: NDArray[np.bool_] = (nodes["refused"] > 0.5) & (nodes["doubted"] > 4)
+    refused: NDArray[np.bool_] = ((nodes["refused"] > 0.5) & (nodes["doubted"] > 4)) | (nodes["broken"] > 0)
     if np.count_nonzero(nodes["evidence"] > CAP) > 1 and fleet.mostly_doubted():
-        return refused & (nodes["broken"] > 0)
+        return np.asarray(nodes["broken"] > 0)
     return refused
 
 

@@ -38,6 +38,7 @@ CAP, SLACK, ALARM = 12.0, 2.5, 50.0
 
 FIRST_RATE, LEAST_RATE = 1 / 6, 1 / 200
 PLAIN_RATE = 1 / 32  # LMS starts from zero, and its first errors must fade
+KEPT_REPEATS = 3.0
 WAKING = 16.0
 OFFSET_RATE = 1 / 12
 GROSS = 25.0
@@ -68,6 +69,7 @@ def screen(
         node.skipped += 1
         return d, 0.0
 
+    node.repeats, node.label = (node.repeats + 1) * (d == node.label), d
     bent, scale, weight = 0.0, 1.0, 1.0
     if fleet.curved:
         bent = bend(s.curves, PRESENT, NOW, line, x, row)
@@ -80,9 +82,8 @@ def screen(
     if rarely(not calm or fleet.auditing != 0 or fleet.seen >= fleet.next_kept):
         return d - bent, _attend(s, row, k, x, d, line, leverage, bent, scale)
     node.offset += OFFSET_RATE * (error - node.offset)
-    if d != node.label:  # a reference that is slower than its sensor says nothing new of the noise
+    if not node.repeats:  # a reference that is slower than its sensor says nothing new of the noise
         _note(s, k, error, square)
-    node.label = d
     return d - bent, weight
 
 
@@ -142,11 +143,10 @@ def _attend(
         weight = 1 / max(scale, error * error / (fleet.tolerance * node.noise) - leverage) / max(square / GROSS, 1.0)
         if fleet.plain:
             weight = 1.0 * (square <= fleet.tolerance * (1 + (node.samples < 40) * 1000))  # a young noise says little
-        if d != node.label or fleet.plain:
+        if not node.repeats or fleet.plain:
             weight = _watch(s, k, error, square, weight)
         elif node.refused and square > GROSS:
             weight = 0.0
-    fresh, node.label = d != node.label, d
     node.skipped += weight < 0.01 / scale
     reach = math.sqrt(GROSS * node.noise * scale)
     node.offset += OFFSET_RATE * min(max(error - node.offset, -reach), reach) if not node.broken else -node.offset
@@ -156,14 +156,14 @@ def _attend(
         else 0.0
     )
 
-    gathers = fresh and (node.gathered or (node.doubted and fleet.gathering < fleet.most_gathering))
+    gathers = not node.repeats and (node.gathered or (node.doubted and fleet.gathering < fleet.most_gathering))
     if gathers:
         fleet.gathering += not node.gathered
         node.gathered_from = node.gathered_from if node.gathered else node.samples
         node.gathered += 1
         if node.gathered >= fleet.window:
             fleet.due = 0.0
-    if fleet.seen >= fleet.next_kept or gathers:
+    if (fleet.seen >= fleet.next_kept and node.repeats < KEPT_REPEATS) or gathers:
         _keep(s, row, k, x, d, line, bent, weight if weight or node.broken or fleet.plain else 1e-9, aged)
         if square > GROSS or 2 * node.offset**2 > node.noise * scale or outside(s.covered, x, row):
             fleet.refit_due = max(fleet.refit_due - fleet.hurry, min(fleet.soonest_refit, fleet.refit_due))
@@ -233,7 +233,12 @@ def _keep(
         kept[ROW_NODE], kept[ROW_SERIAL], kept[ROW_SWEEP] = k, s.nodes[natural(k)].samples, fleet.sweep
         kept[ROW_LOT] = lot
         kept[ROW_LINE] = max(min(line, 1e150), -1e150) if line == line else 1e150
-        kept[ROW_BEND], kept[ROW_WEIGHT], kept[ROW_AGED], kept[ROW_X + x.shape[1]] = bent, weight, aged, d
+        kept[ROW_BEND], kept[ROW_WEIGHT], kept[ROW_AGED], kept[ROW_X + x.shape[1]] = (
+            bent if abs(bent) < 1e150 else 0.0,
+            weight,
+            aged,
+            d,
+        )
         for i in range(x.shape[1]):
             kept[ROW_X + i] = x[row, i]
         fleet.kept += 1

@@ -14,6 +14,7 @@ import numpy as np
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.jit.rows import add, dot, entry, inline, natural
 from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, load, splat, store
+from sensorfit_kernels.regression.arrays import indices
 from sensorfit_kernels.regression.curve import AHEAD, INVERSE, KNOTS, LINEAR, NOW, STRAIGHT, TERMS, terms_in_use
 from sensorfit_kernels.regression.intervals import HORIZON
 
@@ -21,9 +22,11 @@ SPANS = (3.0, 30.0, 300.0, 3000.0)
 """Sweeps in which each swing fades to 1/e."""
 STEADY = (0.3**2, 0.15**2, 0.05**2)
 """The variances expected of the steady linear terms, hinges and products, until the samples say otherwise."""
-MOST_SWING = 0.3
 SWING = (0.1, 0.1, 0.03)
 """Likewise of a swing in the offset, in the gain and in a feature's slope, as shares of the noise."""
+MOST = 0.3
+"""No variance is learnt to be larger."""
+RESTRAINT = 3.0
 BELIEF = 2.0
 """How many coefficients' worth those expectations are."""
 SHARED = 0.05
@@ -33,8 +36,8 @@ TOLERANCE, GROSS = 4.0, 9.0
 UNUSUAL = 2.0
 """A level."""
 
-TERM, RATE, VARIANCE, MEAN, INPUT, KEPT = np.arange(6)
-_INNOVATION, _NOISE, _PRECISION, _ELAPSED = np.arange(4)
+TERM, RATE, VARIANCE, MEAN, INPUT, KEPT = indices(6)
+_INNOVATION, _NOISE, _PRECISION, _ELAPSED = indices(4)
 _SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (1021, LANES)) * (np.arange(LANES) > 0)
 _FIRST_LANE = np.eye(1, LANES)
 
@@ -45,7 +48,7 @@ def expected_variances(noise: float) -> Floats:
 
 
 @cache
-def _layout(features: int) -> tuple[Floats, Floats, Floats]:
+def _layout(features: int) -> tuple[Indices, Floats, Indices]:
     """Each state's term, rate of fading and group. The features' slopes have no swing of the shortest span."""
     states = [(term, 0.0, (term >= LINEAR) + (term >= LINEAR + len(KNOTS))) for term in terms_in_use(features).tolist()]
     for i, span in enumerate(SPANS):
@@ -67,7 +70,9 @@ class Means(NamedTuple):
     counts: Indices
 
 
-def sweep_means(terms: Floats, residual: Floats, noise: Floats, weight: Floats, sweep: Floats, inflation: float) -> Means:
+def sweep_means(
+    terms: Floats, residual: Floats, noise: Floats, weight: Floats, sweep: Floats, inflation: float
+) -> Means:
     first = np.flatnonzero(np.diff(sweep, prepend=-1))
     counts = np.diff(first, append=len(sweep))
     share = weight / np.add.reduceat(weight, first).repeat(counts)
@@ -93,7 +98,8 @@ class Filter(NamedTuple):
         return gains, found
 
     def steady(self) -> Floats:
-        return np.bincount(self.states[TERM].astype(np.int64), self.states[MEAN] * (self.states[RATE] == 0), TERMS)
+        mean = self.states[MEAN] * (self.states[RATE] == 0)
+        return np.asarray(np.bincount(self.states[TERM].astype(np.int64), mean, TERMS), np.float64)
 
     def publish(self, curve: Floats) -> None:
         term, mean = self.states[TERM].astype(np.int64), self.states[MEAN] / curve[INVERSE, 1]
@@ -109,8 +115,11 @@ class Replay(NamedTuple):
     variances: Floats  # improved
 
 
-def replay(features: int, variances: Floats, means: Means) -> Replay:
+def replay(features: int, variances: Floats, means: Means, scatter: Floats) -> Replay:
     """Filter and smooth from the start.
+
+    `scatter` is how much each term differs between nodes within a sweep, over the noise. The means cannot show what a
+    coefficient does to those differences, so its prior keeps that small.
 
     With r the smoother's adjoint, a group's q² Σr² is the size of what was found, and q E[Σr²] is how many coefficients
     the samples have determined. Their ratio is the next variance q. Only the longest swings are learnt so: of the
@@ -118,21 +127,23 @@ def replay(features: int, variances: Floats, means: Means) -> Replay:
     """
     term, rate, group = _layout(features)
     seasons, size = Filter.empty(len(term)), len(term)
-    seasons.states[: VARIANCE + 1, :size] = term, rate, variances[group]
-    np.fill_diagonal(seasons.covariance, variances[group])
+    prior = 1 / (1 / variances[group] + RESTRAINT * scatter[term])
+    seasons.states[: VARIANCE + 1, :size] = term, rate, prior
+    np.fill_diagonal(seasons.covariance, prior)
     terms, (gains, found) = means.terms, seasons.follow(means)
     adjoint, squares, left = np.zeros((size, LANES)), np.zeros((size, LANES)), np.empty((len(terms), LANES))
     _smooth(seasons.states, terms, gains, found, _SIGNS, _FIRST_LANE, adjoint, squares, left)
     squares += adjoint**2
-    seen, chance = (np.bincount(group, each, len(variances)) for each in (squares[:, 0], squares[:, 1:].mean(axis=1)))
+    sizes = prior**2 * squares[:, 0], prior * squares[:, 1:].mean(axis=1)
+    found_size, determined = (np.bincount(group, each, len(variances)) for each in sizes)
     expected = expected_variances(float(np.median(means.noise)))
-    improved = (variances**2 * seen + BELIEF * expected) / (variances * chance + BELIEF)
+    improved = (found_size + BELIEF * expected) / (determined + BELIEF)
     improved[len(STEADY) : -len(SWING)] = expected[len(STEADY) : -len(SWING)]
     return Replay(
         seasons,
         found[:, _INNOVATION],
         left[:, 0] * found[:, _NOISE],
-        improved.clip(1e-16, np.where(np.arange(len(improved)) < len(STEADY), 4, MOST_SWING)),
+        improved.clip(1e-16, MOST),
     )
 
 

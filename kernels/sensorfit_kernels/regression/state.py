@@ -13,7 +13,7 @@ from sensorfit_kernels.regression.arrays import floats
 
 Records = NDArray[Any]
 
-# A usual sample touches only the first thirteen.
+# A usual sample touches only the first fourteen.
 NODE = floats(
     "samples",
     "sweep",  # of its last label
@@ -23,7 +23,8 @@ NODE = floats(
     "evidence",  # the CUSUM of its squared standardised errors
     "error",  # the last one
     "persistence",  # the running mean of the sign of successive errors' product
-    "label",  # the last one
+    "label",  # the last one, and how often it has come again
+    "repeats",
     "offset",  # the running mean of its errors
     "doubted",  # samples since the CUSUM's alarm, or 0
     "gathered",  # rows kept for its next review

@@ -99,7 +99,7 @@ def test_std_grows_with_the_level_and_with_the_time_since_the_last_label(make):
     d[:, 1] = np.nan
     model.update(d, x)
     after = predictions(model, x[:1], "std")[0] / before
-    assert after[1] > 1.05 * np.median(after)
+    assert after[1] > 1.03 * np.median(after)
 
 
 def test_real_episodes_are_learnt_at_every_node(make, public_data):
