@@ -30,47 +30,6 @@ def sweep(a: Floats, pivot: int) -> None:
     a[pivot, pivot] = -inverse
 
 
-@kernel(**INNER)
-def scale_into(out: Floats, a: Floats, factor: float) -> None:
-    """out = factor · a, over the padded rows of `out`."""
-    for i in range(out.shape[0]):
-        for j in range(0, out.shape[1], LANES):
-            store(out, (i, j), factor * load(a, (i, j)))
-
-
-@kernel(**INNER)
-def add_into(out: Floats, a: Floats, b: Floats, factor: float) -> None:
-    """out = a + factor · b."""
-    for i in range(out.shape[0]):
-        for j in range(0, out.shape[1], LANES):
-            store(out, (i, j), load(a, (i, j)) + factor * load(b, (i, j)))
-
-
-@kernel(**INNER)
-def drop(a: Floats, index: int) -> None:
-    """Zero one row and column."""
-    for j in range(len(a)):
-        a[index, j] = a[j, index] = 0.0
-
-
-@kernel(**INNER)
-def multiply_into(out: Floats, a: Floats, b: Floats, factor: float) -> None:
-    """out = factor · a b, for square matrices with padded rows."""
-    last = np.uint64(len(out) - 1)
-    for row in range(0, len(out), 4):  # four rows at a time, so that no sum waits for itself
-        i0, i1, i2, i3 = np.uint64(row), np.uint64(row + 1), np.uint64(row + 2), np.uint64(row + 3)
-        i1, i2, i3 = min(i1, last), min(i2, last), min(i3, last)
-        for j in range(0, out.shape[1], LANES):
-            s0 = s1 = s2 = s3 = splat(0.0)
-            for k in range(len(out)):
-                part = load(b, (k, j))
-                s0, s1, s2, s3 = s0 + a[i0, k] * part, s1 + a[i1, k] * part, s2 + a[i2, k] * part, s3 + a[i3, k] * part
-            store(out, (i0, j), factor * s0)
-            store(out, (i1, j), factor * s1)
-            store(out, (i2, j), factor * s2)
-            store(out, (i3, j), factor * s3)
-
-
 @kernel(**INNER, forceinline=True)
 def add_outer_lower(a: Floats, z: Floats, factor: float) -> None:
     """Add factor · z zᵀ to the lower triangle and the whole of the diagonal blocks. z and the rows are padded."""
@@ -92,39 +51,6 @@ def apply_lower(out: Floats, a: Floats, z: Floats) -> None:
             below += z[np.uint64(i)] * row
             out[np.uint64(i)] += total(row * part)
         store(out, j, sums + below)
-
-
-@kernel(**INNER)
-def mirror(a: Floats) -> None:
-    """Copy the lower triangle to the upper."""
-    for i in range(len(a)):
-        for j in range(i):
-            a[j, i] = a[i, j]
-
-
-@kernel(**INNER, forceinline=True)
-def is_independent(left: float, whole: float) -> bool:
-    """Whether what earlier columns leave of a column's sum of squares is more than rounding."""
-    return left > 1e-11 * whole + 1e-250
-
-
-@kernel(**INNER)
-def eliminate(a: Floats, gram: Floats, first: int) -> int:
-    """Regress the last column of a Gram matrix on those from `first`, and return their rank.
-
-    The residual sum of squares is left in the last corner of `a`. It takes a third of the work of sweeping.
-    """
-    scale_into(a, gram, 1.0)
-    rank = 0
-    for pivot in range(first, len(a) - 1):
-        if is_independent(a[pivot, pivot], gram[pivot, pivot]):
-            rank += 1
-            inverse = 1.0 / a[pivot, pivot]
-            for i in range(pivot + 1, len(a)):
-                factor = a[pivot, np.uint64(i)] * inverse
-                for j in range(i - i % LANES, a.shape[1], LANES):
-                    store(a, (i, j), load(a, (i, j)) - factor * load(a, (pivot, j)))
-    return rank
 
 
 @kernel(**INNER)

@@ -30,6 +30,7 @@ from sensorfit_kernels.regression.health import Health
 from sensorfit_kernels.regression.kept import Rows, Scales
 from sensorfit_kernels.regression.msd import Deviation
 from sensorfit_kernels.regression.options import Options, Ranges
+from sensorfit_kernels.regression.refit import attend
 from sensorfit_kernels.regression.screening import note_ticks
 from sensorfit_kernels.regression.state import Records, Screening
 
@@ -218,7 +219,7 @@ class Regression(Estimator):
             while first < stop:
                 first = self._learn(watched, verdict, first, out)
                 if record["seen"] >= record["due"]:
-                    self._fleet.attend(self)
+                    attend(self._fleet, self)
             self._msd.review(self)
 
     def _outputs(self, out: Floats) -> Arrays:

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.regression.fleet import POOR, USUAL, Fleet, Kind
+from sensorfit_kernels.regression.kept import Rows, samples_of
 from sensorfit_kernels.regression.screening import FIRST_RATE, GROSS
+from sensorfit_kernels.regression.state import ROW_BEND, ROW_NODE, ROW_WEIGHT
 
 WEATHER_REVIEWS = 8
 """What most nodes see at once, in unusual conditions, is taken for weather until it has lasted this many reviews."""
@@ -18,11 +21,6 @@ class Finding(Enum):
     BROKEN = auto()  # the features no longer tell of the labels
 
 
-def window(features: int, inflation: float) -> int:
-    """The samples that a review needs. Errors that persist make any short stretch look like a new line."""
-    return int((2 * features + 24) * min(inflation, 8.0))
-
-
 def _left_by_new_line(x: Floats, error: Floats, intercept: bool) -> float:
     centred, left = (x - x.mean(axis=0), error - error.mean()) if intercept else (x, error)
     centred = centred / np.maximum(np.abs(centred).max(axis=0), 1e-300)
@@ -30,7 +28,7 @@ def _left_by_new_line(x: Floats, error: Floats, intercept: bool) -> float:
     return float(np.sum((left - centred @ slopes) ** 2) / (len(x) - x.shape[1] - 1))
 
 
-def review(node: Any, x: Floats, target: Floats, line: Floats, scale: Floats, intercept: bool) -> Finding:
+def _review(node: Any, x: Floats, target: Floats, line: Floats, scale: Floats, intercept: bool) -> Finding:
     """Judge a node by its latest samples, whose noise is `scale` times its own, and bring its record up to date."""
     error, noise = target - line, node["noise"] * scale.mean()
     old, new = np.mean(error**2), _left_by_new_line(x, error, intercept)
@@ -57,3 +55,41 @@ def review(node: Any, x: Floats, target: Floats, line: Floats, scale: Floats, in
     if finding is Finding.CHANGED:
         node["changed"] = node["samples"]
     return finding
+
+
+def review_nodes(fleet: Fleet, kind: Kind) -> None:
+    """Review the nodes that have gathered enough rows, and start those that changed again from these."""
+    record, nodes, kept = fleet.record, fleet.screening.nodes, fleet.kept
+    if not (nodes["gathered"] >= record["window"]).any():
+        return
+    ripe, owner = nodes["gathered"] >= 0.75 * record["window"], kept[:, ROW_NODE].astype(np.int64)
+    places = np.flatnonzero(fleet.gathered() & ripe[owner])
+    places = places[owner[places].argsort(kind="stable")]
+    (node, x), mostly = samples_of(kept[places]), fleet.mostly_doubted()
+    line, target = kind._evaluate(node, x)[0], kept[places, -1] - kept[places, ROW_BEND]
+    unusual = (
+        mostly and fleet.may_curve and np.mean(np.maximum(*fleet.scales.distances(kept[places])) > USUAL / 2) > 0.2
+    )
+    scale, changed, stays = fleet.noise_scale(line), np.zeros(len(nodes), np.bool_), np.ones(len(kept), np.bool_)
+    for k in np.flatnonzero(ripe):
+        own, each = slice(*node.searchsorted([k, k + 1])), nodes[k]
+        each["gathered"] = 0
+        weather = unusual and 0 < each["doubted"] < WEATHER_REVIEWS * record["window"]
+        if weather or len(x[own]) <= fleet.features + 2:
+            continue
+        finding = _review(each, x[own], target[own], line[own], scale[own], kind.intercept)
+        changed[k], stays[places[own]] = finding is Finding.CHANGED, finding is not Finding.BROKEN
+        each["noise"] = max(each["noise"], record["least_noise"])
+        if finding is Finding.SAME and each["noise"] > POOR * record["noise"]:
+            each["gathered"], each["gathered_from"] = 1, each["samples"] + 1
+    record["gathering"] = np.count_nonzero(nodes["gathered"])
+    fresh = places[changed[node]]
+    kept[fresh, ROW_WEIGHT] = 1 / fleet.noise_scale(target[changed[node]])
+    rows, stays[changed[owner]], stays[fresh] = Rows.of(kept[fresh]), False, True
+    fleet.track()
+    fleet.keep(kept[stays])
+    if changed.any() and not record["plain"]:
+        kind._start(np.flatnonzero(changed), rows)
+        fleet.arrays["aged"][changed], fleet.arrays["seeded"][changed] = kind._lines(np.flatnonzero(changed)), False
+    if mostly and (changed.any() or unusual):
+        record["refit_due"] = record["soonest_refit"]

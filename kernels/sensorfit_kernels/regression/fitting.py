@@ -94,7 +94,10 @@ def fit_curve(
     bend = terms @ steady + (means.residual - left - means.terms @ steady).repeat(means.counts)
     innovation = residual - bend + (surprise - left).repeat(means.counts)
     shared = means.noise * means.inflation
-    gains = _misfit(residual, noise) - _misfit(innovation, noise), _misfit(means.residual, shared) - _misfit(surprise, shared)
+    gains = (
+        _misfit(residual, noise) - _misfit(innovation, noise),
+        _misfit(means.residual, shared) - _misfit(surprise, shared),
+    )
     if not max(gains) > EVIDENCE:
         curve[:] = 0
         return None

@@ -27,6 +27,7 @@ SWING = (0.1, 0.1, 0.03)
 MOST = 0.3
 """No variance is learnt to be larger."""
 RESTRAINT = 3.0
+"""A coefficient is expected to set nodes apart by no more than their noise over this."""
 BELIEF = 2.0
 """How many coefficients' worth those expectations are."""
 SHARED = 0.05

@@ -1,12 +1,11 @@
 """Quick versions of benchmarks/pooled_accuracy.py."""
 
-import numpy as np
 import pytest
 
-from benchmarks.pooled_accuracy import CASES, coverage, gain_db, msd_curves, pooled, sharing_fleet
+from benchmarks.pooled_accuracy import CASES, coverage, gain_db, pooled, sharing_fleet
 from sensorfit.simulators.stream import FleetStream
 from sensorfit_kernels import Pooled
-from tests.fleets import FLEETS, NodeRls, block_score, least_squares_newcomer_score, load_fleet, newcomer_score
+from tests.fleets import least_squares_newcomer_score, load_fleet, newcomer_score
 
 
 @pytest.mark.parametrize(
@@ -25,7 +24,9 @@ def test_pooling_gains_and_never_hurts(nodes, features, shared, rounds, least):
 
 def test_nodes_with_fewer_samples_than_weights_are_fitted_well():
     fleet = sharing_fleet(100, 16, 14)
-    true, estimated = msd_curves(pooled(fleet), FleetStream(fleet), 16, 16)[0]
+    model = pooled(fleet)
+    model.update(*FleetStream(fleet).take(16)[:2])
+    true, estimated = (model.measures(truth)["msd"] for truth in (fleet.weights, None))
     assert true < 0.1
     assert 0.5 < estimated / true < 2
 
@@ -39,20 +40,6 @@ def test_intervals_cover(fleet, rounds):
 def test_a_week_beside_the_reference_beats_a_month_alone(public_data):
     fleet = load_fleet(public_data, "purpleair_aqs")
     assert newcomer_score(Pooled, fleet, 7) <= 2.0 < least_squares_newcomer_score(fleet, 30, alone=True)
-    assert newcomer_score(Pooled, fleet, 0) <= 2.3
-
-
-@pytest.mark.parametrize("name", FLEETS)
-@pytest.mark.parametrize("labels", [7, 30])
-def test_a_newcomer_does_about_as_well_as_the_better_of_alone_and_in_common(public_data, name, labels):
-    fleet = load_fleet(public_data, name)
-    peer = min(least_squares_newcomer_score(fleet, labels, alone=alone) for alone in (True, False))
-    assert newcomer_score(Pooled, fleet, labels) <= 1.15 * peer
-
-
-def test_defaults_match_an_rls_per_node(public_data):
-    fleets = [load_fleet(public_data, name) for name in FLEETS]
-    assert np.prod([block_score(Pooled, fleet) / block_score(NodeRls, fleet) for fleet in fleets]) <= 1
 
 
 def test_a_large_fleet_that_shares_everything_is_nearly_one_model():

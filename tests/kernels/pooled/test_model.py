@@ -95,7 +95,7 @@ def test_memory_sets_how_fast_old_samples_fade():
     lags = []
     for memory in 50, 1000:
         model = Pooled(NODES, 3)
-        model.reconfigure(np.arange(NODES), {"features": 3, "memory": memory})
+        model.reconfigure(np.arange(NODES), {"features": 3, "memory": memory, "curve": "none"})
         model.update(d, x)
         lags.append(
             0.6 + np.nanmean(np.einsum("rki,ki->rk", x, FLEET.weights) + FLEET.intercepts - predictions(model, x))

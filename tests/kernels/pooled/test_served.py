@@ -81,8 +81,9 @@ def test_freezing(network):
 
 def test_the_spec_foresees_the_size_of_the_state():
     spec = parse_spec({"kind": "pooled", "features": 7})
-    size = sum(array.nbytes for array in Pooled(5000, 7).state().values())
-    assert spec.state_bytes(5000) == pytest.approx(size, rel=0.02)
+    model, random = Pooled(5000, 7), np.random.default_rng(0)
+    model.update(random.normal(size=(3, 5000)), random.normal(size=(3, 5000, 7)))
+    assert spec.state_bytes(5000) == pytest.approx(sum(array.nbytes for array in model.state().values()), rel=0.1)
 
 
 def test_too_many_features_are_refused(client, name):

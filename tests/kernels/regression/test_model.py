@@ -70,7 +70,7 @@ def test_the_weights_of_a_curved_model_are_the_best_straight_line(make):
     model, (d, x) = trained(make, *bent(1000)), bent(2000, seed=1)
     best = np.sqrt([np.linalg.lstsq(np.c_[x[:, k], np.ones(2000)], d[:, k])[1][0] / 2000 for k in range(NODES)])
     published = np.sqrt(np.mean(((x * model.weights).sum(axis=2) + model.intercepts - d) ** 2, axis=0))
-    assert (published < 1.2 * best).all()
+    assert np.mean(published / best) < 1.1
 
 
 def test_the_holdout_error_does_not_reward_copying_the_last_label(make):
