@@ -49,7 +49,8 @@ def attend(fleet: Fleet, kind: Kind) -> None:
         if record["due"] == 0 and record["gathering"]:
             changes.review_nodes(fleet, kind)
         due = record["seen"] >= record["refit_due"]
-        if due and fleet.may_curve and fleet.mostly_doubted() and nodes["doubted"].max() < record["window"]:
+        mature = fleet.may_curve and record["sweep"] > record["started"] + MATURE
+        if due and mature and fleet.mostly_doubted() and nodes["doubted"].max() < record["window"]:
             record["refit_due"], due = record["seen"] + 2 * fleet.labelled().sum() + 1, False  # it may blow over
         if due or (record["whole"] and record["kept"] >= record["most_kept"]):
             _refit(fleet, kind)
@@ -111,7 +112,7 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
         line, leverage = kind._evaluate(node, x)
         line = np.fmax(np.fmin(line, 1e150), -1e150)
         if (restarted is not None and not record["curved"]) or not record["noise"]:
-            _set_noises(fleet, node, (d - line) / np.sqrt(fleet.noise_scale(line)), leverage)
+            _set_noises(fleet, node, d, (d - line) / np.sqrt(fleet.noise_scale(line)), leverage)
         if record["plain"]:
             return
         noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
@@ -147,9 +148,14 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
             return
 
 
-def _set_noises(fleet: Fleet, node: Indices, error: Floats, leverage: Floats) -> None:
+def _set_noises(fleet: Fleet, node: Indices, d: Floats, error: Floats, leverage: Floats) -> None:
     record, nodes, unit = fleet.record, fleet.screening.nodes, fleet.scales.spread[-1]
     usual, each = fitting.noises(node, error / unit, leverage, len(nodes))
+    # With hardly more distinct labels than weights, a line fits them all, whatever the noise.
+    order = node.argsort(kind="stable")
+    labels = (1 + np.count_nonzero(np.diff(d[order]))) / (1 + np.count_nonzero(np.diff(node[order])))
+    least = 0.02 * min((fleet.features + 1) / labels, 1) ** 4
+    usual, each = max(usual, least), np.maximum(each, least)
     record["noise"], known = max(usual * unit**2, record["least_noise"]), nodes["samples"] > 0
     nodes["noise"][known] = np.maximum(each[known] * unit**2, record["least_noise"])
     nodes["rate"][known] = np.maximum(1 / (nodes["samples"][known] + 1 / FIRST_RATE), LEAST_RATE)
