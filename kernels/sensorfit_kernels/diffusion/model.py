@@ -141,7 +141,8 @@ class Diffusion(Regression):
             refits.whiten_again(bank, rows, self.scales)
             self._run(_NO_ROUNDS)  # the combine that is now due
         young = not bank.auto and self._records["samples"].max() <= _YOUNG and not self._fleet.arrays["seeded"].any()
-        if young and np.abs(self._evaluate(rows.node, rows.x)[0]).max() > _MISLED * np.abs(rows.target).max() > 0:
+        values = np.append(self._evaluate(rows.node, rows.x)[0], bank.nodes["level"]) if young else 0
+        if np.abs(values).max() > _MISLED * np.abs(rows.target).max() > 0:
             # The filters learnt from an absurd label, before there were scales to judge it by.
             bank = self._bank = Bank(bank.plan, self.nodes, bank.coordinates.origin, bank.covariance)
             self._records["noise"] = self._records["mse"] = self._fleet.record["noise"] = 0

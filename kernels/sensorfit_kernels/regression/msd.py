@@ -215,7 +215,7 @@ class Deviation:
             self._apportion(node, table, (ratio - 1) * expected)
         # A longer window would add more of the truth's wandering than it would take off the noise.
         schedule["enough"] = min(2 * (table[_TRACE] * counts).mean() / (ratio * expected) + 1, _LONGEST)
-        calm = min(ratio * expected * rounds / moved, _LONGEST) if moved > 0 else _LONGEST
+        calm = min(ratio * expected * rounds / (4 * moved), _LONGEST) if moved > 0 else _LONGEST
         schedule["length"] = max(schedule["enough"], calm)
 
     def _apportion(self, node: Indices, table: Floats, excess: float) -> None:

@@ -46,7 +46,7 @@ def test_one_wild_sample_leaves_no_trace(options, at, column, value):
     clean.update(d, x)
     hit.update(wild_d, wild_x)
     test = stream_for(options, 300, seed=1)
-    assert errors(hit, *test).max() < 1.25 * errors(clean, *test).max()
+    assert errors(hit, *test).max() < 1.1 * errors(clean, *test).max()
 
 
 @pytest.mark.parametrize("seed", range(3))
