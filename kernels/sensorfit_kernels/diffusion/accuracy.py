@@ -1,5 +1,7 @@
 """How precise the filters are by their own account. Alone, LMS leaves the variance μσ²/2 in each coordinate."""
 
+from typing import Any
+
 import numpy as np
 
 from sensorfit_kernels.diffusion.bank import TRANSIENT_POINTS, Bank
@@ -38,7 +40,7 @@ def measure_mixing(bank: Bank, noise: Floats) -> None:
     links, count, weight = bank.plan.links, len(bank.nodes), bank.graphs.links.weight
     used = weight > 0
     starts = links.target[used].searchsorted(np.arange(count + 1))
-    graph = csr_array((weight[used], links.source[used], starts), shape=(count, count))
+    graph: Any = csr_array((weight[used], links.source[used], starts), shape=(count, count))
     part = connected_components(graph, directed=False)[1]
     size, shared = np.bincount(part), bank.filters.w * bank.vectors[SHARED]
     means = np.add.reduceat(shared[part.argsort(kind="stable")], size.cumsum() - size) / size[:, None]

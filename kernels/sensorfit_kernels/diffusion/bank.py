@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sensorfit_kernels.diffusion.learn import WORK, Network
 from sensorfit_kernels.diffusion.options import Plan, graph_of
@@ -35,7 +36,7 @@ TRANSIENT_POINTS = 64
 _ROWS = "w", "solo", "smooth", "centre"
 
 
-def bounded(values: Floats) -> Floats:
+def bounded(values: ArrayLike) -> Floats:
     """Weights or centres, in any coordinates, whose products are finite."""
     return np.asarray(np.fmax(np.fmin(values, 1e120), -1e120))
 
@@ -164,9 +165,9 @@ class Bank:
             for part in parts:
                 lines[part] = self.lines(node[part], borrowing=borrowing)
             return lines
+        kept: list[Any] = [self.nodes, filters.w, filters.centre]
         nodes, w, centre = (
-            each[node] if len(each) else np.zeros((len(node), *each.shape[1:]), each.dtype)
-            for each in (self.nodes, filters.w, filters.centre)
+            each[node] if len(each) else np.zeros((len(node), *each.shape[1:]), each.dtype) for each in kept
         )
         if borrowing and self.literal and (unlabelled := (nodes["age"] == 0) & (node >= 0)).any():
             w[unlabelled], nodes["level"][unlabelled] = filters.solo[node[unlabelled]], nodes["solo_level"][unlabelled]
