@@ -11,6 +11,7 @@ from scipy.linalg import null_space
 from sensorfit import Client
 from sensorfit.simulators.paper import paper_fleet
 from tests.servers import wait_for
+from tests.service.engine.driving import timeless
 
 NODES, FEATURES, ROUNDS, BURST, STEP = 12, 4, 3000, 500, 0.01
 NAMES = [f"node {k}" for k in range(NODES)]
@@ -93,4 +94,4 @@ def test_a_kill_in_mid_stream_changes_no_bit(own_server):
         own_server.kill()
         own_server.start()
         restarted.set()
-        assert json.dumps(broken.result() | {"network": "unbroken"}) == json.dumps(unbroken)
+        assert json.dumps(timeless(broken.result())) == json.dumps(timeless(unbroken))

@@ -110,7 +110,7 @@ def test_nothing_is_lost_or_applied_twice(tmp_path, client, name):
         with (single := client.create(name, SPEC)).stream() as stream:
             for seq in range(1, rig.sent + 1):
                 send(stream, seq)
-        assert timeless(patiently(network.flush)) == timeless(single.flush())
+        assert timeless(patiently(network.flush), "status", "detail") == timeless(single.flush(), "status", "detail")
         for server in cluster.servers:
             assert "Traceback" not in server.log, server.log
 

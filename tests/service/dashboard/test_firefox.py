@@ -19,7 +19,8 @@ def firefox(tmp_path_factory):
         pytest.skip("needs firefox-esr or firefox on PATH")
     with launched(program, tmp_path_factory.mktemp("firefox")) as browser:
         yield browser
-        assert not browser.errors
+        # Firefox logs each socket that is refused, as that of a deleted network is.
+        assert not [error for error in browser.errors if "ws://" not in error]
 
 
 def test_a_fleet_that_is_made_again_behind_another_tab_is_shown_alone(firefox, server, client, name):
