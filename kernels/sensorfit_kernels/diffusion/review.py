@@ -23,7 +23,7 @@ from sensorfit_kernels.jit.vectors import keep_loops_rolled
 
 _ROUNDS, _AUTO_ROUNDS, _LITERAL_ROUNDS = 32, 64, 128
 _PRIOR = 8.0  # samples for which a typical node's noise stands in
-_MUTED = 1e4  # times the usual noise, beyond which even Algorithm 1 stops listening to a node
+_MUTED = 400.0  # times the usual noise, beyond which even Algorithm 1 stops listening to a node
 _ABSURD = 10.0  # spreads of the labels
 _TINY = 1e-250
 
