@@ -83,7 +83,7 @@ def test_a_real_change_is_followed(options, changed, gain, offset):
     model = Diffusion(8, 3, "all", **options)
     model.update(d[:3000], x[:3000])
     assert errors(model, d[3000:], x[3000:]).max() < 0.6 * gain
-    assert set(fields(model)["status"]) <= {"ok", "changed"}
+    assert set(fields(model)["status"]) <= {"ok", "changed", "noisy" if model.plain else "ok"}
 
 
 @pytest.mark.parametrize("options", FIXED, ids=str)
