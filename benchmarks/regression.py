@@ -15,7 +15,7 @@ NODES, FEATURES, ROUNDS = 1000, 16, 2000
 
 
 def padasip_predictions(x: Floats) -> float:
-    filters = [padasip.filters.FilterLMS(FEATURES) for _ in range(NODES)]
+    filters = [padasip.filters.FilterLMS(FEATURES, mu=0.01) for _ in range(NODES)]
 
     def predict() -> None:
         for inputs in x:

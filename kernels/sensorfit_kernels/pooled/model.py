@@ -95,8 +95,8 @@ class Pooled(Regression):
         return self._tables.fleet[0]
 
     def _gather(self) -> None:
-        names = ("records", "grams", "inverses", "w", "seeds")
-        self._tables = Tables(*(self._arrays[name] for name in names), *self._shared)
+        own = self._arrays
+        self._tables = Tables(own["records"], own["grams"], own["inverses"], own["w"], own["seeds"], *self._shared)
 
     @classmethod
     def warm_up(cls) -> None:
@@ -358,7 +358,7 @@ class Pooled(Regression):
         if working is not None:
             self._arrays.take("records", checked(working, "pooled.records", self.nodes, None))
             self._arrays.take("inverses", checked(working, "pooled.inverses", self.nodes, None, None))
-            as_matrix(self._tables.fleet)[:] = checked(working, "pooled.record", 1, len(FLEET))
+            as_matrix(self._tables.fleet)[:] = checked(working, "pooled.record", 1, FLEET.itemsize // 8)
             self._record["memory"] = self.memory
             self._gather()
         self._set_precision(own["pooled.precision"])

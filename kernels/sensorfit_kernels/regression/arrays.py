@@ -25,7 +25,7 @@ def floats(*names: str) -> np.dtype[np.void]:
 
 def indices(count: int) -> list[int]:
     """0, 1, … for named rows. Numba would compile a callee once for each plain integer that it is given."""
-    return list(np.arange(count))  # type: ignore[arg-type]
+    return list(np.arange(count))
 
 
 def as_matrix(records: Array) -> Array:

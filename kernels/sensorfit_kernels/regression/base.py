@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sensorfit_kernels.estimator import (
     INVALID,
+    LARGEST_VALUE,
     NO_TICK,
     QUALITIES,
     Arrays,
@@ -185,7 +186,7 @@ class Regression(Estimator):
         before = None
         if not self.frozen and x.nbytes > 2**22 and x.nbytes > 8 * sum(each.nbytes for each in self.state().values()):
             before = {name: array.copy() for name, array in self.state().items()}
-        if before is None or np.fmax.reduce(np.abs(d), axis=None) > dense.LARGEST_VALUE:
+        if before is None or np.fmax.reduce(np.abs(d), axis=None) > LARGEST_VALUE:
             dense.check_values(d, x)
         for rounds in dense.dense_parts(d, x):
             verdict = self.health.screen(rounds, strict=not self.plain)
@@ -280,7 +281,7 @@ class Regression(Estimator):
         if np.shape(w)[-1:] != (self.features,):
             raise ValueError(f"w has shape {np.shape(w)}, expected {self.features} values for each node")
         lines[:, :-1], lines[:, -1] = dense.for_kernels(w, np.float64), dense.for_kernels(intercept, np.float64)
-        if not (np.abs(lines) <= dense.LARGEST_VALUE).all() or (lines[:, -1].any() and not self.intercept):
+        if not (np.abs(lines) <= LARGEST_VALUE).all() or (lines[:, -1].any() and not self.intercept):
             raise ValueError("w and intercept must be finite, and the intercept 0 in a network without one")
         self._msd.unit_excess = None
         self._seed(rows, self._fleet.seed(rows, lines))

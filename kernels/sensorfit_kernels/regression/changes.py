@@ -30,8 +30,8 @@ def _left_by_new_line(x: Floats, error: Floats, intercept: bool) -> float:
 
 def _review(node: Any, x: Floats, target: Floats, line: Floats, scale: Floats, intercept: bool) -> Finding:
     """Judge a node by its latest samples, whose noise is `scale` times its own, and bring its record up to date."""
-    error, noise = target - line, node["noise"] * scale.mean()
-    old, new = np.mean(error**2), _left_by_new_line(x, error, intercept)
+    error, noise = target - line, float(node["noise"] * scale.mean())
+    old, new = float(np.mean(error**2)), _left_by_new_line(x, error, intercept)
     (swing, shared), (_, variance) = np.cov(line, target)
     follows = shared / swing * shared > variance * (0.8 if node["broken"] else 0.5)
     # A line that swings far more than the labels, and not with them, is reading nonsense, however well the rest fits.

@@ -33,7 +33,7 @@ from sensorfit_kernels.regression.state import (
 )
 
 SURPRISES = 32
-"""Among the kept rows, this many bring on a refit at once."""
+"""Among the kept rows, this many bring on a refit at once, or two for each node of a larger fleet."""
 USUAL = 6.0
 """A distance from the centre, in spreads."""
 POOR, NOISY = 6.0, 100.0
@@ -177,7 +177,8 @@ class Fleet:
         record = self.record
         record["due"] = record["refit_due"] = record["seen"] + wait
         record["soonest_refit"] = record["seen"] + min(wait / 16, record["seen"] / 32)
-        record["hurry"], record["stride"], record["next_kept"] = wait / SURPRISES, stride, 0
+        surprises = max(SURPRISES, 2 * self.labelled().sum())
+        record["hurry"], record["stride"], record["next_kept"] = wait / surprises, stride, 0
         record["next_audit"], record["audit_stride"] = record["sweep"], min(stride // 2 * 2 + 1, 17)
         # Errors that persist make any short stretch look like a new line, so a review then needs more samples.
         record["window"] = int((2 * self.features + 24) * min(record["inflation"], 8))

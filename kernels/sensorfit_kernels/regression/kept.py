@@ -61,11 +61,14 @@ def scales_of(kept: Floats, before: Scales) -> Scales:
 
 
 def _quartiles(values: Floats, most: int) -> Floats:
-    """Each column's centre and spread. A value counts `most` times at most, so that an error code cannot take over."""
+    """Each column's centre and spread. A value counts `most` times at most, so that an error code cannot take over.
+
+    Values that differ only by rounding are the same.
+    """
     ordered = values.T.copy()
     ordered.sort()
     distinct = np.ones(ordered.shape, np.bool_)
-    np.not_equal(ordered[:, most:], ordered[:, :-most], out=distinct[:, most:])
+    np.greater(ordered[:, most:] - ordered[:, :-most], 1e-14 * np.abs(ordered[:, most:]), out=distinct[:, most:])
     values, counts = ordered[distinct], distinct.sum(axis=1)
     first, quarter = counts.cumsum() - counts, counts // 4
     centre = values[first + (counts - 1) // 2]

@@ -205,7 +205,7 @@ def _reschedule(fleet: Fleet, memory: float, unsettled: bool) -> None:
         nodes["gathered"][chosen], nodes["gathered_from"][chosen] = 1, nodes["samples"][chosen] + 1
         record["gathering"] = np.count_nonzero(nodes["gathered"])
 
-    labelled, most = max(np.count_nonzero(fleet.labelled()), 1), capacity(len(nodes), fleet.features)
+    labelled, most = max(int(fleet.labelled().sum()), 1), capacity(len(nodes), fleet.features)
     growth = CURVED_GROWTH if record["curved"] or record["carry"] or unsettled or checking else GROWTH
     longest = max(memory * labelled, 8 * most) * (0.5 if record["curved"] else 8)
     wait = max(min(growth * record["seen"], max(2 * record["kept"], 256) if unsettled else longest), 1)

@@ -71,7 +71,7 @@ def restored(nodes: int, features: int, model: Arrays, working: Arrays | None) -
     else:
         for name in ("records", "aged", "answered"):
             fleet.arrays.take(name, checked(working, f"node.{name}", nodes, None))
-        as_matrix(s.fleet)[:] = checked(working, "fleet.record", 1, len(FLEET))
+        as_matrix(s.fleet)[:] = checked(working, "fleet.record", 1, FLEET.itemsize // 8)
         fleet.variances[:] = checked(working, "fleet.variances", len(fleet.variances))
         s.curves[AGED] = checked(working, "fleet.aged_curve", *s.curves.shape[1:])
         if record["kept"] != len(kept) or not 0 <= record["most_kept"] <= 2 * capacity(2**62, features) + 2**22:

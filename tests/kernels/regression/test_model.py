@@ -43,6 +43,14 @@ def test_units_and_offsets_do_not_change_predictions(make, stream, rounds):
     np.testing.assert_allclose(predictions(other, moved, "std") / 1e3, predictions(plain, test, "std"), 2e-3)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_does_not_change_predictions(make, seed):
+    d, x = air(25, seed)
+    nudged = x.round() * (1 + 1e-15 * np.random.default_rng(seed).integers(-1, 2, x.shape))
+    first, second = (predictions(trained(make, d, each), TEST[1]) for each in (x.round(), nudged))
+    np.testing.assert_allclose(first, second, atol=1e-6)
+
+
 @pytest.mark.parametrize("nodes", [1, NODES])
 def test_straight_data_get_no_curve(make, nodes):
     (d, x), model = air(3000), make(nodes, 3)
