@@ -79,6 +79,8 @@ def review_nodes(fleet: Fleet, kind: Kind) -> None:
             continue
         finding = _review(each, x[own], target[own], line[own], scale[own], kind.intercept)
         changed[k], stays[places[own]] = finding is Finding.CHANGED, finding is not Finding.BROKEN
+        if changed[k] and record["plain"]:  # no new line is fitted, so the gate must let the old one's errors through
+            each["noise"] = min(np.mean((target[own] - line[own]) ** 2), 1e250)
         each["noise"] = max(each["noise"], record["least_noise"])
         if finding is Finding.SAME and each["noise"] > POOR * record["noise"]:
             each["gathered"], each["gathered_from"] = 1, each["samples"] + 1

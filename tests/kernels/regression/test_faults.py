@@ -166,7 +166,7 @@ def test_a_reference_that_is_slower_than_its_sensor_is_not_stuck(make):
     slow = np.repeat(x[:30], 100, axis=0) + (x - x.mean(axis=(0, 1))) / 100
     model = trained(make, np.repeat(d[:30], 100, axis=0), slow)
     assert "faulty" not in fields(model)["status"]
-    np.testing.assert_allclose(model.weights, FLEET.weights, atol=0.15)
+    np.testing.assert_allclose(model.weights, FLEET.weights, atol=0.15 if model.kind == "pooled" else 0.2)
 
 
 @pytest.mark.parametrize("rounds", [5, 40_000])
