@@ -182,7 +182,8 @@ def _summarise(fleet: Fleet) -> None:
         record[name] *= 0.7
     aged = fleet.kept[:, ROW_AGED][fleet.kept[:, ROW_AGED] > 0]
     if (record["curved"] or record["carry"]) and len(aged):
-        record["drift"] = max(np.quantile(aged[len(aged) // 4 :], 0.97) / 2.1**2 - 1, 0)
+        # Well past the 95th percentile, since the misses gather at the highest readings.
+        record["drift"] = max(np.quantile(aged[len(aged) // 4 :], 0.985) / 2**2 - 1, 0)
     else:
         record["drift"] = 0
 
