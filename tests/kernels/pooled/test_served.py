@@ -7,9 +7,11 @@ from sensorfit.protocol.errors import SensorfitError
 from sensorfit.protocol.specs import parse_spec
 from sensorfit_kernels import Pooled
 from tests.kernels.regression.air import FLEET, NODES, air
+from tests.service.engine.driving import timeless
 
 FIRST, SECOND, *_ = FLEET.names
 READING = [16.0, 60.0, 20.0]
+ANSWERS = "readings", "value", "std", "quality"
 
 
 def send(network, d, x):
@@ -54,7 +56,7 @@ def test_a_late_label_is_learnt_like_one_on_time(client, name, network):
     assert network.flush()["samples"] == 300 * NODES
     with network.stream() as stream:
         stream.send(FIRST, d=11.0, id="noon")
-    assert network.flush()["nodes"] == prompt.flush()["nodes"]
+    assert timeless(network.flush()["nodes"], *ANSWERS) == timeless(prompt.flush()["nodes"], *ANSWERS)
     assert network.flush()["samples"] == 300 * NODES + 1
 
 
