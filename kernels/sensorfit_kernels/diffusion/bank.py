@@ -29,6 +29,7 @@ from sensorfit_kernels.diffusion.state import (
     Records,
 )
 from sensorfit_kernels.estimator import Arrays, Floats, Indices
+from sensorfit_kernels.jit.rows import entry, natural
 from sensorfit_kernels.jit.vectors import aligned_zeros, padded
 from sensorfit_kernels.regression.arrays import NodeArrays, as_matrix, checked
 
@@ -39,6 +40,33 @@ _ROWS = "w", "solo", "smooth", "centre"
 def bounded(values: ArrayLike) -> Floats:
     """Weights or centres, in any coordinates, whose products are finite."""
     return np.asarray(np.fmax(np.fmin(values, 1e120), -1e120))
+
+
+@entry
+def _lines(filters: Filters, matrix: Floats, origin: Floats, node: Indices, borrowing: bool, lines: Floats) -> None:
+    """`matrix` has no rows if it is the identity."""
+    settings, network, vectors, last = filters.settings[0], filters.network[0], filters.vectors, natural(len(origin))
+    for row in range(len(node)):
+        k, level, group = natural(node[row]), network.level, ALONE
+        w, centre = vectors[FLEET_W], vectors[FLEET_CENTRE]
+        if node[row] >= 0:
+            each, centre = filters.nodes[k], filters.centre[k]
+            borrows = borrowing & (settings.literal != 0) & (each.age == 0)
+            w, level = (filters.solo[k], each.solo_level) if borrows else (filters.w[k], each.level)
+            group = int(each.group) if network.combined else ALONE  # w, rather than the ψ of one that awaits a combine
+        group, line = 0 if network.lazy else group, lines[row]
+        for j in range(last):
+            line[j] = 0.0
+        for i in range(last):
+            v = vectors[MEANS + BANKS * group, i] if group >= 0 and vectors[SHARED, i] else w[i]
+            level -= v * centre[i] if settings.auto else 0.0
+            for j in range(last if len(matrix) else 0):
+                line[j] += v * matrix[i, j]
+            if not len(matrix):
+                line[i] = v
+        for j in range(last if settings.auto else 0):
+            level -= line[j] * origin[j]
+        line[last] = level
 
 
 class Learnt(NamedTuple):
@@ -160,26 +188,10 @@ class Bank:
 
     def lines(self, node: Indices, *, borrowing: bool) -> Floats:
         """w and then the intercept. Node -1, and with `borrowing` one without labels, gets a line from the others."""
-        filters, vectors, lines = self.filters, self.vectors, np.empty((len(node), self.features + 1))
-        if len(parts := self._parts(len(node))) > 1:
-            for part in parts:
-                lines[part] = self.lines(node[part], borrowing=borrowing)
-            return lines
-        kept: list[Any] = [self.nodes, filters.w, filters.centre]
-        nodes, w, centre = (
-            each[node] if len(each) else np.zeros((len(node), *each.shape[1:]), each.dtype) for each in kept
+        lines, to_user = np.empty((len(node), self.features + 1)), self.coordinates
+        _lines(
+            self.filters, to_user.matrix[: 0 if to_user.is_identity else None], to_user.origin, node, borrowing, lines
         )
-        if borrowing and self.literal and (unlabelled := (nodes["age"] == 0) & (node >= 0)).any():
-            w[unlabelled], nodes["level"][unlabelled] = filters.solo[node[unlabelled]], nodes["solo_level"][unlabelled]
-        if node.min(initial=0) < 0:
-            w[node < 0], centre[node < 0] = vectors[FLEET_W], vectors[FLEET_CENTRE]
-            nodes["level"][node < 0], nodes["group"][node < 0] = self.network["level"], ALONE
-        if self.network["combined"] and not self.network["lazy"]:  # w, rather than the ψ of one that awaits a combine
-            group = nodes["group"].astype(np.int64)
-            np.copyto(w, vectors[MEANS::BANKS][group], where=(group >= 0)[:, None] & (vectors[SHARED] > 0))
-        lines[:, :-1], lines[:, -1] = self.coordinates.to_user(self._shared_out(w)), nodes["level"]
-        if self.auto:
-            lines[:, -1] -= (w * centre).sum(axis=1) + (lines[:, :-1] * self.coordinates.origin).sum(axis=1)
         return lines
 
     def learnt(self, coordinates: Coordinates | None = None) -> Learnt:

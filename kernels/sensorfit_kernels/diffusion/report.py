@@ -19,10 +19,10 @@ def solo_ratio(bank: Bank, sound: NDArray[np.bool_]) -> float:
 
 
 def describe(bank: Bank, node: Indices, sound: NDArray[np.bool_]) -> Estimates:
-    ratio, nodes = solo_ratio(bank, sound), bank.nodes[node]
+    ratio, nodes = solo_ratio(bank, sound), bank.nodes.take(node)
     network = {"cooperation_gain_db": 10 * math.log10(ratio) if ratio == ratio else None}
     fields: dict[str, Any] = {"status": ["ok"] * len(node), "detail": [None] * len(node)}
-    if len(diverging := np.flatnonzero(nodes["blow_ups"] >= DIVERGING)):
+    if len(diverging := (nodes["blow_ups"] >= DIVERGING).nonzero()[0]):
         safe = SAFE / bank.nodes["power"].max()
         for i in diverging.tolist():
             fields["status"][i] = "diverging"

@@ -87,6 +87,7 @@ class Pooled(Regression):
         self._record["memory"], self._record["noise"], self._record["inflation"] = self.memory, 1, 1
         self._record["due"] = 2.0**62
         self._estimate = np.zeros((2, size, size))  # Σ and the resolution
+        self._basis: tuple[object, Floats | None] = None, None  # what `shared_basis` was last found from, and that
         self._set_frame(np.zeros(size), np.ones(size))
         self._set_precision(np.eye(size))
 
@@ -118,18 +119,13 @@ class Pooled(Regression):
         rls.evaluate(self._tables, node, x, line, leverage)
         return line, leverage
 
-    def _own(self, node: Indices) -> Indices:
-        """The places of the nodes that have a posterior of their own."""
-        joined = np.flatnonzero(node >= 0)
-        return joined[self._tables.nodes["due"][node[joined]] > 0]
-
     def _lines(self, node: Indices) -> Floats:
-        frame, size, own = self._tables.frame, self.features + 1, self._own(node)
-        lines = np.tile(frame[MEAN, :size], (len(node), 1))
-        lines[own] = self._tables.w[node[own], :size]
-        lines *= frame[INVERSE, :size] * frame[SCALE, size]
-        lines[:, -1] += frame[CENTRE, size] - np.einsum("ki,i->k", lines[:, :-1], frame[CENTRE, : size - 1])
-        return lines
+        return self._posteriors(node)[0]
+
+    def _posteriors(self, node: Indices) -> tuple[Floats, Floats]:
+        lines, variances = np.empty((len(node), self.features + 1)), np.empty((len(node), self.features + 1))
+        rls.publish(self._tables, node, lines, variances)
+        return lines, variances
 
     def _set_frame(self, centre: Floats, scale: Floats) -> None:
         """Of the features and then the target. The column between them comes out as 1, or as 0 without an intercept."""
@@ -257,22 +253,20 @@ class Pooled(Regression):
 
     def expected_msd(self, node: Indices) -> Floats:
         """The trace of the slopes' posterior covariance."""
-        t, own, slopes = self._tables, self._own(node), self._live()
-        slopes = slopes[slopes < self.features]
+        slopes = (self.scales.spread if self.intercept else np.hypot(*self.scales))[:-1].nonzero()[0]
         if not len(slopes) or not self._fleet.record["noise"]:
             return np.full(len(node), np.nan)
-        records, variances = t.nodes[node[own]], np.empty((len(node), len(slopes)))
-        variances[:] = t.matrices[NEWCOMER, slopes, slopes] * self._record["noise"] * self._record["inflation"]
-        variances[own] = (
-            t.inverses[node[own, None], slopes, slopes] * (records["noise"] * records["inflation"])[:, None]
-        )
-        with np.errstate(over="ignore", invalid="ignore"):
-            units = (t.frame[INVERSE, slopes] * t.frame[SCALE, self.features + 1]) ** 2
-            return np.asarray(np.fmin(np.einsum("ki,i->k", np.abs(variances), units), 1e300))
+        return np.asarray(self._posteriors(node)[1].take(slopes, axis=1).sum(axis=1))
 
     @property
     def shared_basis(self) -> Floats | None:
         """Orthonormal columns that span the part of w which the nodes share; None until there are nodes to compare."""
+        source = self._record["informed"], self._estimate.tobytes(), self._tables.frame[SCALE].tobytes()
+        if source != self._basis[0]:
+            self._basis = source, self._find_basis()
+        return None if self._basis[1] is None else self._basis[1].copy()
+
+    def _find_basis(self) -> Floats | None:
         live = np.flatnonzero(self._estimate[1].diagonal()[:-1])
         if self._record["informed"] < 1.5 or not len(live):
             return None

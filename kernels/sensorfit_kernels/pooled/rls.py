@@ -108,6 +108,23 @@ def evaluate(t: Tables, node: Indices, x: Floats, line: Floats, leverage: Floats
 
 
 @entry
+def publish(t: Tables, node: Indices, lines: Floats, variances: Floats) -> None:
+    """Each node's [w, intercept] in the user's units, and the variance of each. Without a posterior, the prior's."""
+    frame, fleet, size = t.frame, t.fleet[0], natural(lines.shape[1])
+    for row in range(len(node)):
+        k, offset = natural(max(node[row], 0)), frame[CENTRE, size]
+        own = node[row] >= 0 and t.nodes[k].due > 0
+        spread = t.nodes[k].noise * t.nodes[k].inflation if own else fleet.noise * fleet.inflation
+        for i in range(size):
+            unit = frame[INVERSE, i] * frame[SCALE, size]
+            lines[row, i] = unit * (t.w[k, i] if own else frame[MEAN, i])
+            variance = unit * unit * spread * abs(t.inverses[k, i, i] if own else t.matrices[NEWCOMER, i, i])
+            variances[row, i] = variance if variance < 1e300 else 1e300
+            offset -= lines[row, i] * frame[CENTRE, i] if i < size - 1 else 0.0
+        lines[row, size - 1] += offset
+
+
+@entry
 def accumulate(t: Tables, node: Indices, x: Floats, target: Floats, weight: Floats) -> None:
     """Add samples to the Gram matrices alone."""
     scratch, label = t.matrices[SCRATCH], natural(x.shape[1] + 1)

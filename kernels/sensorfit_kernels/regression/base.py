@@ -264,7 +264,7 @@ class Regression(Estimator):
     def _rows(self, node: ArrayLike, least: int = -1) -> Indices:
         """Rows as kernels take them. They check no bounds."""
         rows = dense.for_kernels(node, np.int64)
-        if rows.ndim != 1 or (len(rows) and not least <= rows.min() <= rows.max() < self.nodes):
+        if rows.ndim != 1 or (len(rows) and not least <= rows[rows.argmin()] <= rows[rows.argmax()] < self.nodes):
             stranger = ", or -1 for a node that has not joined" if least else ""
             raise ValueError(f"node must be a list of rows below {self.nodes}{stranger}")
         return rows

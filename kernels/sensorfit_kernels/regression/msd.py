@@ -137,10 +137,11 @@ def _updated(belief: Floats, table: Floats, tolerance: float) -> Floats:
     weight /= weight.sum()
     distance, trace, _, expected = (table @ weight).tolist()
     msd, squares = _RATIOS * (expected / trace), float(table[_SQUARES] @ (weight / trace) ** 2)
-    variance = (squares * (2 + 4 * msd) + (tolerance * msd) ** 2) / (1 + msd) ** 2
-    misses = math.log(max(distance / trace, 0.25)) - np.log1p(msd) + variance / 2
-    evidence = -0.5 * (misses**2 / variance + np.log(variance))
-    posterior: Floats = belief * np.exp(evidence - evidence.max())
+    whole = 1 + msd
+    variance = (2 * squares + msd * (4 * squares + tolerance**2 * msd)) / (whole * whole)
+    misses = np.log(max(distance / trace, 0.25) / whole) + variance / 2
+    surprise = misses * misses / variance
+    posterior: Floats = belief * np.exp((surprise.min() - surprise) / 2) / np.sqrt(variance)
     posterior /= posterior.sum()
     return posterior
 
@@ -172,7 +173,7 @@ class Deviation:
         table = np.zeros((4, len(sums)))
         _compare(sums, self._block, self._intercept, weights, self._work, table)
         read = table[_EXPECTED] > 0
-        return table[:, read], read
+        return table.compress(read, axis=1), read
 
     def review(self, model: Measured) -> None:
         """If `watch` stopped for it: close the windows that hold enough samples, and pass their slots on."""
@@ -233,12 +234,15 @@ class Deviation:
         panel.windows[slots] = panel.latest[slots] = panel.origins[slots] = self._frozen[slots] = 0
 
     def _excess(self, model: Measured, node: Indices, expected: Floats) -> float:
-        """The panel's MSD beyond the expected one. Its weights have seen the latest samples, so those count loosely."""
+        """The MSD of the panel's nodes beyond the expected one.
+
+        Their weights have seen the latest samples, so those count loosely.
+        """
         latest, ratio, known = self._panel.latest, _median(self._belief), expected[expected > 0]
         if not len(known):
             return 0.0
-        if len(self._work) - 2 <= _WIDEST_LIVE and latest[:, self._block - 1, 0].any():
-            weights = model.coefficients(node)
+        if len(self._work) - 2 <= _WIDEST_LIVE and np.count_nonzero(latest[:, self._block - 1, 0]):
+            weights, latest = model.coefficients(node), latest[self._panel.slot[node]]
             weights[:, -1] = expected
             table = self._measure(latest.transpose(0, 2, 1) @ latest, weights)[0]
             distance, trace, _, floor = table.sum(axis=1).tolist()
@@ -250,19 +254,19 @@ class Deviation:
         """Each of these nodes' ‖w − w*‖²; NaN where it cannot be given."""
         if not len(node):
             return np.zeros(0)
-        panel, count = self._panel.node, len(node)
         if self.unit_excess is None:
-            chosen = np.maximum(panel, 0)
-            expected = model.expected_msd(np.concatenate([node, chosen]))
-            self.unit_excess = self._excess(model, chosen, expected[count:] * (panel >= 0)) / self._share.mean()
+            panel = self._panel.node[self._panel.node >= 0]
+            expected = model.expected_msd(np.concatenate([node, panel]))
+            self.unit_excess = self._excess(model, panel, expected[len(node) :]) * len(self._share) / self._share.sum()
+            expected = expected[: len(node)]
         else:
             expected = model.expected_msd(node)
-        return np.asarray(np.maximum(expected[:count] + self.unit_excess * self._share[node], expected[:count] / 2))
+        return np.asarray(np.maximum(expected + self.unit_excess * self._share[node], expected / 2))
 
     def network(self, model: Measured) -> float:
         msd = self.nodes(model, np.arange(len(self._share)))
         msd = msd[msd == msd]
-        return float(msd.mean()) if len(msd) else math.nan
+        return float(msd.sum()) / len(msd) if len(msd) else math.nan
 
     def add_nodes(self, count: int) -> None:
         slot, heard, self.unit_excess = self._panel.slot, self._panel.heard, None

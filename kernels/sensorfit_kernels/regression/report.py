@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import NO_TICK, Indices
+from sensorfit_kernels.jit.rows import entry
 from sensorfit_kernels.regression.curve import PRESENT, published_terms
 from sensorfit_kernels.regression.fleet import NOISY, Fleet
 from sensorfit_kernels.regression.screening import CAP
-from sensorfit_kernels.regression.state import HIGH, LOW
+from sensorfit_kernels.regression.state import HIGH, LOW, Records
 
 CHANGE_SHOWN = 200
 """Samples for which a node that changed says so."""
@@ -33,26 +34,31 @@ def _blamed(fleet: Fleet) -> NDArray[np.bool_]:
     return refused
 
 
+@entry
+def _mean_errors(nodes: Records, unsound: NDArray[np.bool_]) -> tuple[float, float]:
+    mse = holdout = counts = audits = 0.0
+    for everyone in (False, True):
+        for k in range(0 if counts else len(nodes)):
+            node = nodes[k]
+            if node.mse > 0 and (everyone or not (unsound[k] or node.noisy)):
+                count, audited = min(node.samples, 50.0), min(node.audits, 1000.0)
+                mse, holdout = mse + count * node.mse, holdout + audited * node.holdout
+                counts, audits = counts + count, audits + audited
+    return mse / counts, holdout / audits
+
+
 def network_figures(fleet: Fleet, troubled: NDArray[np.bool_]) -> dict[str, float]:
-    """Means over the sound nodes, or over all if none is sound."""
-    nodes = fleet.screening.nodes
-    known = nodes["mse"] > 0
-    sound = known & ~(troubled | _blamed(fleet)) & (nodes["noisy"] == 0)
-    chosen = sound if sound.any() else known
-    counts, audits = chosen * np.minimum(nodes["samples"], 50), chosen * np.minimum(nodes["audits"], 1000)
-    mse, holdout = (
-        float(nodes[name] @ weights / weights.sum()) if weights.any() else np.nan
-        for name, weights in (("mse", counts), ("holdout", audits))
-    )
+    """Means over the sound nodes, or over all if none is sound. NaN without any."""
+    mse, holdout = _mean_errors(fleet.screening.nodes, troubled | _blamed(fleet))
     return {"mse": mse, "holdout_rmse": holdout**0.5}
 
 
 def node_fields(fleet: Fleet, node: Indices, health: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """Health's status comes first, then the kind's `own`, then the first row of `STATUSES` that holds."""
-    records = fleet.screening.nodes[node]
+    records = fleet.screening.nodes.take(node)
     changed = (records["changed"] > 0) & (records["samples"] < records["changed"] + CHANGE_SHOWN)
     unlabelled = (records["samples"] == 0) & (fleet.arrays["seeded"][node] == 0)
-    rows = np.argmax([unlabelled, _blamed(fleet)[node], records["noisy"] > 0, changed, np.ones(len(node))], axis=0)
+    rows = np.array([unlabelled, _blamed(fleet)[node], records["noisy"] > 0, changed, node >= 0]).argmax(axis=0)
     status, detail = health["status"], health["detail"]
     for place, row in enumerate(rows.tolist()):
         if status[place] == "ok":
@@ -69,9 +75,9 @@ def node_fields(fleet: Fleet, node: Indices, health: dict[str, Any], own: Mappin
 
 
 def network_fields(fleet: Fleet, names: Sequence[str], troubled: NDArray[np.bool_]) -> dict[str, Any]:
-    *features, labels = fleet.screening.covered[[LOW, HIGH], : len(names) + 1].T.tolist()
+    *features, labels = fleet.screening.covered[LOW : HIGH + 1, : len(names) + 1].T.tolist()
     covered = {"value": labels, "features": dict(zip(names, features, strict=True))} if fleet.record["noise"] else None
-    terms = published_terms(fleet.screening.curves[PRESENT], names)
+    terms = published_terms(fleet.screening.curves[PRESENT], names) if fleet.record["curved"] else []
     return {
         "holdout_rmse": network_figures(fleet, troubled)["holdout_rmse"],
         "range": covered,

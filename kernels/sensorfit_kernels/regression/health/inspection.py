@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from sensorfit_kernels.estimator import INVALID, LARGEST_VALUE, OK, SUSPECT, Floats, Indices
 from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER
-from sensorfit_kernels.jit.rows import fetch_ahead
+from sensorfit_kernels.jit.rows import fetch_ahead, inline
 from sensorfit_kernels.jit.vectors import LANES, all_below, load, load_first, maximum, rarely, store
 from sensorfit_kernels.regression.health.drift import close_epoch
 from sensorfit_kernels.regression.health.fences import admits, keep
@@ -20,11 +20,18 @@ from sensorfit_kernels.regression.health.tables import (
     NO_VALUE,
     RULED_OUT,
     Fleet,
+    Records,
     Stream,
 )
 
 REFUSAL_FADING = 0.9
 MOST_REFUSALS = 3.0
+
+
+@inline
+def refusals(node: Records) -> float:
+    """Its count of refused samples, as that has faded."""
+    return float(node.refusals * REFUSAL_FADING ** float(node.samples - node.refused_at)) if node.refusals else 0.0
 
 
 @kernel(**INNER)
@@ -100,8 +107,7 @@ def inspect(
             if newest or not labelled:
                 sensor.stuck = stuck
                 if rarely(refused != NO_COLUMN):
-                    faded = sensor.refusals * REFUSAL_FADING ** float(sensor.samples - sensor.refused_at)
-                    sensor.refusals, sensor.refused_at = min(faded + 1, MOST_REFUSALS), sensor.samples
+                    sensor.refusals, sensor.refused_at = min(refusals(sensor) + 1, MOST_REFUSALS), sensor.samples
                     sensor.cause, sensor.refused = MISSING if np.isnan(x[row, refused]) else IMPOSSIBLE, refused
             if verdict == OK:
                 for j in range(0, features, LANES):

@@ -13,7 +13,6 @@ from sensorfit_kernels.regression.health.answers import Coefficients, Evaluate, 
 from sensorfit_kernels.regression.health.drift import EPOCH, LATELY, USUAL
 from sensorfit_kernels.regression.health.imputation import Moments, moments_of
 from sensorfit_kernels.regression.health.inspection import MOST_REFUSALS, REFUSAL_FADING, inspect
-from sensorfit_kernels.regression.health.silence import deadlines
 from sensorfit_kernels.regression.health.statuses import SOUND, conditions, describe
 from sensorfit_kernels.regression.health.tables import (
     BY_NODE,
@@ -128,9 +127,8 @@ class Health:
         self._fleet.times["clock"] = milliseconds
 
     def next_silence(self) -> int | None:
-        times = deadlines(self._fleet.nodes)
-        earliest = times.min(where=times > self._fleet.times["clock"][0], initial=np.inf)
-        return int(earliest) if np.isfinite(earliest) else None
+        earliest = conditions(self._fleet, self._labelled)[1]
+        return int(earliest) if earliest < np.inf else None
 
     def count_rejected(self, node: Indices, column: Indices) -> None:
         nodes, (rows, counts) = self._fleet.nodes, np.unique(node, return_counts=True)
@@ -152,7 +150,7 @@ class Health:
         return describe(self._fleet, self._labelled, self._names, node) | {"readings": readings}
 
     def troubled(self) -> NDArray[np.bool_]:
-        return conditions(self._fleet, self._labelled) < SOUND
+        return conditions(self._fleet, self._labelled)[0] < SOUND
 
     def rewind(self) -> None:
         """Before readings from another time: end every episode, and keep what is known to be usual."""

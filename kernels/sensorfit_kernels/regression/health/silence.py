@@ -1,11 +1,11 @@
 """Which nodes are silent: those that have missed many of their usual reports, by ticks or by the clock."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sensorfit_kernels.estimator import NO_TICK, Floats
+from sensorfit_kernels.estimator import NO_TICK
 from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER
+from sensorfit_kernels.jit.rows import inline
 from sensorfit_kernels.regression.health.tables import Records
 
 MISSED_REPORTS = 12
@@ -44,19 +44,23 @@ def hear(node: Records, tick: int, clock: int) -> bool:
     return True
 
 
-def deadlines(nodes: Records) -> Floats:
-    """The time by the clock from which each node is silent; infinite for one that the clock has not seen."""
-    usual = np.maximum(MISSED_REPORTS * nodes["clock_gap"], LEAST_SILENCE_MS)
-    patience = np.where(nodes["clock_gaps"] >= GAPS_FOR_A_RHYTHM, usual, np.maximum(usual, SILENCE_WITHOUT_RHYTHM_MS))
-    return np.where(nodes["last_seen"] > 0, nodes["last_seen"] + np.ceil(patience), np.inf)
+@inline
+def deadline(node: Records) -> float:
+    """The time by the clock from which a node is silent; infinite if the clock has not seen it."""
+    least = LEAST_SILENCE_MS if node.clock_gaps >= GAPS_FOR_A_RHYTHM else SILENCE_WITHOUT_RHYTHM_MS
+    return float(node.last_seen + np.ceil(max(MISSED_REPORTS * node.clock_gap, least))) if node.last_seen else np.inf
 
 
-def behind(nodes: Records) -> NDArray[np.bool_]:
-    """Whether each node's ticks have fallen behind the fleet's. One node's wrong clock does not set the fleet's."""
-    ticks = nodes["tick"][nodes["tick"] != NO_TICK]
-    if len(ticks) < 2:
-        return np.zeros(len(nodes), np.bool_)
-    place = len(ticks) - 1 - (len(ticks) > 2)
-    lag = float(np.partition(ticks, place)[place]) - nodes["tick"].astype(float)
-    late: NDArray[np.bool_] = (nodes["tick_gaps"] >= GAPS_FOR_A_RHYTHM) & (lag > MISSED_REPORTS * nodes["tick_gap"])
-    return late
+@inline
+def fleet_tick(nodes: Records) -> float:
+    """The latest tick or, of three or more, the one before it, so that one node's wrong clock does not count."""
+    latest, second, count = NO_TICK, NO_TICK, 0
+    for k in range(len(nodes)):
+        latest, second = max(latest, nodes[k].tick), max(second, min(latest, nodes[k].tick))
+        count += nodes[k].tick != NO_TICK
+    return float(second if count > 2 else latest)
+
+
+@inline
+def is_behind(node: Records, tick: float) -> bool:
+    return bool(node.tick_gaps >= GAPS_FOR_A_RHYTHM and tick - node.tick > MISSED_REPORTS * node.tick_gap)

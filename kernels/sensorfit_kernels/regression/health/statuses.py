@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Indices
+from sensorfit_kernels.jit.rows import entry
 from sensorfit_kernels.regression.health.drift import LATELY, USUAL
-from sensorfit_kernels.regression.health.inspection import REFUSAL_FADING
-from sensorfit_kernels.regression.health.silence import behind, deadlines
-from sensorfit_kernels.regression.health.tables import IMPOSSIBLE, MISSING, NO_COLUMN, REJECTED, Fleet, Stream
+from sensorfit_kernels.regression.health.inspection import refusals
+from sensorfit_kernels.regression.health.silence import deadline, fleet_tick, is_behind
+from sensorfit_kernels.regression.health.tables import IMPOSSIBLE, MISSING, NO_COLUMN, REJECTED, Fleet, Records, Stream
 
 REPEATED_REFUSALS = 1.5
 """Two within a few samples."""
@@ -32,28 +33,38 @@ SOUND = 6
 CAUSES = {MISSING: "is missing", IMPOSSIBLE: "has an impossible value", REJECTED: "is rejected as outside its range"}
 
 
-def conditions(fleet: Fleet, labelled: Stream) -> NDArray[np.intp]:
-    """Each node's row of `STATUSES`."""
-    nodes = fleet.nodes
-    refusals = nodes["refusals"] * REFUSAL_FADING ** (nodes["samples"] - nodes["refused_at"])
-    holds = [
-        behind(nodes),
-        deadlines(nodes) <= fleet.times["clock"][0],
-        (refusals >= REPEATED_REFUSALS) | ((nodes["rejected"] > 0) & (nodes["samples"] == 0)),
-        nodes["stuck"] != NO_COLUMN,
-        labelled.sources["label_stuck"] & (nodes["samples"] - nodes["labelled_at"] < LABEL_LASTS),
-        nodes["drifting"] != NO_COLUMN,
-        nodes["cause"] > 0,
-        np.ones(len(nodes), np.bool_),
-    ]
-    rows: NDArray[np.intp] = np.argmax(holds, axis=0)
-    return rows
+@entry
+def _judge(nodes: Records, sources: Records, clock: int, rows: NDArray[np.uint8]) -> float:
+    tick, soonest = fleet_tick(nodes), np.inf
+    for k in range(len(nodes)):
+        node, silent_from = nodes[k], deadline(nodes[k])
+        holds = (
+            is_behind(node, tick),
+            silent_from <= clock,
+            (refusals(node) >= REPEATED_REFUSALS) | ((node.rejected > 0) & (node.samples == 0)),
+            node.stuck != NO_COLUMN,
+            sources[k].label_stuck & (node.samples - node.labelled_at < LABEL_LASTS),
+            node.drifting != NO_COLUMN,
+            node.cause > 0,
+            True,
+        )
+        while not holds[rows[k]]:
+            rows[k] += 1
+        if clock < silent_from < soonest:
+            soonest = silent_from
+    return soonest
+
+
+def conditions(fleet: Fleet, labelled: Stream) -> tuple[NDArray[np.uint8], float]:
+    """Each node's row of `STATUSES`, and the earliest time at which the clock alone would change one."""
+    rows = np.zeros(len(fleet.nodes), np.uint8)
+    return rows, _judge(fleet.nodes, labelled.sources, fleet.times["clock"][0], rows)
 
 
 def describe(fleet: Fleet, labelled: Stream, names: Sequence[str], node: Indices) -> dict[str, Any]:
-    rows, records = conditions(fleet, labelled)[node], fleet.nodes[node]
+    rows, records = conditions(fleet, labelled)[0][node], fleet.nodes.take(node)
     details: list[str | None] = [None] * len(node)
-    for place in np.flatnonzero(rows < len(STATUSES) - 1):
+    for place in (rows < len(STATUSES) - 1).nonzero()[0]:
         record, offset = records[place], fleet.offset[node[place], :, records[place]["drifting"]]
         details[place] = STATUSES[rows[place]][1].format(
             refused=(*names, "d")[record["refused"]],
