@@ -44,7 +44,7 @@ def script(port, session, count, handle):
     return count / (time.perf_counter() - started), (time.process_time() - cpu) / max(count, 1)
 
 
-def drain(bridge, server, network, listener):
+def drain(bridge, port, server, network, listener):
     def done():
         """Samples that were learnt, or readings whose answers have been published."""
         estimates = server.http.get(f"/v1/networks/{network}/estimates?nodes=").json()
@@ -52,13 +52,15 @@ def drain(bridge, server, network, listener):
         return answers[0]["cursor"] if answers else estimates["samples"] + estimates["waiting"]
 
     listener.listen(f"sensorfit/{network}/predictions/{NODES - 1}")
-    bridge.start().says("subscribed")
-    process = psutil.Process(bridge.process.pid)
-    started, cpu, before = time.perf_counter(), sum(process.cpu_times()[:2]), done()
+    process = psutil.Process(bridge.start().process.pid)
+    # The clock starts with the connection: a backlog arrives ahead of the answer to the subscription.
+    while not any(each.raddr and each.raddr.port == port for each in process.net_connections("tcp4")):
+        assert bridge.process.poll() is None, bridge.log
+    started, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
     bridge.until(lambda: done() >= MESSAGES)
     seconds, cpu = time.perf_counter() - started, sum(process.cpu_times()[:2]) - cpu
     bridge.stop()
-    return (MESSAGES - before) / seconds, cpu / (MESSAGES - before)
+    return MESSAGES / seconds, cpu / MESSAGES
 
 
 def rows(folder, server, broker, resources):
@@ -85,7 +87,7 @@ def rows(folder, server, broker, resources):
     with Device(broker.port) as device:
         device.publish(messages())
         for label, bridge in bridges.items():
-            yield label, *drain(bridge, server, networks[label], device)
+            yield label, *drain(bridge, broker.port, server, networks[label], device)
     for label, (count, handle) in scripts.items():
         yield label, *script(broker.port, label, count, handle)
 

@@ -130,6 +130,7 @@ def odd_broker(greeting):
     ("greeting", "cause"),
     [
         ("", "if it has no MQTT 5, give --protocol 3.1.1"),
+        (b"HTTP/1.1 400".hex(), "hung up before it accepted"),
         ("20 02 00 01", "try --protocol 3.1.1"),
         ("20 08 00 00 05 11 00000e10", "session for only 3,600 s"),
     ],
@@ -154,13 +155,14 @@ def test_a_backlog_that_lacks_a_feature_waits_only_if_its_path_never_worked(brid
         running.start().until(lambda: network.estimates()["readings"] == 11)
 
 
-def test_a_broker_that_retains_nothing_is_served_too(bridge, tmp_path, name):
+@pytest.mark.parametrize("setting", ["retain_available false", "max_qos 0", "max_inflight_messages 1"])
+def test_a_broker_that_offers_less_is_served_too(bridge, tmp_path, name, setting):
     with (
-        Mosquitto(tmp_path / "plain", "allow_anonymous true\nretain_available false") as broker,
+        Mosquitto(tmp_path / "plain", f"allow_anonymous true\n{setting}") as broker,
         Device(broker.port) as device,
         bridge(broker_url=broker.url) as running,
     ):
         device.listen(f"sensorfit/{name}/predictions/0")
         running.says("subscribed")
-        device.publish(numbered(0, 1))
-        running.until(lambda: device.heard)
+        device.publish(numbered(0, 1) * 50, qos=0)
+        running.until(lambda: len(device.heard) == 50)
