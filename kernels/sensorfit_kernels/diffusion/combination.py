@@ -80,8 +80,9 @@ def _distance(a: Floats, i: int, b: Floats, k: int, masks: Floats, mask: int) ->
 
 
 @inline
-def _chi_square_limit(freedom: int, deviations: float) -> float:
-    return freedom + deviations * math.sqrt(2.0 * freedom)
+def _chi_square_limit(freedom: int, odds: float) -> float:
+    """Laurent and Massart's bound, which is passed less than once in `odds` times."""
+    return freedom + 2 * math.sqrt(freedom * math.log(odds)) + 2 * math.log(odds)
 
 
 @inline
@@ -93,12 +94,12 @@ def judge_solo(filters: Filters, k: int, noise: float) -> None:
     if node.age > node.reviewed:
         share = -math.expm1((node.reviewed - node.age) * max(pace / 4, 3 / node.age))
         moved = _distance(filters.solo, k, smooth, k, filters.vectors, EVERY)
-        by_chance = variance * _chi_square_limit(settings.features, 5.0)
+        by_chance = variance * _chi_square_limit(settings.features, 50.0)
         if moved > by_chance:  # a real move, which the mean should not lag behind
             share = max(share, 1 - math.sqrt(by_chance / moved))
         blend(smooth, k, share, filters.solo, k)
     # Smoothing leaves a fifth of the variance, but a young filter has less past to average over, and has not settled.
-    past, limit = node.age * pace / 3, _chi_square_limit(settings.shared, 3.5)
+    past, limit = node.age * pace / 3, _chi_square_limit(settings.shared, max(len(smooth), 10.0))
     left = 1 / (1 + min(past, 4.0)) + 0.6 / (1 + past * past)
     node.variance = left * variance * settings.shared
     node.tolerance = variance * max((_BIAS + left) * settings.shared, left * limit)

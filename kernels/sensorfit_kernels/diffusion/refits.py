@@ -102,7 +102,7 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
         if not between * strength > 2 * noise > 0:
             break
         strength = noise / between
-    heard, own = nodes["heard"][node], own[firsts]
+    heard, group, own = nodes["heard"][node], nodes["group"][node], own[firsts]
     bank.forget(node)
     w = bounded(common + apart.T)
     filters.w[own, :features], filters.centre[own, :features] = w, means[:-1].T
@@ -113,7 +113,7 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
     nodes["level"][own] = nodes["solo_level"][own] = bounded(means[-1] + common @ means[:-1])
     nodes["mse"][own] = nodes["solo_mse"][own] = np.fmin(errors, 1e250)
     nodes["age"][own] = nodes["reviewed"][own] = ages
-    nodes["heard"][node] = heard
+    nodes["heard"][node], nodes["group"][node] = heard, group  # an idle node goes on following the others
     if afresh:
         bank.network["noise"] = _median(nodes["solo_mse"][own])
 
@@ -129,7 +129,8 @@ def _ridge_by_node(z: Floats, d: Floats, firsts: Indices, counts: Indices, stren
         size = np.square(gradient).sum(axis=0) + 1e-300
         direction, before = gradient + size / before * direction, size
         change = np.einsum("ir,ir->r", z, direction.repeat(counts, axis=1))
-        step = size / (np.add.reduceat(change**2, firsts) + strength * np.square(direction).sum(axis=0) + 1e-300)
+        curvature = np.add.reduceat(change**2, firsts) + strength * np.square(direction).sum(axis=0) + 1e-300
+        step = (gradient * direction).sum(axis=0) / curvature  # `size` would blow up once only rounding is left
         w, left = w + step * direction, left - step.repeat(counts) * change
     return w, left
 

@@ -29,8 +29,8 @@ from sensorfit_kernels.regression.state import (
     ROW_X,
 )
 
-GROWTH, CURVED_GROWTH = 3.0, 0.2
-"""The samples between refits, as a share of those so far."""
+CURVED_GROWTH, YOUNG_GROWTH, GROWTH = 0.2, 1.0, 3.0
+"""The samples between refits, as a share of those so far. A fleet is young while a good share of its rows are kept."""
 TRACKED_PER_SWEEP = 32
 MATURE = 48
 """Sweeps that the lines have to themselves, before there can be a curve."""
@@ -207,7 +207,8 @@ def _reschedule(fleet: Fleet, memory: float, unsettled: bool) -> None:
         record["gathering"] = np.count_nonzero(nodes["gathered"])
 
     labelled, most = max(int(fleet.labelled().sum()), 1), capacity(len(nodes), fleet.features)
-    growth = CURVED_GROWTH if record["curved"] or record["carry"] or unsettled or checking else GROWTH
+    growth = YOUNG_GROWTH if record["seen"] < 8 * most else GROWTH
+    growth = CURVED_GROWTH if record["curved"] or record["carry"] or unsettled or checking else growth
     longest = max(memory * labelled, 8 * most) * (0.5 if record["curved"] else 8)
     wait = max(min(growth * record["seen"], max(2 * record["kept"], 256) if unsettled else longest), 1)
     record["whole"] *= record["seen"] < most

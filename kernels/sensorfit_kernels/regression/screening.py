@@ -1,7 +1,7 @@
 """The one stage between a labelled sample and a kind's update: the target for its line, and one robust weight.
 
 A sample's noise is taken to be just large enough to bring its error within the tolerance, which is how Student's t
-weighs it. Page's CUSUM of the squared errors doubts a node whose errors stay large. Its samples then count only if
+weighs it. Page's CUSUM of the squared errors doubts a node whose errors stay large. Its samples then count only while
 they agree with its line, and are kept for `changes.py` to review. Nothing that was learnt is touched meanwhile.
 """
 
@@ -138,7 +138,13 @@ def _attend(
     if not node.noise:
         node.noise, node.rate = fleet.noise, FIRST_RATE
         node.mse = error * error if fleet.plain else fleet.noise
-    if node.noise:
+    woken = False  # a column that has begun to vary needs a scale, and until then the line's errors are no surprise
+    for i in range(x.shape[1]):
+        woken |= s.covered[LOW, i] == s.covered[HIGH, i] != x[row, i]
+    if woken or s.covered[LOW, x.shape[1]] == s.covered[HIGH, x.shape[1]] != d:
+        fleet.refit_due = min(fleet.refit_due, fleet.seen + WAKING * fleet.stride)
+        fleet.due = min(fleet.due, fleet.refit_due)
+    if node.noise and not (woken and error * error < WILD * node.noise * scale):
         square = error * error / (node.noise * (scale + leverage))
         weight = 1 / max(scale, error * error / (fleet.tolerance * node.noise) - leverage) / max(square / GROSS, 1.0)
         if fleet.plain:
@@ -185,7 +191,7 @@ def _watch(s: Screening, k: int, error: float, square: float, weight: float) -> 
         node.doubted += 1
         node.refused += (gross - node.refused) / min(node.doubted, 8.0)
         node.mse += (error * error - node.mse) / 8
-        return 0.0 if gross else weight
+        return 0.0 if gross or node.refused > 0.5 else weight
     if node.doubted:
         fleet.gathering -= node.gathered > 0
         node.doubted = node.gathered = node.refused = node.broken = 0.0
@@ -242,9 +248,5 @@ def _keep(
         for i in range(x.shape[1]):
             kept[ROW_X + i] = x[row, i]
         fleet.kept += 1
-        for i in range(x.shape[1] + 1):  # a column that has begun to vary needs a scale
-            if s.covered[LOW, i] == s.covered[HIGH, i] != kept[ROW_X + i]:
-                fleet.refit_due = min(fleet.refit_due, fleet.seen + WAKING * fleet.stride)
-                fleet.due = min(fleet.due, fleet.refit_due)
     if fleet.kept >= fleet.most_kept:
         fleet.due = 0.0

@@ -1,11 +1,12 @@
 """Quick versions of benchmarks/pooled_accuracy.py."""
 
+import numpy as np
 import pytest
 
 from benchmarks.pooled_accuracy import CASES, coverage, gain_db, pooled, sharing_fleet
 from sensorfit.simulators.stream import FleetStream
 from sensorfit_kernels import Pooled
-from tests.fleets import least_squares_newcomer_score, load_fleet, newcomer_score
+from tests.fleets import FLEETS, NodeRls, block_score, least_squares_newcomer_score, load_fleet, newcomer_score
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,20 @@ def test_intervals_cover(fleet, rounds):
 def test_a_week_beside_the_reference_beats_a_month_alone(public_data):
     fleet = load_fleet(public_data, "purpleair_aqs")
     assert newcomer_score(Pooled, fleet, 7) <= 2.0 < least_squares_newcomer_score(fleet, 30, alone=True)
+    assert newcomer_score(Pooled, fleet, 0) <= 2.3
+
+
+@pytest.mark.parametrize("name", FLEETS)
+@pytest.mark.parametrize("labels", [7, 30])
+def test_a_newcomer_does_about_as_well_as_the_better_of_alone_and_in_common(public_data, name, labels):
+    fleet = load_fleet(public_data, name)
+    peer = min(least_squares_newcomer_score(fleet, labels, alone=alone) for alone in (True, False))
+    assert newcomer_score(Pooled, fleet, labels) <= 1.15 * peer
+
+
+def test_defaults_match_an_rls_per_node(public_data):
+    fleets = [load_fleet(public_data, name) for name in FLEETS]
+    assert np.prod([block_score(Pooled, fleet) / block_score(NodeRls, fleet) for fleet in fleets]) <= 1
 
 
 def test_a_large_fleet_that_shares_everything_is_nearly_one_model():

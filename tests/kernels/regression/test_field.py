@@ -194,8 +194,9 @@ def test_a_few_labels_claim_no_precision(make, labels):
     assert not np.mean(np.abs(predictions(model, x) - d) > 2 * predictions(model, x, "std")) > 0.2
 
 
-def test_timestamps_that_never_coincide_cost_little(make):
-    random, nodes = np.random.default_rng(0), 3000
+@pytest.mark.parametrize("seed", [0, 3])
+def test_timestamps_that_never_coincide_cost_little(make, seed):
+    random, nodes = np.random.default_rng(seed), 3000
     x, w = random.normal([16, 60, 20], [6, 12, 4], (12, nodes, 3)), np.tile([0.5, -0.1, 0.05], (nodes, 1))
     d, apart = x @ w[0] + random.normal(0, 1, nodes) + random.normal(0, 1, (12, nodes)), make(nodes, 3)
     rows = np.arange(d.size)
