@@ -103,7 +103,8 @@ def _sheets(source: Source, selection: Selection) -> Iterator[Source]:
 
     try:
         with source.stored.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            opened = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+            sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in opened}
     except CalamineError as error:
         raise FileError(f"this is no workbook that can be read ({error}); if it is an archive, unpack it") from error
     names = [name for name, rows in sheets.items() if rows]

@@ -30,9 +30,9 @@ def figures(values, reference):
 
 
 def assert_equal_to_pandas(path, target, folder, *more):
-    table = pd.read_csv(path, dtype={"node": str}, float_precision="round_trip")
+    table = pd.read_csv(path, dtype=object)  # pandas 2 would round the last digit of a number otherwise than Python
     features = list(table.columns[3:])
-    table = table.dropna(subset=features, how="all")
+    table = table.astype(dict.fromkeys([target, *features], float)).dropna(subset=features, how="all")
     columns = ["--node", "node", "--time", "time", *(word for name in features for word in ("--x", name))]
     found = evaluate(path, *columns, "--d", target, *more)
 
