@@ -11,7 +11,9 @@ from sensorfit.tables.recording import Recording, refuse_mixed_zones
 from sensorfit.tables.selection import FileError, Stamp
 
 
-def with_reference(sensors: Recording, reference: Recording, stamp: Stamp, seconds: float | None) -> Recording:
+def with_reference(
+    sensors: Recording, reference: Recording, stamp: Stamp, seconds: float | None, must_meet: bool = True
+) -> Recording:
     option = "--timezone" if False in sensors.zoned else "--reference-timezone"
     refuse_mixed_zones(sensors.zoned | reference.zoned, option)
     own = None
@@ -25,15 +27,18 @@ def with_reference(sensors: Recording, reference: Recording, stamp: Stamp, secon
             f"--reference-interval 86400 for daily means, or {intervals.length / 1000:g} for single readings"
         )
     joined = sum(int((intervals.find(rows["node"], rows["tick"]) >= 0).sum()) for rows in sensors.windows())
+    form = f"averaged over intervals of {duration(intervals.length)}, timed by their {intervals.stamp}"
+    account = Account("joined by time", form, rows=sensors.spool.rows, unlabelled=sensors.spool.rows - joined)
     if not joined:
         spans = [" to ".join(written_times(np.array(each.spool.span()))) for each in (sensors, reference)]
-        raise FileError(
+        cause = (
             f"no sensor row falls in an interval for which the reference has a value: the sensors run from {spans[0]} "
             f"and the reference from {spans[1]}; check the times"
             + (", and the node names, or add --reference-node none" if reference.node_column else "")
         )
-    form = f"averaged over intervals of {duration(intervals.length)}, timed by their {intervals.stamp}"
-    account = Account("joined by time", form, rows=sensors.spool.rows, unlabelled=sensors.spool.rows - joined)
+        if must_meet:
+            raise FileError(cause)
+        account.notes.append(cause)
     accounts = [*sensors.accounts, *(replace(each, unlabelled=0) for each in reference.accounts), account]
     return replace(sensors, accounts=accounts, references=intervals)
 

@@ -58,11 +58,19 @@ def _shared(names: list[str], features: list[str]) -> list[str] | str:
     return [features[found[0]] if (found := candidates(name, features)) else name for name in names]
 
 
+def with_features(options: FileOptions, spec: "BaseSpec") -> FileOptions:
+    """Without --x, the columns are those that the spec names."""
+    fields = spec.model_dump()
+    named = isinstance(fields.get("features", fields.get("channels")), list) and not fields.get("node_channels")
+    return options if options.x or not named else replace(options, x=list(spec.layout().x))
+
+
 def read_files(
     options: FileOptions, separating: bool, resources: ExitStack, progress: Progress, needs_target: bool = True
 ) -> Recording:
+    """Unless it `needs_target`, all rows may be readings: with no --d, or a reference that has not come so far."""
     x, d, time = tuple(options.x or ()), tuple(options.d or ()), tuple(options.time or ())
-    if not separating and (not needs_target <= len(d) <= 1 or not x):
+    if not separating and (not x or len(d) > 1 or (not d and (needs_target or options.reference))):
         raise BadRequest(
             "name the target once with --d, and each feature with --x, as in --d ref --x pm --x rh; "
             "to separate signals, add --kind iva"
@@ -108,7 +116,7 @@ def read_files(
     )
     reference = read_recording([options.reference], theirs, resources, progress)
     sensors = read_recording(options.files, replace(selection, d=()), resources, progress)
-    return with_reference(sensors, reference, options.reference_stamp, options.reference_interval)
+    return with_reference(sensors, reference, options.reference_stamp, options.reference_interval, needs_target)
 
 
 def new_spec(given: dict[str, Any], recording: Recording) -> dict[str, Any]:

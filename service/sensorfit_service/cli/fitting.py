@@ -11,7 +11,7 @@ from sensorfit.protocol.specs.defaults import default_kind
 from sensorfit.tables import outputs
 from sensorfit.tables.coefficients import read_coefficients
 from sensorfit.tables.results import history_rows
-from sensorfit_service.cli.file_inputs import given_fields, read_files
+from sensorfit_service.cli.file_inputs import given_fields, read_files, with_features
 from sensorfit_service.cli.file_options import Destinations, FileOptions
 from sensorfit_service.cli.offline import Model, check_destinations, check_formats, read_while_warming
 from sensorfit_service.cli.report import print_accounts, print_estimates, progress_bar, tell
@@ -35,7 +35,8 @@ def fit_files(
     if seed and kind == "iva":
         raise BadRequest("--seed takes the coefficients of a regression; for iva, give templates in --spec")
     with ExitStack() as resources:
-        recording = read_while_warming(_with_features(options, model) if model else options, kind, resources)
+        options = with_features(options, model.engine.spec) if model else options
+        recording = read_while_warming(options, kind, resources)
         check_formats(paths, recording)
         with progress_bar() as progress:
             progress("Starting (a first run also compiles)", 0, 1)
@@ -73,7 +74,7 @@ def apply_model(path: Path, options: FileOptions, paths: Destinations) -> None:
     check_destinations(paths, model.engine.spec.kind)
     with ExitStack() as resources:
         with progress_bar() as progress:
-            options = replace(_with_features(options, model), d=None if separating else options.d)
+            options = replace(with_features(options, model.engine.spec), d=None if separating else options.d)
             recording = read_files(options, separating, resources, progress, needs_target=False)
         print_accounts(recording.accounts)
         check_formats(paths, recording)
@@ -84,10 +85,3 @@ def apply_model(path: Path, options: FileOptions, paths: Destinations) -> None:
             raise BadRequest(f"the model has not learnt {listed(new)}; its nodes are {listed(known)}")
         with progress_bar() as progress:
             model.write(recording, paths, progress)
-
-
-def _with_features(options: FileOptions, model: Model) -> FileOptions:
-    """Without --x, the columns are those that the model names."""
-    spec = model.engine.spec.model_dump()
-    named = isinstance(spec.get("features", spec.get("channels")), list) and not spec.get("node_channels")
-    return options if options.x or not named else replace(options, x=list(model.features))

@@ -25,15 +25,16 @@ def send(
     from sensorfit.blocking import Client
     from sensorfit.tables.replay import Replay
     from sensorfit_service.cli.destination import existing_network, open_ledger, prepare_network
-    from sensorfit_service.cli.file_inputs import given_fields, read_files
+    from sensorfit_service.cli.file_inputs import given_fields, read_files, with_features
     from sensorfit_service.cli.report import print_accounts, print_estimates, progress_bar
 
     given = given_fields(options)
     with Client(url, token) as client, ExitStack() as resources:
         existing = existing_network(client, network, given)
+        kind = existing.spec.kind if existing else given.get("kind")
+        options = with_features(options, existing.spec) if existing and kind != "iva" else options
         with progress_bar() as progress:
-            kind = existing.spec.kind if existing else given.get("kind")
-            recording = read_files(options, kind == "iva", resources, progress)
+            recording = read_files(options, kind == "iva", resources, progress, needs_target=kind is None)
         print_accounts(recording.accounts)
         if speed and not recording.ticks_per_second:
             raise BadRequest("--speed needs the recorded pace: name the time column with --time")

@@ -49,6 +49,20 @@ def test_a_file_that_has_grown_teaches_only_its_new_rows(send, fleet, columns):
         assert estimates(*send, write(fleet, LINES[:count]), *columns)["samples"] == taught
 
 
+def test_a_file_with_no_reference_in_it_is_answered(send, fleet, tmp_path, client, name):
+    with pytest.raises(SensorfitError, match="--kind iva"):  # nothing says yet what the columns are
+        run(*send, fleet, *COLUMNS[:4], *COLUMNS[6:])
+    learnt = estimates(*send, write(fleet, LINES[:600]), *COLUMNS)["samples"]
+    found = estimates(*send, write(fleet, LINES[600:700]), *COLUMNS[:4])
+    assert (found["samples"], found["readings"]) == (learnt, 100)
+    assert set(client.network(name).read_outputs()["quality"]) <= {"ok", "extrapolated"}
+
+    station = tmp_path / "station.csv"
+    station.write_text("time,station\n2001-01-01 00:00,5\n2001-01-01 01:00,6\n")
+    late = run(*send, write(fleet, LINES[600:750]), *COLUMNS[:4], "--reference", station, "--d", "station")
+    assert "no sensor row falls in an interval" in late.stderr and "sent: 50 rows" in late.stderr
+
+
 def test_overlapping_and_backdated_exports_teach_each_row_once(send, fleet):
     assert estimates(*send, write(fleet, LINES[300:600:2]), *COLUMNS)["samples"] == 150
     assert estimates(*send, write(fleet, LINES[500:]), *COLUMNS)["samples"] == len(LINES) - 400
