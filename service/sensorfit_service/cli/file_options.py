@@ -1,8 +1,5 @@
 """The options that the commands which read files share."""
 
-import functools
-import inspect
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 
 from sensorfit.tables.selection import DateOrder, Decimal, Stamp
+from sensorfit_service.cli.groups import Command, with_group
 from sensorfit_service.cli.tuning import tuned_for_one_pass
 
 
@@ -103,28 +101,6 @@ class Destinations(NamedTuple):
     cleaned: Path | None
 
 
-Command = Callable[..., None]
-
-
-def with_file_options(command: Command, without: str = "") -> Command:
-    """Show Typer the fields of `FileOptions` in place of a command's first parameter, which gets them as one."""
-    shared = [
-        each for each in inspect.signature(FileOptions).parameters.values() if not re.fullmatch(without, each.name)
-    ]
-    own = list(inspect.signature(command).parameters.values())[1:]
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        with tuned_for_one_pass():
-            command(FileOptions(**{each.name: given.pop(each.name) for each in shared}), **given)
-
-    required = [each for each in own if each.default is each.empty]  # MODEL comes before FILE
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*required, *shared, *own[len(required) :])]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
-
-
-def file_options(without: str) -> Callable[[Command], Command]:
-    """As `with_file_options`, less those whose names match a pattern."""
-    return functools.partial(with_file_options, without=without)
+def file_options(without: str = "") -> Callable[[Command], Command]:
+    """For a command whose first parameter is the `FileOptions`."""
+    return lambda command: with_group(FileOptions, without)(tuned_for_one_pass()(command))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from sensorfit_service.cli.file_options import Destinations, FileOptions, file_options, with_file_options
+from sensorfit_service.cli.file_options import Destinations, FileOptions, file_options
 
 File = Path | None
 Predictions = Annotated[File, typer.Option(metavar="FILE", help="Write each row's value, std and quality, as CSV.")]
@@ -13,7 +13,7 @@ Signals = Annotated[File, typer.Option(metavar="FILE", help="For iva: write the 
 Cleaned = Annotated[File, typer.Option(metavar="FILE", help="For iva: write the channels without the artefacts.")]
 
 
-@with_file_options
+@file_options()
 def fit(
     options: FileOptions,
     predictions: Predictions = None,

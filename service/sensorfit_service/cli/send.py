@@ -7,10 +7,10 @@ import typer
 
 from sensorfit.protocol.errors import BadRequest
 from sensorfit_service.cli.connection import DEFAULT_URL, Token, Url
-from sensorfit_service.cli.file_options import FileOptions, with_file_options
+from sensorfit_service.cli.file_options import FileOptions, file_options
 
 
-@with_file_options
+@file_options()
 def send(
     options: FileOptions,
     network: Annotated[str, typer.Option(metavar="NAME", help="The network. It is created if there is none.")],

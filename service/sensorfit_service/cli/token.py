@@ -3,7 +3,6 @@
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
@@ -11,48 +10,43 @@ import typer
 from sensorfit.protocol.errors import NotFound
 from sensorfit.protocol.limits import MAX_NAME_LENGTH, NETWORK_NAME
 from sensorfit_service.access.tokens import Right, TokenTable, digest, new_token
-from sensorfit_service.cli.serve import DEFAULTS, Data, NatsCa, NatsCert, NatsCreds, NatsKey, NatsUrls
-from sensorfit_service.settings import Nats
+from sensorfit_service.cli.groups import with_group
+from sensorfit_service.cli.serve import Place
 
 T = TypeVar("T")
 
 token = typer.Typer(name="token", help="Make, list and revoke access tokens.", no_args_is_help=True)
 
 
-def _on_table(place: Path | Nats, work: Callable[[TokenTable], Awaitable[T]]) -> T:
+def _on_table(place: Place, work: Callable[[TokenTable], Awaitable[T]]) -> T:
     import asyncio
 
     from sensorfit_service.access.sqlite import SqliteTokens
 
     async def run() -> T:
-        if isinstance(place, Path):
-            return await work(SqliteTokens(place))
+        if not place.cluster:
+            return await work(SqliteTokens(place.data))
         from sensorfit_service.cluster.tokens import cluster_tokens  # it needs an extra
 
-        async with cluster_tokens(place) as table:
+        async with cluster_tokens(place.cluster) as table:
             return await work(table)
 
     return asyncio.run(run())
 
 
 @token.command()
+@with_group(Place)
 def create(
+    place: Place,
     right: Annotated[Right, typer.Option(help="`write` includes `read`, and `admin` includes both.")],
     network: Annotated[str | None, typer.Option(help="The only network that it is for. Otherwise, all.")] = None,
     label: Annotated[str, typer.Option(help="Who holds it, for `token list`.")] = "",
-    data: Data = DEFAULTS.data,
-    nats: NatsUrls = None,
-    nats_creds: NatsCreds = None,
-    nats_ca: NatsCa = None,
-    nats_cert: NatsCert = None,
-    nats_key: NatsKey = None,
 ) -> None:
     """Make a token and print it, this once. From the first token on, every caller of the server needs one."""
     if network is not None and not re.fullmatch(NETWORK_NAME, network):
         raise typer.BadParameter("a name is up to 128 letters, digits, '_', '-' and '.'", param_hint="--network")
     if len(label) > MAX_NAME_LENGTH or not label.isprintable():
         raise typer.BadParameter(f"a label is up to {MAX_NAME_LENGTH} printable characters", param_hint="--label")
-    place = Nats(nats, nats_creds, nats_ca, nats_cert, nats_key) if nats else data
     made, secret = new_token(right, network, label)
     _on_table(place, lambda table: table.put(made))
     typer.echo(f"Made token {made.id}: {right} for {network or 'all networks'}. It cannot be shown again.", err=True)
@@ -60,16 +54,9 @@ def create(
 
 
 @token.command("list")
-def list_tokens(
-    data: Data = DEFAULTS.data,
-    nats: NatsUrls = None,
-    nats_creds: NatsCreds = None,
-    nats_ca: NatsCa = None,
-    nats_cert: NatsCert = None,
-    nats_key: NatsKey = None,
-) -> None:
+@with_group(Place)
+def list_tokens(place: Place) -> None:
     """Show every token, without its secret."""
-    place = Nats(nats, nats_creds, nats_ca, nats_cert, nats_key) if nats else data
     rows = [("ID", "RIGHT", "NETWORK", "CREATED", "STATE", "LABEL")]
     for one in _on_table(place, lambda table: table.tokens()):
         state = "revoked" if one.revoked else "valid"
@@ -80,14 +67,10 @@ def list_tokens(
 
 
 @token.command()
+@with_group(Place)
 def revoke(
+    place: Place,
     which: Annotated[str, typer.Argument(metavar="ID", help="The token's id, or the token itself.")],
-    data: Data = DEFAULTS.data,
-    nats: NatsUrls = None,
-    nats_creds: NatsCreds = None,
-    nats_ca: NatsCa = None,
-    nats_cert: NatsCert = None,
-    nats_key: NatsKey = None,
 ) -> None:
     """Revoke a token. Within a second a running server refuses it and closes its sockets."""
 
@@ -98,5 +81,4 @@ def revoke(
                 return one.id
         raise NotFound("there is no such token; `sensorfit token list` shows their ids")
 
-    place = Nats(nats, nats_creds, nats_ca, nats_cert, nats_key) if nats else data
     typer.echo(f"Revoked token {_on_table(place, work)}.")
