@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from sensorfit import Client
 from sensorfit_service.runtime.warming import warm_all
@@ -19,7 +20,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def cached_kernels():
-    """Tests compare bits with a server's, so they too run the kernels as the cache has them."""
+    """Tests compare bits with a server's, so they too run the kernels as the cache has them, and BLAS on one thread."""
+    threadpool_limits(1)
     warm_all(at_once=3)
 
 
