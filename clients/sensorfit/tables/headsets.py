@@ -10,7 +10,7 @@ from sensorfit.tables.layout import Layout
 from sensorfit.tables.numbers import is_number, to_floats
 from sensorfit.tables.selection import FileError, Selection
 
-_STATED_RATE = re.compile(r"^%\s*Sample Rate\s*=\s*([0-9]+(?:\.[0-9]+)?)", re.IGNORECASE | re.MULTILINE)
+_STATED_RATE = re.compile(r'^"?%\s*Sample Rate\s*=\s*([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE | re.MULTILINE)
 _MUSE = ["TP9", "AF7", "AF8", "TP10"]
 _MUSE_RATE = 256.0
 
@@ -29,8 +29,10 @@ def find_headset(layout: Layout) -> Headset | None:
         electrodes = max((count for count in (4, 8, 16) if count + 4 <= layout.width), default=layout.width - 1)
         channels = [name for name in header if re.match("E[EX]G", name)] or map(str, range(2, 2 + electrodes))
         return Headset("OpenBCI", tuple(channels), float(stated[1]) or None)
-    if header[:5] == ["timestamps", *_MUSE] and all(re.search("AUX|Marker|^$", name) for name in header[5:]):
-        steps = np.diff(to_floats(text_array(layout.cells(0)), header[0], "point")[0])
+    numeric = {name.upper(): i for i, name in enumerate(header) if any(map(is_number, layout.cells(i)))}
+    if {name for name in numeric if not re.search("AUX|MARKER|^$", name)} == {"TIMESTAMPS", *_MUSE}:
+        times = to_floats(text_array(layout.cells(numeric["TIMESTAMPS"])), "timestamps", "point")[0]
+        steps = np.diff(times[~np.isnan(times)])
         resampled = len(steps) and not 0.9 < np.median(steps) * _MUSE_RATE < 1.1
         return None if resampled else Headset("Muse", tuple(_MUSE), _MUSE_RATE)
     if set(raw := tuple(f"RAW_{name}" for name in _MUSE)) <= set(header):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sensorfit.protocol.samples import listed
 from sensorfit.protocol.times import DAY_MS, written_times
 from sensorfit.tables.account import Account
 from sensorfit.tables.intervals import Intervals, usual_step
@@ -29,6 +30,9 @@ def with_reference(
     joined = sum(int((intervals.find(rows["node"], rows["tick"]) >= 0).sum()) for rows in sensors.windows())
     form = f"averaged over intervals of {duration(intervals.length)}, timed by their {intervals.stamp}"
     account = Account("joined by time", form, rows=sensors.spool.rows, unlabelled=sensors.spool.rows - joined)
+    if own is not None and len(unused := np.setdiff1d(np.arange(len(reference.nodes)), own)):
+        names = listed([repr(reference.nodes[i]) for i in unused])
+        account.notes.append(f"no sensor takes the reference's rows for {names}")
     if not joined:
         spans = [" to ".join(written_times(np.array(each.spool.span()))) for each in (sensors, reference)]
         cause = (

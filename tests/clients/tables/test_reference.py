@@ -90,6 +90,7 @@ def test_a_reference_that_names_nodes_serves_only_those(tmp_path):
     rows = joined(tmp_path, "node,date,hour,pm25\nb,2024-01-31,1,7\nb,2024-01-31,2,8\nc,2024-01-31,0,9\n")
     assert (rows.node, rows.x, rows.d) == (["b", "b"], [[1080], [1140]], [[7], [8]])
     assert rows.recording.nodes == ["a", "b"]
+    assert rows.account.notes == ["no sensor takes the reference's rows for 'c'"]
 
 
 def test_zones_must_be_known_for_both_files_or_neither(tmp_path):

@@ -170,6 +170,12 @@ def test_a_muse_gives_its_raw_electrodes_and_not_its_bands_or_events(tmp_path):
     assert (rows.x[7], rows.tick, rows.recording.sample_rate) == ([7, 1, 2, 0], list(range(30)), 256)
 
 
+def test_a_muses_columns_are_found_in_any_order_and_case(tmp_path):
+    lines = [f"seated,{i % 7},{i / 256 if i != 3 else ''},{i % 5},{i % 3},{i},0\n" for i in range(30)]
+    rows = read(saved(tmp_path, "note,tp10,Timestamps,af8,af7,tp9,Right AUX\n" + "".join(lines)), signals=True)
+    assert (rows.x[8], rows.tick, rows.recording.sample_rate) == ([8, 2, 3, 1], list(range(30)), 256)
+
+
 def xdf(path, **starts):
     """For each name, `SIGNAL` as a stream of 100 Hz that begins at that second."""
 
