@@ -4,6 +4,7 @@ import codecs
 import math
 import struct
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain, starmap
 from operator import itemgetter
 from typing import Annotated, Any
@@ -241,8 +242,13 @@ def _targets(ds: list[Any], names: tuple[str, ...], rejected: dict[int, str]) ->
     return d
 
 
+@lru_cache(maxsize=64)
+def _doubles(count: int) -> struct.Struct:
+    return struct.Struct(f"{count}d")
+
+
 def _pack(rows: Iterable[Iterable[float]], count: int, width: int) -> Floats:
-    packed = bytearray().join(starmap(struct.Struct(f"{width}d").pack, rows))  # twice as fast as NumPy's ways
+    packed = bytearray().join(starmap(_doubles(width).pack, rows))  # twice as fast as NumPy's ways
     return np.ndarray((count, width), float, packed)
 
 

@@ -1,6 +1,6 @@
 """The right that each route needs. A route that is not listed here is open only to an admin of all networks."""
 
-from functools import cache
+from functools import cache, lru_cache
 from re import Pattern
 from typing import NamedTuple
 
@@ -79,6 +79,7 @@ def methods_of(path: str) -> list[str]:
     return [method for method, route in RULES if _pattern(route).match(path)]
 
 
+@lru_cache(maxsize=1024)
 def need_of(method: str, path: str) -> Need:
     method = "GET" if method == "HEAD" else method
     for (listed, route), right in RULES.items():

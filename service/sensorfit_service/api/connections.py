@@ -13,13 +13,49 @@ PING_SECONDS = 15.0
 SILENT_PINGS = 4
 
 _PING_BYTES = 16
+_GATHERED_BYTES = 2**16
+"""More goes out at once, so that a writer is held back by a peer that does not read."""
+
+
+class _GatheringTransport:
+    """One system call for what is sent in a turn of the loop: many acks, or a reply's head and body."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self.written = 0
+        self.is_closing = transport.is_closing
+        self._transport, self._loop = transport, loop
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def write(self, data: bytes) -> None:
+        if not self._parts:
+            self._loop.call_soon(self.flush)
+        self._parts.append(data)
+        self._size += len(data)
+        if self._size >= _GATHERED_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._parts:
+            data, self._parts, self._size = b"".join(self._parts), [], 0
+            if not self.is_closing():
+                self._transport.write(data)
+                self.written += len(data)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class Http(HttpToolsProtocol):
     """uvicorn itself times out only a connection that has had a reply, and sends nothing at all after it."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        self._gathering = _GatheringTransport(transport, self.loop)
+        super().connection_made(cast(asyncio.Transport, self._gathering))
         self._silent = 0
         self._timer = self.loop.call_later(CHECK_SECONDS, self._check)
 
@@ -30,6 +66,10 @@ class Http(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._silent = 0
         super().data_received(data)
+
+    def on_response_complete(self) -> None:
+        self._gathering.flush()
+        super().on_response_complete()
 
     def _check(self) -> None:
         if self not in self.connections:  # it has become a websocket
@@ -44,40 +84,13 @@ class Http(HttpToolsProtocol):
             self._timer = self.loop.call_later(CHECK_SECONDS, self._check)
 
 
-class _GatheringTransport:
-    """One system call for all that is sent in a turn of the loop. One for each ack would be a third of its cost."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self.written = 0
-        self._transport = transport
-        self._parts: list[bytes] = []
-
-    def write(self, data: bytes) -> None:
-        if not self._parts:
-            asyncio.get_running_loop().call_soon(self._flush)
-        self._parts.append(data)
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        parts, self._parts = self._parts, []
-        if parts and not self._transport.is_closing():
-            self._transport.write(data := b"".join(parts))
-            self.written += len(data)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
 class WebSockets(WebSocketsSansIOProtocol):
     """A pong may be behind a long message either way, so none is waited for. The pings tell the peer that we live."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._gathering, self._silent = _GatheringTransport(cast(asyncio.Transport, transport)), 0
+        self._gathering, self._silent = cast(_GatheringTransport, transport), 0  # `Http` hands it over
         self.ping_interval, self.ping_timeout = PING_SECONDS, None
-        super().connection_made(cast(asyncio.Transport, self._gathering))
+        super().connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
         self._silent = 0

@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Path
 from pydantic import BaseModel, ValidationError
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 
 from sensorfit.protocol.complaints import describe
@@ -40,15 +40,14 @@ async def known_parameters(connection: HTTPConnection) -> None:
 
 
 async def read_body(request: Request, limit: int = MAX_MESSAGE_BYTES) -> bytes:
-    too_large = TooLarge(f"the body is larger than {limit // 2**20} MiB; split it")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > limit:
-            raise too_large
-    return b"".join(chunks)
+    chunks, size, declared = [], 0, int(dict(request.scope["headers"]).get(b"content-length", 0))
+    while max(size, declared) <= limit:
+        if (message := await request.receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(chunk := message.get("body", b""))
+        if (size := size + len(chunk)) <= limit and not message.get("more_body"):
+            return b"".join(chunks)
+    raise TooLarge(f"the body is larger than {limit // 2**20} MiB; split it")
 
 
 def as_object(body: bytes) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class History:
             self._seen = before + int(rounds.starts[stop])
             if due := self._seen >= self._due:
                 # A point costs a pass over the nodes, so there is at most one for a round's worth of samples.
-                self._widest_gap = max(self._widest_gap, 8 * nodes)
+                self._widest_gap = max(self._widest_gap, 64 * nodes)
                 self._due = self._seen + max(nodes, min(self._seen // 10, self._widest_gap))
             yield rounds if stop - first == count else rounds.part(first, stop), due
             first = stop

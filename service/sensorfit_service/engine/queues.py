@@ -54,6 +54,10 @@ class Queues:
         """The arrival number of the sample that has waited longest, or of the next to come."""
         return int(self._slots[self._counts[OLDEST], ARRIVAL]) if self.waiting else self.arrivals
 
+    def may_close(self, count: int) -> bool:
+        """Whether so many more samples could complete a round."""
+        return count >= int(self._counts[SILENT])
+
     def overflow(self) -> int | None:
         """If the queues are full, the arrivals that have to go to leave them half full."""
         capacity = max(MAX_QUEUED_BYTES // self._row_bytes, 4 * len(self._queues))

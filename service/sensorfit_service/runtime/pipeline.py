@@ -4,7 +4,7 @@
                         └─▶ ack
 
 Whatever waits in the inbox goes as one group. Under load each stage has a group of its own at the same time. A small
-group takes the same way without leaving the event loop.
+group takes the same way without leaving the event loop, or the writer's task.
 """
 
 import asyncio
@@ -47,11 +47,6 @@ class _Group(NamedTuple):
     answers: list[Answer]
 
 
-class _Storing(NamedTuple):
-    group: _Group
-    stored: asyncio.Task[bool]
-
-
 class Pipeline:
     def __init__(self, engine: Engine, journal: Journal, budget: Budget, threads: Threads) -> None:
         self.engine = engine
@@ -63,30 +58,33 @@ class Pipeline:
         self.stirred = asyncio.Event()
         """Set when a message arrives, a group has been applied, or the runner is needed."""
         self._journal, self._budget = journal, budget
-        self._worker, self._kernel = Worker(threads), Worker(threads)
+        self._worker, self._queueing, self._learning = (Worker(threads) for _ in range(3))
         self._applying: asyncio.Task[None] | None = None
         self._group_bytes: float = LEAST_GROUP_BYTES
 
     async def ingest(self, others_wait: Callable[[], bool]) -> None:
         """Take groups until the inbox is empty or others wait for the engine. It returns with every stage idle."""
-        ahead: _Storing | None = None
-        taking = True
-        while True:
-            group = await self._admit(ahead) if taking else None
-            if ahead:
-                stored = await ahead.stored
-                await self._applied()
-                if not stored or self.failed or self.broken:
-                    return  # `group` counted on this one, so its messages are admitted afresh
-                taking = not others_wait()
-                if ahead.group.entry:
-                    await self._begin_applying(ahead.group.entry, ahead.group.record)
-            elif not group:
-                if not taking or not self._applying or self._applying.done():
-                    return await self._applied()
+        group, taking = None, True
+        while group or taking:
+            if not (group := group or await self._admit()):
+                if not self._applying or self._applying.done():
+                    break
                 self.stirred.clear()
                 await self.stirred.wait()
-            ahead = group and _Storing(group, asyncio.create_task(self._store(group)))
+                continue
+            if taking and len(self.inbox) > len(group.answers):
+                storing = asyncio.create_task(self._store(group))
+                following, stored = await self._admit(group), await storing
+            else:
+                following, stored = None, await self._store(group)
+            await self._applied()
+            if not stored or self.failed or self.broken:
+                return  # `following` counted on this one, so its messages are admitted afresh
+            taking = not others_wait()
+            if group.entry:
+                await self._begin_applying(group.entry, group.record)
+            group = following
+        await self._applied()
 
     async def commit(self, entry: Entry) -> None:
         """Store and apply an entry that no message made. The stages must be idle."""
@@ -114,10 +112,9 @@ class Pipeline:
         values = rows * len(self.engine.admission.layout.x)
         return values <= BRIEF_VALUES and self._budget.claimed(self.engine.name) <= BRIEF_STATE_BYTES
 
-    async def _admit(self, ahead: _Storing | None) -> _Group | None:
+    async def _admit(self, ahead: _Group | None = None) -> _Group | None:
         """The next group, if there is one that need not wait for the one `ahead` of it to be stored."""
-        after = ahead.group.entry if ahead else None
-        unanswered = len(ahead.group.answers) if ahead and not ahead.stored.done() else 0
+        after, unanswered = (ahead.entry, len(ahead.answers)) if ahead else (None, 0)
         payloads = self.inbox.group(unanswered, self._group_bytes)
         if not payloads or self.broken or (after and not self.engine.admission.can_follow(after)):
             return None
@@ -159,15 +156,25 @@ class Pipeline:
 
     async def _begin_applying(self, entry: Entry, record: bytes) -> None:
         """Returns once admission knows of the entry, so that the next group can be admitted beside the kernel."""
+        engine = self.engine
         try:
-            brief = not isinstance(entry, Changed) and len(record) <= BRIEF_BYTES
-            plain = isinstance(entry, Admitted) and self.engine.admission.can_follow(entry)
-            await self._worker.run(partial(self.engine.enrol, entry), brief or plain)
+            if isinstance(entry, Admitted) and engine.admission.can_follow(entry):
+                engine.enrol(entry)
+            else:
+                brief = not isinstance(entry, Changed) and len(record) <= BRIEF_BYTES
+                await self._worker.run(partial(engine.enrol, entry), brief)
         except Exception as error:
             return await self._fail(record, error)
-        self._applying = asyncio.create_task(self._apply(entry, record))
+        rows, worker = len(entry.node) if isinstance(entry, Admitted) else 0, self._queueing
+        if not isinstance(entry, Admitted) or entry.references or engine.queues.may_close(rows):
+            rows, worker = rows + engine.queues.waiting, self._learning
+        if worker.stays(self.is_brief(rows) and not engine.may_fetch(entry)):
+            await asyncio.sleep(0)  # the acks go first
+            await self._apply(entry, record, worker, brief=True)
+        else:
+            self._applying = asyncio.create_task(self._apply(entry, record, worker, brief=False))
 
-    async def _apply(self, entry: Entry, record: bytes) -> None:
+    async def _apply(self, entry: Entry, record: bytes, worker: Worker, brief: bool) -> None:
         engine, stretch, subscribed = self.engine, self.stretch, self.fanout.wants_outputs
 
         def advance() -> list[OutputsMessage]:
@@ -182,9 +189,8 @@ class Pipeline:
                     stretch.add(outputs, engine.nodes)
             return [message for outputs in results if subscribed for message in outputs.messages(engine.nodes)]
 
-        rows = engine.queues.waiting + (len(entry.node) if isinstance(entry, Admitted) else 0)
         try:
-            self.fanout.publish(await self._kernel.run(advance, self.is_brief(rows) and not engine.may_fetch(entry)))
+            self.fanout.publish(await worker.run(advance, brief))
             self._journal.save_pages(engine)
         except Exception as error:
             await self._fail(record, error)

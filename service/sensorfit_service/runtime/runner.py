@@ -46,7 +46,7 @@ class Runner:
         self.inbox, self.fanout, self.stretch = pipeline.inbox, pipeline.fanout, pipeline.stretch
         self._requests: deque[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = deque()
         self._closing: SensorfitError | None = None
-        self._deleted = False
+        self._deleted = self._asleep = False
         self._relearning = asyncio.Lock()
         self._resting: asyncio.Task[None] | None = None
         self._rest_seconds = REST_SECONDS
@@ -81,11 +81,12 @@ class Runner:
     async def read(self, look: Callable[[Engine], T], brief: bool = False) -> T:
         """Run `look` once all that was acked is applied. It is `brief` if it does a little for each node, at most."""
 
-        def work() -> Awaitable[T]:
-            engine = self.engine
-            return self._worker.run(partial(look, engine), brief and self._pipeline.is_brief(16 * len(engine.nodes)))
+        def is_brief() -> bool:
+            return brief and self._pipeline.is_brief(16 * len(self.engine.nodes))
 
-        return await self._request(work)
+        if self._asleep and not self._closing and self._worker.stays(is_brief()):
+            return await self._worker.run(partial(look, self.engine), brief=True)
+        return await self._request(lambda: self._worker.run(partial(look, self.engine), is_brief()))
 
     async def write(self, plan: Callable[[Engine], Entry | None]) -> None:
         """Log and apply the entry that `plan` makes of the engine."""
@@ -172,7 +173,9 @@ class Runner:
         loop = asyncio.get_running_loop()
         # uvloop's timers count whole milliseconds, and may fire up to one early.
         timer = loop.call_later(deadline - time.monotonic() + 0.001, stirred.set) if deadline is not None else None
+        self._asleep = True
         await stirred.wait()
+        self._asleep = False
         if timer:
             timer.cancel()
 

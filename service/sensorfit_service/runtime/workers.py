@@ -44,8 +44,12 @@ class Worker:
         self._threads = threads
         self._rests_until = 0.0
 
+    def stays(self, brief: bool) -> bool:
+        """Whether such work would run on the loop, and so end before anything else begins."""
+        return brief and time.monotonic() >= self._rests_until
+
     async def run(self, work: Callable[[], T], brief: bool = False) -> T:
-        if not brief or time.monotonic() < self._rests_until:
+        if not self.stays(brief):
             return await self._threads.run(work)
         started, result = time.thread_time(), work()
         if (seconds := time.thread_time() - started) > STALL_SECONDS:
