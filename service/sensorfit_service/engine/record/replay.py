@@ -20,9 +20,11 @@ def teach(learner: Learner, record: Record, rows: Rows) -> Rounds | None:
     """Teach the labels among some whole rounds, and give them back as they were taught."""
     node = learner.nodes.rows(rows["node"])
     x = rows["x"][:, record.places(learner.layout.x)] / np.maximum(rows["count"], 1)[:, None]
-    usable = (node >= 0) & ~(np.abs(x) > LARGEST_VALUE).any(axis=1)
+    usable, wild = node >= 0, np.abs(x) > LARGEST_VALUE
     if learner.layout.labelled:
-        usable &= is_label(rows) & ~np.isnan(x).any(axis=1)
+        usable &= is_label(rows)
+        wild |= np.isnan(x)
+    usable[np.flatnonzero(wild) // x.shape[1]] = False  # several times faster than `any` along short rows
     _, at = np.unique(cell(rows["number"][usable], node[usable]), return_index=True)
     if not len(at := np.flatnonzero(usable)[at]):
         return None
