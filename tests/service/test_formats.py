@@ -7,6 +7,10 @@ from zipfile import ZipFile
 import numpy as np
 import pytest
 
+from sensorfit.protocol.changes import Retraction
+from sensorfit.protocol.errors import Gone
+from sensorfit_service.engine.network import Engine
+from sensorfit_service.engine.requests import plan_retraction
 from tests.servers import Server
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("format-*.zip"))
@@ -65,3 +69,17 @@ def test_a_released_store_and_its_exports_open(tmp_path, fixture):
                         http.post(f"{path}/samples", json={"node": "b", "id": "late", "d": 1}).json()["accepted"] == 1
                     )
             http.delete("/v1/networks/copy")
+
+
+def test_labels_from_before_the_record_are_said_to_be_gone():
+    with ZipFile(FIXTURES[0]) as archive:
+        engine = Engine.restore("old", archive.read("pooled/export"))
+    with pytest.raises(Gone, match="not kept"):
+        plan_retraction(engine, Retraction(**{"from": 0, "to": 2**62}))
+    engine.flush()  # what waited is learnt now, and so is kept
+    first = int(engine.record.lessons.rounds.tail["tick"][0])
+    engine = Engine.restore("old", engine.snapshot())
+    with pytest.raises(Gone, match=f"before tick {first} are no longer kept"):
+        plan_retraction(engine, Retraction(**{"from": first - 1, "to": 2**62}))
+    engine.apply(entry := plan_retraction(engine, Retraction(**{"from": first, "to": 2**62})), 0)
+    assert entry.withdrawn == 20

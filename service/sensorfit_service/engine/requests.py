@@ -17,6 +17,7 @@ from sensorfit_service.engine.checks import NO_RECORD, explain
 from sensorfit_service.engine.entries import Changed, Retracted, TruthGiven
 from sensorfit_service.engine.learner import build_estimator
 from sensorfit_service.engine.network import Engine
+from sensorfit_service.engine.record.pages import LAST_TICK
 from sensorfit_service.engine.reports import as_rows, to_json
 
 TRIAL_BYTES = 16 * 2**20
@@ -106,7 +107,9 @@ def plan_retraction(engine: Engine, retraction: Retraction) -> Retracted:
         raise BadRequest(f"from is {start} and to is {stop}, so no tick lies between them")
     if not record.correctable:
         raise Gone(NO_RECORD)
-    if start < (first := record.lessons.rounds.first_tick):
+    if (first := max(record.lessons.rounds.first_tick, record.lessons.sure_from)) == LAST_TICK:
+        raise Gone("the labels so far are not kept, so only later ones can be retracted")
+    if start < first:
         raise Gone(f"the labels before tick {first} are no longer kept; retract from there on", first_tick=first)
     rows = None if retraction.nodes is None else engine.admission.roster.rows(retraction.nodes)
     if retraction.nodes and rows is not None and rows.min() < 0:

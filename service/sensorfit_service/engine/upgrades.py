@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 
 from sensorfit_kernels.estimator import NO_TICK, Arrays
+from sensorfit_service.engine.record.pages import LAST_TICK
 
 State = tuple[dict[str, Any], Arrays]
 
@@ -21,7 +22,9 @@ def upgraded(fields: dict[str, Any], arrays: Arrays) -> State:
     nodes, arrays = len(fields["nodes"]), dict(arrays)
     columns = {name: ("<i8", [0], 0) for name in ("number", "node", "tick", "time")}
     series = {"columns": columns, "pages": [], "counts": [0, int(NO_TICK), 0]}
-    lessons = {"checkpoints": [], "changes": [], "counts": [0, 0, int(NO_TICK)], "rounds": series, "amendments": series}
+    learnt = int(arrays["queues/arrivals"]) > len(arrays["queues/slots"])
+    counts = [0, 0, int(NO_TICK), LAST_TICK if learnt else int(NO_TICK)]
+    lessons = {"checkpoints": [], "changes": [], "counts": counts, "rounds": series, "amendments": series}
     for name in ("readings", "lessons/rounds", "lessons/amendments"):
         arrays |= {f"record/{name}/{column}": np.empty(0, np.int64) for column in columns}
     for name, never in {"joined": 0, "last_seen": 0, "value": np.nan, "std": np.nan, "quality": -1}.items():

@@ -129,6 +129,8 @@ class Record:
         if self.lessons.checkpoints:
             self.lessons.rounds.append(rows, self.lessons.dtype)
             self.lessons.next_round += rounds
+            if self.lessons.sure_from == LAST_TICK and len(ticks := rows["tick"][rows["tick"] != NO_TICK]):
+                self.lessons.sure_from = int(ticks[0])
 
     def add_rounds(self, closed: Closed, time: int) -> None:
         rounds, lessons = closed.rounds, self.lessons

@@ -100,6 +100,8 @@ class Lessons:
         """How many of the amendments the live estimator has learnt with."""
         self.spans_end = int(NO_TICK)
         """No reference reaches this tick."""
+        self.sure_from = int(NO_TICK)
+        """Labels learnt before there was a record may have any tick below the first one kept: LAST_TICK until then."""
 
     @property
     def size(self) -> int:
@@ -195,7 +197,7 @@ class Lessons:
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         fields: dict[str, Any] = {"checkpoints": self.checkpoints, "changes": self.changes}
-        fields["counts"] = self.next_round, self.learnt, self.spans_end
+        fields["counts"] = self.next_round, self.learnt, self.spans_end, self.sure_from
         fields["rounds"], rounds = self.rounds.state()
         fields["amendments"], amendments = self.amendments.state()
         return fields, nested(rounds=rounds, amendments=amendments)
@@ -203,6 +205,6 @@ class Lessons:
     def load(self, fields: dict[str, Any], arrays: Arrays) -> None:
         self.checkpoints = msgspec.convert(fields["checkpoints"], list[Checkpoint])
         self.changes = msgspec.convert(fields["changes"], list[Change])
-        self.next_round, self.learnt, self.spans_end = fields["counts"]
+        self.next_round, self.learnt, self.spans_end, self.sure_from = fields["counts"]
         self.rounds.load(fields["rounds"], within(arrays, "rounds"))
         self.amendments.load(fields["amendments"], within(arrays, "amendments"))
