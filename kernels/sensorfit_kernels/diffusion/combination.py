@@ -20,7 +20,7 @@ from sensorfit_kernels.diffusion.state import (
     Graph,
 )
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.jit.rows import add, assign, clear, inline, inner
+from sensorfit_kernels.jit.rows import add, assign, clear, inline, inner, natural
 from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, splat, store, total
 
 _FREE = -2  # a group, while they are formed
@@ -122,7 +122,7 @@ def tighten(filters: Filters, links: Graph) -> None:
     for k in range(0, len(nodes), 1 + len(nodes) // _POLLED):
         span = links.spans[k]
         for i in range(min(_PEERS, len(nodes) - 1) if settings.everyone else int(span.stop) - int(span.first)):
-            peer = (k + 1 + i) % len(nodes) if settings.everyone else int(links.node[span.first + i])
+            peer = (k + 1 + i) % len(nodes) if settings.everyone else natural(links.node[span.first + i])
             distance = _distance(filters.smooth, k, filters.smooth, peer, filters.vectors, SHARED)
             variance = nodes[k].variance + nodes[peer].variance
             if 0 < variance < UNKNOWN and distance < 4 * (nodes[k].tolerance + nodes[peer].tolerance):
@@ -144,7 +144,7 @@ def weigh_links(filters: Filters, links: Graph, rule: Floats) -> None:
     for k in range(len(nodes)):
         node, span, own, others = nodes[k], links.spans[k], 1.0, 0.0
         for link in range(span.first, span.stop):
-            peer = int(links.node[link])
+            peer = natural(links.node[link])
             trusted = True
             if adaptive and node.tolerance < UNKNOWN:
                 distance = _distance(filters.smooth, k, filters.smooth, peer, filters.vectors, SHARED)
@@ -203,5 +203,5 @@ def _choose_seed(filters: Filters, group: int, mean: int) -> float:
                 seed, least = k, distance
     if seed < 0:
         return UNKNOWN
-    assign(vectors, mean, 1.0, filters.smooth, seed)
+    assign(vectors, mean, 1.0, filters.smooth, natural(seed))
     return float(nodes[seed].tolerance)

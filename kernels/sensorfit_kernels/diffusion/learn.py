@@ -1,6 +1,6 @@
 """The loop over rounds: each sample is screened and adapted to, and then the nodes combine."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sensorfit_kernels.diffusion import algorithm1, normalised
 from sensorfit_kernels.diffusion.combination import combine_groups, take_shared
@@ -8,7 +8,7 @@ from sensorfit_kernels.diffusion.preconditioner import BLOCK, Transform, transfo
 from sensorfit_kernels.diffusion.review import review
 from sensorfit_kernels.diffusion.stability import ALWAYS_STABLE, stable_step
 from sensorfit_kernels.diffusion.state import MEANS, SCRATCH, SHARED, UNVARIED, Filters, Graph, Records
-from sensorfit_kernels.estimator import INVALID, LARGEST_VALUE, Floats, Indices
+from sensorfit_kernels.estimator import LARGEST_VALUE, Floats, Indices
 from sensorfit_kernels.jit.rows import AHEAD, add, assign, clear, dot, entry, inline, inner, natural, part
 from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, prefetch, rarely, splat, store, total
 from sensorfit_kernels.regression.arrays import floats
@@ -23,6 +23,7 @@ WORK = floats("value", "solo_value", "power", "target", "weight", "gain")
 
 Batch = tuple[Indices, Indices, Floats, Floats, Records, Floats]
 """The starts, nodes, x and d of `Rounds`, the health checks' verdicts, and the outputs."""
+Chosen = Literal[True] | None
 
 
 class Network(NamedTuple):
@@ -56,7 +57,7 @@ def _lend(filters: Filters, loans: Graph, before: Floats, lender: int, z: Floats
         store(vectors, (SCRATCH, j), load(vectors, (SHARED, j)) * part(z, row, j))
     target, size = error + dot(before, lender, vectors, SCRATCH), dot(vectors, SCRATCH, vectors, SCRATCH)
     for loan in range(loans.spans[lender].first, loans.spans[lender].stop):
-        k = int(loans.node[loan])
+        k = natural(loans.node[loan])
         step, miss = filters.nodes[k].step * loans.weight[loan], target - dot(before, k, vectors, SCRATCH)
         if abs(miss) < LARGEST_VALUE and filters.nodes[k].blow_ups == filters.nodes[lender].blow_ups == 0:
             add(filters.w, k, min(step, 25 / size) * miss, vectors, SCRATCH)
@@ -84,14 +85,14 @@ def _adapt_fixed(
 
     for i in range(stop - first):
         row, each = natural(first + i), work[i]
-        k, label, refused, each.gain = natural(who[row]), d[row], int(verdict[row]), 0.0
+        k, label, refused, each.gain = natural(who[row]), d[row], verdict[row] != 0, 0.0
         if rarely(label != label):
             continue
         node = filters.nodes[k]
         line, step = each.value + node.level, node.step
         if rarely(step * each.power > ALWAYS_STABLE) and not refused:
             step, blown_up = stable_step(node, each.power, (label - line) ** 2, label * label, filters.network[0])
-            refused = 0 if step else INVALID
+            refused = not step
             if blown_up:
                 clear(w, k)
                 clear(filters.solo, k)
@@ -161,7 +162,7 @@ def _adapt_auto(
         if rarely(node.age < _SETTLED):
             leverage += settings.intercept / (node.age + 1e-6)
         each.target, each.weight = screen(
-            screening, out, row, k, x, d[row], int(verdict[row]), node.level + each.value, leverage
+            screening, out, row, k, x, d[row], verdict[row] != 0, node.level + each.value, leverage
         )
 
     for i in range(stop - first):
@@ -207,9 +208,19 @@ def _cooperate(filters: Filters, network: Network, screening: Screening) -> bool
 
 @entry
 def learn(
-    filters: Filters, network: Network, coordinates: Transform, screening: Screening, batch: Batch, first: int
+    filters: Filters,
+    network: Network,
+    coordinates: Transform,
+    screening: Screening,
+    batch: Batch,
+    first: int,
+    auto: Chosen,
+    fixed: Chosen,
 ) -> int:
-    """Learn rounds from `first` until the screening has work to do, and return where that was."""
+    """Learn rounds from `first` until the screening has work to do, and return where that was.
+
+    One kind of step is chosen. Numba leaves out a branch for None, so the other is not compiled until it is used.
+    """
     keep_loops_rolled()
     starts, x, w = batch[0], batch[2], filters.w
     r, shift, ready, due, exchanged = first, 0, 0, False, False
@@ -229,9 +240,9 @@ def learn(
                 if len(coordinates.columns):
                     transform(coordinates, x, row)
             stop = min(ready, starts[r + 1])
-            if filters.settings[0].auto:
+            if auto is not None:
                 _adapt_auto(filters, network, screening, batch, coordinates.block, shift, row, stop)
-            else:
+            if fixed is not None:
                 z, offset = (coordinates.block, shift) if len(coordinates.columns) else (x, 0)
                 _adapt_fixed(filters, network, screening, batch, z, offset, row, stop)
             row = stop

@@ -15,6 +15,7 @@ from sensorfit_kernels.diffusion.stability import DIVERGING
 from sensorfit_kernels.diffusion.state import STATIC
 from sensorfit_kernels.estimator import Arrays, Estimates, Floats, Indices, Rounds
 from sensorfit_kernels.regression.base import Codes, Regression
+from sensorfit_kernels.regression.dense import dense_parts
 from sensorfit_kernels.regression.kept import Rows
 from sensorfit_kernels.regression.options import Ranges
 from sensorfit_kernels.theory.operating_point import OperatingPoint
@@ -108,9 +109,11 @@ class Diffusion(Regression):
 
     @classmethod
     def warm_up(cls) -> None:
-        model = cls(nodes=2, features=1, shared="all", links=[(0, 1)])
         x = np.random.default_rng(0).normal(size=(80, 2, 1))
-        model.update(np.abs(x[..., 0]), x)
+        for step_size in 0.01, "auto":
+            model = cls(nodes=2, features=1, shared="all", links=[(0, 1)], step_size=step_size)
+            model.update(np.abs(x[..., 0]), x)
+        model.advance(next(dense_parts(x[..., 0], x)))
         model.answer([0], [[1.0]], [0])
         model.estimates(np.arange(2))
 
@@ -120,7 +123,8 @@ class Diffusion(Regression):
     def _run(self, batch: Any, first: int = 0) -> int:
         bank, self._table = self._bank, None
         bank.network["label_centre"], bank.network["label_spread"] = self.scales.centre[-1], self.scales.spread[-1]
-        return learn(bank.filters, bank.graphs, bank.coordinates.transform, self._screening, batch, first)
+        step = bank.auto or None, not bank.auto or None
+        return learn(bank.filters, bank.graphs, bank.coordinates.transform, self._screening, batch, first, *step)
 
     def _start(self, node: Indices, rows: Rows) -> None:
         bank, afresh = self._bank, len(node) == self.nodes

@@ -8,25 +8,26 @@ coordinates depend on the shared weights alone. One T serves all nodes, or "shar
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.jit.rows import AHEAD, inner, natural, part
+from sensorfit_kernels.jit.rows import AHEAD, inner, part
 from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, keep_loops_rolled, load, prefetch, splat, store
 
 BLOCK = 32
 """The samples that go through each stage together."""
 
-_TOGETHER = 8  # samples for which each entry of T is fetched once, and whose sums need not wait for one another
 _UNVARIED = 1e6  # the scale of a feature that has never varied, over its size: its weight then stays as it is
 
 
 class Transform(NamedTuple):
     """T for kernels. Its rows are padded."""
 
-    columns: Floats  # row m is T's column for feature `order[m]`; no rows for the identity
-    order: Indices
+    columns: Floats  # T's columns, in the order of their first use; no rows for the identity
+    places: NDArray[np.uint32]  # where each one's feature is in `centred`
     reach: Indices  # for each vector of z, how many rows of `columns` matter
-    block: Floats  # BLOCK rows of z, _TOGETHER of scratch, and the origin
+    block: Floats  # BLOCK rows of z, and the origin
+    centred: Floats  # scratch: x − origin of eight samples, as (vectors, samples, LANES)
 
 
 class Coordinates:
@@ -45,7 +46,8 @@ class Coordinates:
         reach = np.searchsorted(first_use[order], np.arange(0, features, LANES) + LANES)
         columns = aligned_zeros(0 if self.is_identity else features, features)
         columns[:, :features] = matrix.T[order[: len(columns)]]
-        self.transform = Transform(columns, order, reach, aligned_zeros(BLOCK + _TOGETHER + 1, features))
+        places, scratch = (order // LANES * LANES**2 + order % LANES).astype(np.uint32), aligned_zeros(LANES, features)
+        self.transform = Transform(columns, places, reach, aligned_zeros(BLOCK + 1, features), scratch.reshape(-1))
         self.transform.block[-1, :features] = origin
 
     def points(self, rows: Floats) -> Floats:
@@ -104,20 +106,26 @@ def whitening(basis: Floats, origin: Floats, covariance: Floats, count: float) -
 
 @inner
 def transform(t: Transform, x: Floats, first: int) -> None:
-    """Write z for the samples from `first` to the first rows of `t.block`."""
+    """Write z for the samples from `first` to the first rows of `t.block`.
+
+    Eight go together, so that each entry of T is fetched once for all, and their sums need not wait for one another.
+    """
     keep_loops_rolled()
-    block, centred, count = t.block, t.block[BLOCK:], min(BLOCK, len(x) - first)
-    for i in range(0, count, _TOGETHER):
-        for row in range(min(_TOGETHER, count - i)):
-            for j in range(0, block.shape[1], LANES):
+    block, centred, count = t.block, t.centred, min(BLOCK, len(x) - first)
+    for i in range(0, count, LANES):
+        for j in range(0, block.shape[1], LANES):
+            origin = load(block, (BLOCK, j))
+            for row in range(min(LANES, count - i)):
                 prefetch(x, (first + i + row, j + AHEAD))
-                store(centred, (row, j), part(x, first + i + row, j) - load(centred, (_TOGETHER, j)))
+                store(centred, (j + row) * LANES, part(x, first + i + row, j) - origin)
         for vector in range(len(t.reach)):
             z0 = z1 = z2 = z3 = z4 = z5 = z6 = z7 = splat(0.0)
             for m in range(t.reach[vector]):
-                column, c = load(t.columns, (m, vector * LANES)), centred[:, natural(t.order[m])]
-                z0, z1, z2, z3 = z0 + c[0] * column, z1 + c[1] * column, z2 + c[2] * column, z3 + c[3] * column
-                z4, z5, z6, z7 = z4 + c[4] * column, z5 + c[5] * column, z6 + c[6] * column, z7 + c[7] * column
+                column, c = load(t.columns, (m, vector * LANES)), t.places[m]
+                z0, z1 = z0 + centred[c] * column, z1 + centred[c + 8] * column
+                z2, z3 = z2 + centred[c + 16] * column, z3 + centred[c + 24] * column
+                z4, z5 = z4 + centred[c + 32] * column, z5 + centred[c + 40] * column
+                z6, z7 = z6 + centred[c + 48] * column, z7 + centred[c + 56] * column
             j = vector * LANES
             store(block, (i, j), z0)
             store(block, (i + 1, j), z1)

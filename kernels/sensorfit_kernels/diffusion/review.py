@@ -18,7 +18,7 @@ from sensorfit_kernels.diffusion.state import (
     Records,
 )
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.jit.rows import assign, dot, inline, inner
+from sensorfit_kernels.jit.rows import assign, dot, inline, inner, natural
 from sensorfit_kernels.jit.vectors import keep_loops_rolled
 
 _ROUNDS, _AUTO_ROUNDS, _LITERAL_ROUNDS = 32, 64, 128
@@ -84,7 +84,7 @@ def _borrow(filters: Filters, k: int, links: Graph, screened: Records) -> None:
     assign(centre, k, 1.0, filters.vectors, FLEET_CENTRE)
     nodes[k].solo_level = filters.network[0].level
     for link in range(links.spans[k].first, links.spans[k].stop):
-        peer = int(links.node[link])
+        peer = natural(links.node[link])
         if _is_sound(filters, peer, screened):
             count += 1
             nodes[k].solo_level = (nodes[k].solo_level * (count - 1) + nodes[peer].level) / count

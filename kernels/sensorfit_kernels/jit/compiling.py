@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast, overload
 import numba
 
 from sensorfit_kernels.jit.caching import KernelCache
+from sensorfit_kernels.jit.pipeline import Pipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +24,7 @@ def kernel(function: Function | None = None, /, **options: Any) -> Function | Ca
         return lambda function: cast(Function, cast(Any, kernel)(function, **options))
     # A flag that is not given is inherited from whichever caller compiles a function first.
     flags = {"nogil": True, "error_model": "numpy", "fastmath": False, "forceinline": False, "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**flags | options)(function)
-    dispatcher._cache = KernelCache(function)
+    dispatcher = numba.njit(pipeline_class=Pipeline, **flags | options)(function)
+    if not options.get("no_cpython_wrapper"):
+        dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)

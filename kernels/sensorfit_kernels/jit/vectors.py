@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import extending
 from numba.core import cgutils
 from numba.core import types as numba_types
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from sensorfit_kernels.estimator import Floats
 
@@ -200,19 +200,14 @@ minimum, maximum = _choosing("<"), _choosing(">")
 
 
 def _define(instruction: str, *operators: Any) -> None:
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            operands = (_as_vector(context, builder, *pair) for pair in zip(arguments, signature.args, strict=True))
-            return getattr(builder, instruction)(*operands, flags=_FUSE)
-
-        return _vector(left, right), generate
-
-    def implement(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
-        return (lambda left, right: apply(left, right)) if _vector in (left, right) else None
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = (_as_vector(context, builder, *pair) for pair in zip(arguments, signature.args, strict=True))
+        return getattr(builder, instruction)(*operands, flags=_FUSE)
 
     for each in operators:
-        overload(each)(implement)
+        type_callable(each)(lambda _: lambda left, right: _vector if _vector in (left, right) else None)
+        for operands in (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType):
+            lower_builtin(each, *operands)(generate)
 
 
 _define("fadd", operator.add, operator.iadd)

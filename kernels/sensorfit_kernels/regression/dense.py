@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices, Rounds
-from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.rows import entry, part
+from sensorfit_kernels.jit.vectors import LANES, all_below, maximum
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
+_UNUSABLE = np.nextafter(LARGEST_VALUE, np.inf)
 _PART_VALUES = 2**17  # so that a part is still in the cache for its second pass
 
 
@@ -53,22 +55,15 @@ def as_dense(d: ArrayLike, x: ArrayLike, nodes: int, features: int) -> tuple[Flo
     return (labels, inputs) if labels.ndim == 2 else (labels[None], inputs[None])
 
 
-@kernel
-def _count_unusable(values: Floats) -> int:
-    count = 0
-    for i in range(len(values)):
-        count += not abs(values[i]) <= LARGEST_VALUE
-    return count
-
-
-@kernel
+@entry
 def _first_unusable(d: Floats, x: Floats) -> int:
     """The first sample that is present and unusable, or -1."""
-    suspect_x = _count_unusable(x.reshape(-1)) > 0
-    if suspect_x or _count_unusable(d):
-        for i in range(len(d)):
-            if abs(d[i]) > LARGEST_VALUE or (suspect_x and d[i] == d[i] and _count_unusable(x[i])):
-                return i
+    for i in range(len(d)):
+        usable = abs(d[i]) <= LARGEST_VALUE
+        for j in range(0, x.shape[1], LANES):
+            usable &= all_below(maximum(-1.0 * part(x, i, j), part(x, i, j)), _UNUSABLE)
+        if not usable and d[i] == d[i]:
+            return i
     return -1
 
 

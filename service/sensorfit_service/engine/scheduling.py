@@ -8,6 +8,7 @@ Nothing here allocates, so Numba's counting of references, which would take most
 
 from sensorfit_kernels.estimator import NO_TICK, Indices
 from sensorfit_kernels.jit.compiling import kernel
+from sensorfit_kernels.jit.rows import inner
 
 NODE, TICK, ARRIVAL, NEXT = range(4)  # columns of `slots`
 FIRST, LAST, ACTIVE, SIBLING = range(4)  # columns of `queues`, which has a row per node
@@ -32,7 +33,7 @@ def _offer(queues: Indices, heap: Indices, counts: Indices, node: int, tick: int
     counts[OPEN_TAIL], counts[OPEN_TICK] = node, tick
 
 
-@kernel(_nrt=False)
+@inner
 def _pop(queues: Indices, heap: Indices, counts: Indices, tick: int, members: Indices, end: int) -> int:
     """Append the nodes at the top of the heap that have this tick to `members`, and return its new end."""
     while counts[HEAP_SIZE] and heap[0, 0] == tick:
@@ -56,7 +57,7 @@ def _pop(queues: Indices, heap: Indices, counts: Indices, tick: int, members: In
     return end
 
 
-@kernel(_nrt=False)
+@inner
 def _close(
     slots: Indices, queues: Indices, heap: Indices, counts: Indices, order: Indices, starts: Indices, end: int
 ) -> None:

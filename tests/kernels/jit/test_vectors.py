@@ -52,3 +52,12 @@ def test_one_lane_fails_a_limit(value, expected):
 
 def test_rows_start_on_cache_lines():
     assert {aligned_zeros(rows, 3).ctypes.data % 64 for rows in range(1, 20)} == {0}
+
+
+def _extremes(a, b):
+    return min(a, b), max(a, b), max(a, b, 2), min(1.5, a, b), int(a > b), int(min(7.9, b))
+
+
+@pytest.mark.parametrize("pair", [(1, 3), (-2.5, 3), (4, -7.5), (np.nan, 1.0), (1.0, np.nan), (True, -1)])
+def test_min_max_and_int_in_a_kernel_are_those_of_python(pair):
+    np.testing.assert_equal(kernel(_extremes)(*pair), _extremes(*pair))

@@ -78,7 +78,7 @@ def _chart(fleet: Fleet, usual_size: Floats, k: int) -> None:
 
 
 @kernel(**INNER, forceinline=True)
-def _excuse_weather(fleet: Fleet, heard: int) -> None:
+def _excuse_weather(fleet: Fleet, many: float) -> None:
     """A plume may reach under half of the nodes, and so leave their median where it was."""
     counts = fleet.sorted  # by direction and column
     for j in range(0, counts.shape[1], LANES):
@@ -90,7 +90,7 @@ def _excuse_weather(fleet: Fleet, heard: int) -> None:
             if i != NO_COLUMN:
                 way = int(fleet.offset[k, LATELY, i] > fleet.offset[k, USUAL, i])
                 counts[way, i] += counting
-                if not counting and counts[way, i] >= max(MANY_NODES, MANY_SHARE * heard):
+                if not counting and counts[way, i] >= many:
                     fleet.nodes[k].drifting = NO_COLUMN
 
 
@@ -109,7 +109,7 @@ def close_epoch(fleet: Fleet, usual_size: Floats, tick: int) -> None:
             enough = _median(fleet, k)
         if enough and nodes[k].in_epoch:
             _chart(fleet, usual_size, k)
-    _excuse_weather(fleet, heard)
+    _excuse_weather(fleet, max(MANY_NODES, MANY_SHARE * heard))
     for k in range(len(nodes)):
         nodes[k].in_epoch = 0
         for j in range(0, fleet.sums.shape[1], LANES):

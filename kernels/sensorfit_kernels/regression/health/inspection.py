@@ -6,8 +6,18 @@ from numpy.typing import NDArray
 from sensorfit_kernels.estimator import INVALID, LARGEST_VALUE, OK, SUSPECT, Floats, Indices
 from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER
-from sensorfit_kernels.jit.rows import fetch_ahead, inline
-from sensorfit_kernels.jit.vectors import LANES, all_below, load, load_first, maximum, rarely, store
+from sensorfit_kernels.jit.rows import AHEAD, inline
+from sensorfit_kernels.jit.vectors import (
+    LANES,
+    all_below,
+    keep_loops_rolled,
+    load,
+    load_first,
+    maximum,
+    prefetch,
+    rarely,
+    store,
+)
 from sensorfit_kernels.regression.health.drift import close_epoch
 from sensorfit_kernels.regression.health.fences import admits, keep
 from sensorfit_kernels.regression.health.runs import AT_REST, count_run, peers_rest
@@ -80,6 +90,7 @@ def inspect(
 
     An empty `d` makes them readings. Values that cannot be used are marked in `marks`, which may have one row for all.
     """
+    keep_loops_rolled()
     counts, times, bounds, last, sums = stream.counts[0], fleet.times[0], stream.bounds, stream.last, fleet.sums
     labelled, features = len(d) > 0, x.shape[1]
     for turn in range(first, len(tick)):
@@ -93,9 +104,9 @@ def inspect(
             sensor.samples += 1
             source.samples += 1
             counts.samples += 1
-            fetch_ahead(x, row)
             plain = not source.repeating and label != source.label
             for j in range(0, features, LANES):
+                prefetch(x, (row, j + AHEAD))
                 value, before = load_first(x, (row, j), features - j), load(last, (k, j))
                 inside = (value - load(bounds, (0, j))) * (value - load(bounds, (1, j)))  # negative if it is
                 plain &= all_below(maximum((value - before) * (before - value) - load(bounds, (2, j)), inside), 0.0)
