@@ -16,12 +16,14 @@ def load(folder, name):
         }
 
 
-def made_head(seconds, channels=8, rate=250, blinks=True, seed=0):
-    """Microvolts of smooth brain sources over electrode offsets, and the blinks that are added to them, every 4.3 s."""
+def made_head(seconds, channels=8, rate=250, blinks=True, seed=0, period=4.3, first=3.5):
+    """Microvolts of smooth brain sources over electrode offsets, and the blinks that are added to them."""
     rng, time = np.random.default_rng(seed), np.arange(seconds * rate) / rate
     brain = signal.lfilter([0.4], [1, -0.9], rng.laplace(size=(len(time), channels)), axis=0)
     brain = brain @ rng.normal(0, 9 / np.sqrt(channels), (channels, channels)) + rng.normal(0, 1, brain.shape)
-    blink = sum(rng.uniform(150, 250) * np.exp(-(((time - at) / 0.08) ** 2)) for at in np.arange(3.5, seconds, 4.3))
+    blink = sum(
+        rng.uniform(150, 250) * np.exp(-(((time - at) / 0.08) ** 2)) for at in np.arange(first, seconds, period)
+    )
     artefact = blinks * np.outer(blink, np.geomspace(1, 0.05, channels))
     return brain + artefact + rng.normal(0, 1e4, channels), artefact
 

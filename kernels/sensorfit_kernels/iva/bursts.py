@@ -9,7 +9,7 @@ import math
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.axes import Codes, Flags
@@ -26,14 +26,24 @@ BURST, CLEAR, TALLEST = 5.0, 8.0, 16.0
 """Heights in robust standard deviations of the slow band: of a burst, of one that the brain does not make and some
 blink must reach unless nearly all bursts are alike, and beyond which a burst counts no more."""
 
-SLOWEST = 3.0
-"""Bursts are sought as if the slow band were at most this many times the rest, or incessant blinks would hide."""
+SLOWEST = 2.5
+"""The slow band is taken to be at most this many times the lower quartile of its bends, or drift and incessant blinks
+would hide the blinks. For the brain alone it is about twice."""
+
+TREND, APART = 0.8, 0.3
+"""Seconds: over which the level is taken that a burst stands out from, and within which it is the tallest."""
 
 OPENING, OPEN = 2.0, 3.5
-"""The gate's ramp, in standard deviations of the row's slow band."""
+"""The gate's ramp, in its unit: the standard deviation of the row's slow band."""
 
-RIVAL = 10.0
-"""The gate shuts for a sample that one channel alone explains better than a blink does, by this many of those."""
+LEAST_UNITS, MOST_UNITS = 8.0, 20.0
+"""That unit is bounded so that a usual blink has between these. One that has not yet repeated has the least."""
+
+LOADING = 0.4
+"""R's diagonal gains this share of its median. No two blinks are quite alike, and a sharper row would miss them."""
+
+RIVAL = 3.5
+"""A channel fades out of the row as it alone explains a sample better than a blink does, wholly by this many units."""
 
 ATTACK, RELEASE, BASELINE, QUIET_MEMORY = 0.015, 0.25, 1.0, 20.0
 """Time constants in seconds: of the gate, of the level that a blink departs from, and of R."""
@@ -81,11 +91,12 @@ class Blinks(NamedTuple):
     events: Annotated[Floats, "node event channel"]  # the last bursts' patterns, of length 1, newest first
     shown: Annotated[Floats, "node event signal"]  # by each reference: its correlation, less if it is faint
     heights: Annotated[Floats, "node event"]
+    sizes: Annotated[Floats, "node event"]  # in the channels' units
     passed: Annotated[Floats, "node event"]  # the share that got through, less than 0 if too much was taken
     members: Annotated[Flags, "node event"]  # which of them are blinks
     likeness: Annotated[Floats, "node signal"]  # the mean of `shown` over those
     pattern: Annotated[Floats, "node channel"]  # a, scaled to suit the row; zero until a blink has been seen
-    row: Annotated[Floats, "node channel"]  # w, scaled so that its slow band is 1 between blinks
+    row: Annotated[Floats, "node channel"]  # w, in the gate's unit
     rivals: Annotated[Floats, "node channel channel"]  # the like rows, as noisy, for a fault in each one channel
     quiet: Annotated[Floats, "node channel channel"]  # R, as a fading sum
 
@@ -100,7 +111,6 @@ class Gate(NamedTuple):
     taken: Annotated[Floats, "node recent"]  # g ‖a‖ wᵀx
     searched: Annotated[Indices, "node"]  # samples that have left `recent`
     resting: Annotated[Indices, "node"]  # `searched` at the end of the last burst
-    fast: Annotated[Floats, "node column"]  # the mean size of what is not in the slow band
     history: Annotated[Floats, "node history column"]  # the slow band, thinned out, newest first
 
 
@@ -109,19 +119,23 @@ def subtract(
     blinks: Blinks, gated: Flags, gate: Gate, pace: Pace, node: Indices, x: Floats, faults: Codes, cleaned: Floats
 ) -> None:
     """Run the gate over the samples, take the blinks out of `cleaned`, and keep what `search` needs."""
-    (pattern, row, rivals), (baseline, smooth, envelope, seen, kept, recent, taken) = blinks[6:9], gate[:7]
+    (pattern, row, rivals), (baseline, smooth, envelope, seen, kept, recent, taken) = blinks[7:10], gate[:7]
     for i in range(len(node)):
         k, y = node[i], 0.0
         for c in range(row.shape[1]):
             y += row[k, c] * (x[i, c] - baseline[k, c])
-        smooth[k] += pace.attack * (y - smooth[k])
-        envelope[k] = max(min(abs(smooth[k]), 4 * OPEN), (1 - pace.release) * envelope[k], 1e-9)
-        gain = min(max((envelope[k] - OPENING) / (OPEN - OPENING), 0.0), 1.0)
-        for other in range(row.shape[1] if gain else 0):
-            rival = 0.0
+        plain, best = y, y * y
+        for other in range(row.shape[1] if max(abs(y), envelope[k]) > OPENING else 0):
+            rival = overlap = 0.0
             for c in range(row.shape[1]):
                 rival += rivals[k, other, c] * (x[i, c] - baseline[k, c])
-            gain *= gated[k] and rival * rival < y * y + RIVAL * RIVAL
+                overlap += rivals[k, other, c] * pattern[k, c]
+            if rival * rival > best:
+                best, without = rival * rival, (plain - overlap * rival) / (1.01 - overlap * overlap)
+                y = plain + min((best - plain * plain) / (RIVAL * RIVAL), 1.0) * (without - plain)
+        smooth[k] += pace.attack * (y - smooth[k])
+        envelope[k] = max(min(abs(smooth[k]), 4 * OPEN), (1 - pace.release) * envelope[k], 1e-9)
+        gain = min(max((envelope[k] - OPENING) / (OPEN - OPENING), 0.0), 1.0) * gated[k]
         size = 0.0
         for c in range(row.shape[1] if gain else 0):
             size += pattern[k, c] * pattern[k, c]
@@ -138,16 +152,19 @@ def subtract(
         seen[k], kept[k] = seen[k] + 1, kept[k] + keep
 
 
-def _slow(x: Floats, rate: float) -> Floats:
-    width = max(round(0.04 * rate), 1) | 1
-    return np.asarray(uniform_filter1d(uniform_filter1d(x, width, axis=0), width, axis=0))
+def _mean(x: Floats, samples: float) -> Floats:
+    return np.asarray(uniform_filter1d(x, round(samples) | 1, axis=0))
+
+
+def _quartile(x: Floats) -> Floats:
+    return np.asarray(np.partition(x, len(x) // 4, axis=0)[len(x) // 4])
 
 
 def _spread(history: Floats) -> Floats:
     """The standard deviation between bursts, however frequent those are: from the lower quartile of its stretches."""
     count = max(len(history) // STRETCH, 1)
     powers = np.square(history[: count * STRETCH]).reshape(count, -1, *history.shape[1:]).mean(axis=1)
-    return np.asarray(1.3 * np.sqrt(np.partition(powers, count // 4, axis=0)[count // 4]) + 1e-200)
+    return np.asarray(1.3 * np.sqrt(_quartile(powers)))
 
 
 def search(blinks: Blinks, gate: Gate, k: int, rate: float, used: Flags, guided: bool, learning: bool) -> bool:
@@ -158,20 +175,20 @@ def search(blinks: Blinks, gate: Gate, k: int, rate: float, used: Flags, guided:
     before, after, channels = round(BEFORE * rate), round(AFTER * rate), len(used)
     count, searched = gate.kept[k] - before - after, gate.searched[k]
     x, new = gate.recent[k, : gate.kept[k]], slice(before, before + count)
-    slow, every = _slow(x, rate), max(round(rate / HISTORY_RATE), 1)
+    slow, every = _mean(_mean(x, 0.04 * rate), 0.04 * rate), max(round(rate / HISTORY_RATE), 1)
     gate.history[k] = np.concatenate([slow[new][-searched % every :: every][::-1], gate.history[k]])[:HISTORY]
-    history, share = gate.history[k, : math.ceil((searched + count) / every)], count / (min(searched, 8 * rate) + count)
-    gate.fast[k] += share * (np.abs(x[new] - slow[new]).mean(axis=0) - gate.fast[k])
-    spread, found = _spread(history), False
-    height = (np.abs(slow) / np.minimum(spread, SLOWEST * gate.fast[k] + 1e-200))[:, :channels][:, used].max(axis=1)
-    peaks = (height[1:-1] > BURST) & (height[1:-1] >= height[:-2]) & (height[1:-1] > height[2:])
-    for t in before + np.flatnonzero(peaks[before - 1 : before - 1 + count]):
-        span, c = slice(t - before, t + after), int(np.argmax(np.abs(slow[t, :channels]) * used))
-        if searched + t >= gate.resting[k] and (burst := _describe(x[span], slow[span], c, used, spread, rate)):
+    history, trend = gate.history[k, : math.ceil((searched + count) / every)], _mean(slow, TREND * rate)
+    bends = np.abs(history[2:] - 2 * history[1:-1] + history[:-2])
+    spread, band, found = np.minimum(_spread(history), SLOWEST * _quartile(bends)) + 1e-200, slow - trend, False
+    height = (np.abs(band) / spread)[:, :channels][:, used].max(axis=1)
+    peaks = (height > BURST) & (height == maximum_filter1d(height, round(2 * APART * rate) | 1))
+    for t in before + np.flatnonzero(peaks[new]):
+        span, c = slice(t - before, t + after), int(np.argmax(np.abs(band[t, :channels]) * used))
+        if burst := _describe(x[span] - trend[span], band[span], c, used, spread, rate):
             core = slice(t - before // 8, t + before // 8 + 1)
             taken = gate.taken[k, core] * blinks.pattern[k, c] / (np.linalg.norm(blinks.pattern[k]) + 1e-300)
             passed = np.clip(1 - taken @ slow[core, c] / (x[core, c] @ slow[core, c] + 1e-300), -1, 1)
-            _remember(blinks, k, *burst, abs(slow[t, c]) / spread[c], passed if blinks.row[k].any() else UNJUDGED)
+            _remember(blinks, k, *burst, abs(band[t, c]) / spread[c], passed if blinks.row[k].any() else UNJUDGED)
             gate.resting[k], found = searched + t + after, True
     if found:
         _choose(blinks, k, guided, learning)
@@ -187,32 +204,34 @@ def search(blinks: Blinks, gate: Gate, k: int, rate: float, used: Flags, guided:
 
 def _describe(
     x: Floats, slow: Floats, c: int, used: Flags, spread: Floats, rate: float
-) -> tuple[Floats, Floats] | None:
-    """The pattern of a burst that peaks in channel c after BEFORE seconds, and how well each reference shows it.
+) -> tuple[Floats, Floats, float] | None:
+    """Of a burst that peaks in channel c after BEFORE seconds: its pattern, how each reference shows it, its size.
 
-    None unless it is like a blink: of the right length, a first lobe out of calm, slow, and in more than one channel.
+    None unless it is like a blink: of the right length, slow, and in more than one channel.
     """
     peak, channels = round(BEFORE * rate), len(used)
     core, wave = slice(peak - round(0.15 * rate), peak + round(0.3 * rate)), slow[:, c] / slow[peak, c]
     low = np.flatnonzero(wave < 0.5)
     length = (low[low > peak].min(initial=len(wave)) - low[low < peak].max(initial=0) - 1) / rate
-    first = np.abs(wave[: peak // 2]).max() < 0.6 and np.abs(wave).max() < 2
     smooth = np.square(x[core, c] - slow[core, c]).sum() < 0.5 * np.square(slow[core, c]).sum()
     gradual = np.abs(np.diff(x[core, c])).max() < abs(slow[peak, c])
     along = wave[core] @ slow[core] / np.linalg.norm(wave[core])
     correlation = along / (np.linalg.norm(slow[core], axis=0) + 1e-300)
     shared = np.count_nonzero(np.abs(correlation[:channels][used]) > 0.7) >= min(2, used.sum())
-    if not (SHORTEST <= length <= LONGEST and first and smooth and gradual and shared):
+    if not (SHORTEST <= length <= LONGEST and smooth and gradual and shared):
         return None
     stands_out = np.minimum(slow[core].std(axis=0) / (2 * spread), 1)
-    return along[:channels] * used, (correlation * stands_out)[channels:]
+    size = float(np.linalg.norm(slow[peak, :channels][used]))
+    return along[:channels] * used, (correlation * stands_out)[channels:], size
 
 
-def _remember(blinks: Blinks, k: int, pattern: Floats, shown: Floats, height: float, passed: float) -> None:
+def _remember(
+    blinks: Blinks, k: int, pattern: Floats, shown: Floats, size: float, height: float, passed: float
+) -> None:
     others = np.flatnonzero(~blinks.members[k])  # however many they are, they do not crowd out the blinks
     oldest = others[-1] if 2 * len(others) > EVENTS else EVENTS - 1
-    news: tuple[Floats | float, ...] = pattern, shown, min(height, TALLEST), passed, False
-    for past, latest in zip(blinks[:5], news, strict=True):
+    news: tuple[Floats | float, ...] = pattern, shown, min(height, TALLEST), size, passed, False
+    for past, latest in zip(blinks[:6], news, strict=True):
         past[k, 1 : oldest + 1], past[k, 0] = past[k, :oldest].copy(), latest
 
 
@@ -223,7 +242,7 @@ def _freshness(heights: Floats) -> Floats:
 
 
 def _choose(blinks: Blinks, k: int, guided: bool, learning: bool) -> None:
-    """Blinks are the bursts that most agree in pattern and in sign, which eye movements do not."""
+    """Blinks are the bursts that repeat, and most agree in pattern and in sign, which eye movements do not."""
     units, heights = blinks.events[k], blinks.heights[k]
     units /= np.linalg.norm(units, axis=1, keepdims=True) + 1e-300
     cosines = units @ units.T
@@ -231,7 +250,7 @@ def _choose(blinks: Blinks, k: int, guided: bool, learning: bool) -> None:
     likeness = votes @ blinks.shown[k] / (np.abs(votes).sum(axis=1, keepdims=True) + 1e-300)
     support = votes.sum(axis=1)
     enough = blinks.members[k] | (votes.max(axis=1) > CLEAR**2) | (support > max(CLEAR**2, 0.7 * heights @ heights))
-    support = enough * (votes @ _freshness(heights))
+    support = enough * (votes @ _freshness(heights)) * np.minimum((votes > 0).sum(axis=1), 3)
     support *= np.abs(likeness).max(axis=1) > SHOWN if guided else 1
     best = np.argmax(support)
     if learning:
@@ -250,18 +269,15 @@ def _follow_quiet(quiet: Floats, x: Floats, seconds: float) -> None:
 
 
 def _aim(blinks: Blinks, k: int, used: Flags, history: Floats) -> None:
-    weights = blinks.heights[k] ** 2 * np.sqrt(_freshness(blinks.heights[k])) * blinks.members[k]
-    pattern = weights @ blinks.events[k]
-    quiet, precision = blinks.quiet[k][np.ix_(used, used)], np.zeros(blinks.quiet[k].shape)
-    precision[np.ix_(used, used)] = np.linalg.inv(
-        quiet + (0.01 * np.median(quiet.diagonal()) + 1e-9) * np.eye(len(quiet))
-    )
-    row = precision @ pattern
-    height = weights @ blinks.heights[k] / weights.sum()  # less than BURST only if they swell the spread themselves
-    spread = _spread(history @ row) * min(height / BURST, 1) ** 2
-    if spread > 1e-100:
-        blinks.row[k], blinks.pattern[k] = row / spread, pattern * (spread / (row @ pattern))
-        blinks.rivals[k] = precision * np.sqrt(row @ pattern / (precision.diagonal() + ~used))[:, None] / spread
+    weights = blinks.heights[k] * blinks.sizes[k] * np.sqrt(_freshness(blinks.heights[k])) * blinks.members[k]
+    usual, inside = weights / (weights.sum() + 1e-300) * blinks.sizes[k] @ blinks.events[k], np.ix_(used, used)
+    quiet, precision = blinks.quiet[k][inside], np.zeros(blinks.quiet[k].shape)
+    precision[inside] = np.linalg.inv(quiet + (LOADING * np.median(quiet.diagonal()) + 1e-9) * np.eye(len(quiet)))
+    if (power := usual @ precision @ usual) > 1e-200:
+        row, most = precision @ usual / power, min(LEAST_UNITS * blinks.members[k].sum(), MOST_UNITS)
+        unit = np.clip(_spread(history @ row), 1 / most, 1 / LEAST_UNITS)
+        blinks.row[k], blinks.pattern[k] = row / unit, usual * unit
+        blinks.rivals[k] = precision / np.sqrt(power * (precision.diagonal() + ~used))[:, None] / unit
 
 
 def left(blinks: Blinks, k: int) -> float:

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from sensorfit_kernels.estimator import Floats
+from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva import clocks
 from sensorfit_kernels.iva.axes import BLOCK, Flags, adopt, copy, zeros
 from sensorfit_kernels.iva.channels import Blocks
@@ -15,7 +15,7 @@ from sensorfit_kernels.iva.fit import Fit, add_moments, descend, forget, judge_m
 from sensorfit_kernels.iva.options import LONGEST_PERIOD, SHORTEST_START, Options
 from sensorfit_kernels.iva.references import aim
 from sensorfit_kernels.iva.score import add_scores, fit_shapes, rescale
-from sensorfit_kernels.iva.screening import SUSPECT_BLOCKS, screen
+from sensorfit_kernels.iva.screening import ARTEFACT_SECONDS, SUSPECT_BLOCKS, screen
 from sensorfit_kernels.iva.start import ALIGN_EVERY, Refit
 from sensorfit_kernels.iva.statistics import add_envelopes
 from sensorfit_kernels.iva.whitening import Batch, whiten
@@ -149,11 +149,12 @@ class Learner:
         waiting = 0 if self._refit else first - progress.learnt
         batch = self._batch.part(waiting, waiting + min(due, progress.held) - first)
         whiten(self.blocks, first, fit.basis, batch)
-        judged = screen(batch, fit.basis.rank, fit.sums.count, fit.watch, self.starting)
+        limits = self._suspect_limits()
+        judged = screen(batch, fit.basis.rank, fit.sums.count, fit.watch, limits, self.starting)
         progress.screened, progress.time = first + judged, progress.time + judged
         self.blocks.ignored[first : first + judged] = (batch.unfit[:judged] > 0) & (fit.sums.count > 0)
-        if fit.watch.suspects.max() >= SUSPECT_BLOCKS:
-            self._restart(fit.watch.suspects >= SUSPECT_BLOCKS)
+        if (changed := fit.watch.suspects >= limits).any():
+            self._restart(changed)
         elif self._refit:
             self._continue_refit(*self._refit)
         elif progress.screened < due:
@@ -164,6 +165,16 @@ class Learner:
             self._follow()
             if progress.arrived and self._steady():  # another refit would change nothing
                 self._end_start()
+
+    def _suspect_limits(self) -> Indices:
+        options = self.options
+        limits = np.full(options.nodes, SUSPECT_BLOCKS)
+        if options.pace:
+            heads = (self.nodes.cues[:, : options.referenced].any(axis=(1, 2)) | options.blinks) & (
+                self.fit.sums.count > 0
+            )
+            limits[heads] = max(SUSPECT_BLOCKS, min(ARTEFACT_SECONDS * options.sample_rate / BLOCK, 2**31))
+        return limits
 
     def _steady(self) -> bool:
         return bool(self.fit.jitter[~self.nodes.settled].max(initial=0) <= UNSETTLED**2)
@@ -251,7 +262,7 @@ class Learner:
         assert former
         batch = self._batch.part(LONGEST_PERIOD - 1, LONGEST_PERIOD)
         whiten(self.blocks, progress.screened, former.basis, batch)
-        screen(batch, former.basis.rank, former.sums.count, former.watch, False)
+        screen(batch, former.basis.rank, former.sums.count, former.watch, self._suspect_limits(), False)
         progress.probation = CALM_BLOCKS if former.watch.suspects[moving].any() else progress.probation - 1
         if progress.probation:
             return False

@@ -11,6 +11,9 @@ from sensorfit_kernels.jit.linear import INNER
 SUSPECT_BLOCKS = 3
 """This many suspect blocks in a row, at one node, mean a change."""
 
+ARTEFACT_SECONDS = 10
+"""On a head they must last this long, since a clenched jaw or a movement looks like a change until it is over."""
+
 CORRELATED = 0.025
 """The least mean squared correlation between outputs that can make a block suspect."""
 
@@ -64,16 +67,18 @@ def _unusual(usual: Floats, k: int, correlation: float, least: float, rank: int)
     return False
 
 
-def screen(batch: Batch, rank: Indices, count: Floats, watch: Watch, starting: bool) -> int:
-    """Judge the batch's blocks until one confirms a change, and return how many were judged.
+def screen(batch: Batch, rank: Indices, count: Floats, watch: Watch, limits: Indices, starting: bool) -> int:
+    """Judge the batch's blocks until a node has its `limits` of suspect ones, and return how many were judged.
 
     `count` is how many samples each node has learnt from. A node with none needs a start, unless one is under way.
     """
-    return _screen(batch, watch.w @ batch.gram @ watch.w.swapaxes(1, 2), rank, count, watch, starting)
+    return _screen(batch, watch.w @ batch.gram @ watch.w.swapaxes(1, 2), rank, count, watch, limits, starting)
 
 
 @kernel(_nrt=False, fastmath=REORDER)
-def _screen(batch: Batch, outputs: Floats, rank: Indices, count: Floats, watch: Watch, starting: bool) -> int:
+def _screen(
+    batch: Batch, outputs: Floats, rank: Indices, count: Floats, watch: Watch, limits: Indices, starting: bool
+) -> int:
     for b in range(len(outputs)):
         changed = False
         for k in range(len(rank)):
@@ -95,7 +100,7 @@ def _screen(batch: Batch, outputs: Floats, rank: Indices, count: Floats, watch: 
                     suspect |= _unusual(watch.usual_sizes, k, correlation, 0.05, rank[k])
             if suspect or samples >= BLOCK / 4:
                 watch.suspects[k] = watch.suspects[k] + 1 if suspect else 0
-            changed |= watch.suspects[k] >= SUSPECT_BLOCKS
+            changed |= watch.suspects[k] >= limits[k]
         if changed:
             return b + 1
     return len(outputs)

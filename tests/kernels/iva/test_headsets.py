@@ -97,11 +97,32 @@ def test_a_new_pattern_of_blinks_is_reported_and_then_followed():
     assert np.abs(live).max() < 0.5 * np.abs(filtered(x, 250)[-1000:]).max()
 
 
-def test_a_smooth_bump_on_one_electrode_is_not_taken_for_a_blink():
-    x, _ = made_head(40)
-    expected = cleaned(x)[0]
-    x[9000:9050, 0] += 1000 * np.hanning(50)
-    assert np.abs(cleaned(x)[0] - expected)[:, 1:].max() < 50
+@pytest.mark.parametrize("channel", [0, 3])
+@pytest.mark.parametrize(("head", "second"), [("made", 36), ("muse_blinks", 89), ("openbci_blinks", 30)])
+def test_a_smooth_bump_on_one_electrode_is_not_taken_for_a_blink(request, head, second, channel):
+    data = {"x": made_head(40)[0], "fs": 250} if head == "made" else load(request.getfixturevalue("public_data"), head)
+    x, rate = data["x"][: (second + 6) * data["fs"]], data["fs"]
+    expected = cleaned(x, rate)[0]
+    x[second * rate : second * rate + 50, channel] += 1000 * np.hanning(50)
+    assert np.abs(np.delete(cleaned(x, rate)[0] - expected, channel, axis=1)).max() < 50
+
+
+@pytest.mark.parametrize(("period", "drift"), [(0.6, 0), (1.0, 0), (4.3, 100)])
+def test_blinks_are_found_when_they_never_pause_and_on_drifting_electrodes(period, drift):
+    x, blinks = made_head(40, period=period, first=1)
+    x += np.outer(np.arange(len(x)) / 250, np.linspace(-drift, drift, 8))
+    options = {"high_pass": None if drift else 1}
+    left = cleaned(x, **options)[0] - cleaned(x - blinks, remove=[], **options)[0]
+    peaks = signal.find_peaks(blinks[:, 0], height=100)[0][2:]
+    assert np.median(np.abs(left[peaks, 0]) / blinks[peaks, 0]) < 0.1
+
+
+@pytest.mark.parametrize("reference", [None, 0])
+@pytest.mark.parametrize("options", [{}, {"notch": 60, "low_pass": 40}])
+def test_a_clenched_jaw_is_no_cause_to_start_again(public_data, options, reference):
+    x = load(public_data, "openbci_blinks")["x"][:, None]
+    model = learnt(x, None if reference is None else x[:, :, reference], blinks=reference is None, **EEG, **options)
+    assert published(model)["restarts"] == 0
 
 
 FAULTS = {
