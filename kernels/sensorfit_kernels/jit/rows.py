@@ -8,6 +8,7 @@ from sensorfit_kernels.jit.vectors import (
     keep_loops_rolled,
     load,
     load_first,
+    maximum,
     prefetch,
     splat,
     store,
@@ -25,6 +26,11 @@ AHEAD = 512  # values
 def natural(index: int) -> int:
     """An index that the compiler knows not to be negative, so that it need not wrap it."""
     return index & 0x7FFF_FFFF_FFFF_FFFF
+
+
+@inline
+def magnitude(values: Vector) -> Vector:
+    return maximum(-1.0 * values, values)
 
 
 @inline

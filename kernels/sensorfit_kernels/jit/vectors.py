@@ -1,8 +1,8 @@
-"""A SIMD vector of `LANES` doubles for kernels, with `+`, `-` and `*` between vectors and numbers.
+"""A SIMD vector of `LANES` doubles for kernels, with `+`, `-`, `*` and `/` between vectors and numbers.
 
 Numba vectorises short loops of unknown length poorly. LLVM lowers these vectors to whatever the CPU has, so one
-code path serves AVX-512, AVX2 and NEON. Arrays are C-contiguous float64, an index is an integer or a tuple of them,
-and nothing checks bounds: a row that is stored to must be `padded`.
+code path serves AVX-512, AVX2 and NEON. Arrays are C-contiguous float64, or float32 for `load` and `store`. An index
+is an integer or a tuple of them, and nothing checks bounds: a row that is stored to must be `padded`.
 """
 
 import operator
@@ -27,6 +27,7 @@ LANES = 8
 Vector = Any
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_SINGLES = ir.VectorType(ir.FloatType(), LANES)
 _LANE = ir.IntType(32)
 _FUSE = ("contract",)
 
@@ -66,7 +67,8 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     else:
         index = [context.cast(builder, arguments[1], index_type, types.intp)]
     array = context.make_array(array_type)(context, builder, arguments[0])
-    return builder.bitcast(cgutils.get_item_pointer(context, builder, array_type, array, index), _DOUBLES.as_pointer())
+    address = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return builder.bitcast(address, (_SINGLES if array_type.dtype == types.float32 else _DOUBLES).as_pointer())
 
 
 def _repeated(builder: Any, value: Any) -> Any:
@@ -90,7 +92,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """`load(array, index)`: the values from `array[index]` on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+        return builder.fpext(builder.load(_address(context, builder, signature, arguments), align=4), _DOUBLES)
 
     return _vector(array, index), generate
 
@@ -130,7 +132,8 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """`store(array, index, vector)`: write the lanes from `array[index]` on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        address = _address(context, builder, signature, arguments)
+        builder.store(builder.fptrunc(arguments[2], address.type.pointee), address, align=4)
 
     return types.void(array, index, vector), generate
 
@@ -159,6 +162,12 @@ def all_below(_: Any, vector: Any, limit: Any) -> Any:
         return builder.icmp_unsigned("==", builder.bitcast(below, ir.IntType(LANES)), ir.IntType(LANES)(-1))
 
     return types.boolean(vector, limit), generate
+
+
+@intrinsic
+def exceeds(_: Any, left: Any, right: Any) -> Any:
+    """`exceeds(left, right)`: 1 in the lanes where the first vector is the greater, and 0 in the others."""
+    return _vector(left, right), lambda _, builder, __, pair: builder.uitofp(builder.fcmp_ordered(">", *pair), _DOUBLES)
 
 
 @intrinsic
@@ -213,3 +222,4 @@ def _define(instruction: str, *operators: Any) -> None:
 _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul, operator.imul)
+_define("fdiv", operator.truediv)

@@ -184,9 +184,11 @@ class Regression(Estimator):
         d, x = dense.as_dense(d, dense.by_name(x, columns), self.nodes, self.features)
         # Going back to a copy of the state is cheaper than a first pass over x, once x is much the larger.
         before = None
-        if not self.frozen and x.nbytes > 2**22 and x.nbytes > 8 * sum(each.nbytes for each in self.state().values()):
-            before = {name: array.copy() for name, array in self.state().items()}
-        if before is None or np.fmax.reduce(np.abs(d), axis=None) > LARGEST_VALUE:
+        if not self.frozen and x.nbytes > 2**22:
+            state = self.state()
+            if x.nbytes > 8 * sum(each.nbytes for each in state.values()):
+                before = {name: array.copy() for name, array in state.items()}
+        if before is None or max(np.fmax.reduce(d, axis=None), -np.fmin.reduce(d, axis=None)) > LARGEST_VALUE:
             dense.check_values(d, x)
         for rounds in dense.dense_parts(d, x):
             verdict = self.health.screen(rounds, strict=not self.plain)
@@ -234,16 +236,13 @@ class Regression(Estimator):
         return self._outputs(out)
 
     def _answer(self, node: Indices, x: Floats, tick: Indices | None) -> Arrays:
-        step, parts = max(_CACHED_VALUES // self.features, 1), []
+        step, parts, s = max(_CACHED_VALUES // self.features, 1), [], self._screening
         for first in range(0, len(node) or 1, step):
             rows = slice(first, first + step)
             ticks = None if tick is None else tick[rows]
-            parts.append(self.health.answer(node[rows], x[rows], ticks, self._calibrate, self.coefficients))
-        result = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts[1:] else parts[0]
-        s = self._screening
-        intervals.widen(s.nodes, s.fleet, self._fleet.arrays["answered"], node, result["std"], tick is not None)
-        np.minimum(result["std"], 1e150, out=result["std"])
-        return result
+            parts.append(part := self.health.answer(node[rows], x[rows], ticks, self._calibrate, self.coefficients))
+            intervals.widen(s.nodes, s.fleet, self._fleet.arrays["answered"], node[rows], part["std"], tick is not None)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts[1:] else parts[0]
 
     def predict(self, node: ArrayLike, x: ArrayLike) -> Arrays:
         """`value`, `std` and `quality` for each row of x, in which NaN is a missing feature. Nothing changes."""

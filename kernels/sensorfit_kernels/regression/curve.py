@@ -85,16 +85,19 @@ def set_inputs(curve: Floats, columns: Indices, scales: Scales) -> None:
     curve[CENTRE, places], curve[INVERSE, places] = scales.centre[inputs], scales.inverse[inputs]
 
 
-def extend(curve: Floats, line: Floats, d: Floats) -> Floats:
+@entry
+def extend(curve: Floats, line: Floats, d: Floats, noise: Floats) -> None:
     """Let the curve reach these rows' levels, as far as their labels bear them out. Past its reach, it is flat.
 
-    Returns how many times noisier each row is to be taken for what is not borne out, as in fog.
+    Raises each row's `noise` for what is not borne out, as in fog.
     """
-    level, label = ((values - curve[CENTRE, 1]) * curve[INVERSE, 1] for values in (line, d))
-    borne = level.clip(2 * np.minimum(label, 0) - 2, 2 * np.maximum(label, 0) + 2)
-    curve[CENTRE, _LOWEST] = max(borne.min(initial=curve[CENTRE, _LOWEST]), -1e4)
-    curve[CENTRE, _HIGHEST] = min(borne.max(initial=curve[CENTRE, _HIGHEST]), 1e4)
-    return np.asarray(1 + np.fmin((level - borne) ** 2, 1e6) ** 2)
+    centre, inverse = curve[CENTRE, 1], curve[INVERSE, 1]
+    for row in range(len(line)):
+        level, label = (line[row] - centre) * inverse, (d[row] - centre) * inverse
+        borne = min(max(level, 2 * min(label, 0.0) - 2), 2 * max(label, 0.0) + 2)
+        curve[CENTRE, _LOWEST] = max(min(curve[CENTRE, _LOWEST], borne), -1e4)
+        curve[CENTRE, _HIGHEST] = min(max(curve[CENTRE, _HIGHEST], borne), 1e4)
+        noise[row] *= 1 + min(1e6, (level - borne) ** 2) ** 2
 
 
 def _factors() -> list[tuple[tuple[int, float | None], ...]]:

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Floats, Indices, Rounds
-from sensorfit_kernels.jit.rows import entry, part
-from sensorfit_kernels.jit.vectors import LANES, all_below, maximum
+from sensorfit_kernels.jit.rows import entry, magnitude, part
+from sensorfit_kernels.jit.vectors import LANES, all_below
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 _UNUSABLE = np.nextafter(LARGEST_VALUE, np.inf)
-_PART_VALUES = 2**17  # so that a part is still in the cache for its second pass
+_PART_VALUES = 2**19  # so that the calls cost little, and a part is still in the cache for its second pass
 
 
 class UnusableValue(ValueError):
@@ -61,7 +61,7 @@ def _first_unusable(d: Floats, x: Floats) -> int:
     for i in range(len(d)):
         usable = abs(d[i]) <= LARGEST_VALUE
         for j in range(0, x.shape[1], LANES):
-            usable &= all_below(maximum(-1.0 * part(x, i, j), part(x, i, j)), _UNUSABLE)
+            usable &= all_below(magnitude(part(x, i, j)), _UNUSABLE)
         if not usable and d[i] == d[i]:
             return i
     return -1

@@ -80,7 +80,7 @@ def fit_curve(
     unit = scales.spread[-1]
     residual, columns = ((d - line) / unit).clip(-1e9, 1e9), _chosen(sample, scales)
     set_inputs(curve, columns, scales)
-    noise = noise * extend(curve, line, d) / unit**2
+    extend(curve, line, d, noise := noise / unit**2)
     terms = terms_of(curve, line, x)
     if not (eager or _is_promising(terms, residual, noise, sweep)):
         curve[:] = 0

@@ -123,25 +123,17 @@ class Fleet:
         return lines
 
     def track(self) -> None:
-        rows, curve = self.kept[int(self.record["tracked"]) :], self.screening.curves[PRESENT]
-        self.record["tracked"] = self.record["kept"]
-        rows = rows[rows[:, ROW_WEIGHT] > 0]
-        if (seasons := self.filter) is None or not len(rows):
+        record, curve = self.record, self.screening.curves[PRESENT]
+        rows, record["tracked"] = self.screening.kept[int(record["tracked"]) : int(record["kept"])], record["kept"]
+        if (seasons := self.filter) is None or not len(rows := rows.compress(rows[:, ROW_WEIGHT] > 0, axis=0)):
             return
-        (node, x), line = samples_of(rows), rows[:, ROW_LINE].copy()
-        noise = np.maximum(self.screening.nodes["noise"][node], self.record["least_noise"]) * self.noise_scale(line)
-        inverse, sweep = curve[INVERSE, 1], rows[:, ROW_SWEEP].copy()
-        residual = ((rows[:, -1] - line) * inverse).clip(-1e9, 1e9)
-        noise *= extend(curve, line, rows[:, -1])
+        (node, x), columns, inverse = samples_of(rows), rows.T.copy(), curve[INVERSE, 1]
+        line, d = columns[ROW_LINE], columns[-1]
+        noise = np.maximum(self.screening.nodes["noise"][node], record["least_noise"]) * self.noise_scale(line)
+        extend(curve, line, d, noise := noise * inverse**2)
+        terms, residual = terms_of(curve, line, x), np.minimum(np.maximum((d - line) * inverse, -1e9), 1e9)
         seasons.follow(
-            sweep_means(
-                terms_of(curve, line, x),
-                residual,
-                noise * inverse**2,
-                rows[:, ROW_WEIGHT],
-                sweep,
-                self.record["inflation"],
-            )
+            sweep_means(terms, residual, noise, columns[ROW_WEIGHT], columns[ROW_SWEEP], record["inflation"])
         )
         seasons.publish(curve)
 

@@ -89,3 +89,4 @@ def widen(nodes: Records, fleet: Records, answered: Floats, node: Indices, std: 
             if count:
                 answered[k, _READINGS], answered[k, _READINGS_THEN] = readings + 1, then
                 answered[k, _SAMPLES_THEN] = samples
+        std[row] = min(std[row], 1e150)

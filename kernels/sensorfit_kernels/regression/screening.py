@@ -8,9 +8,9 @@ they agree with its line, and are kept for `changes.py` to review. Nothing that 
 import math
 
 from sensorfit_kernels.estimator import NO_TICK, Floats, Indices
-from sensorfit_kernels.jit.rows import entry, inline, inner, natural
-from sensorfit_kernels.jit.vectors import rarely
-from sensorfit_kernels.regression.curve import AGED, AHEAD, NOW, PRESENT, bend
+from sensorfit_kernels.jit.rows import entry, inline, inner, natural, part
+from sensorfit_kernels.jit.vectors import LANES, load_first, rarely, splat, total
+from sensorfit_kernels.regression.curve import AGED, AHEAD, INVERSE, NOW, PRESENT, bend
 from sensorfit_kernels.regression.intervals import HORIZON, calibrate, noise_scale, outside
 from sensorfit_kernels.regression.state import (
     HIGH,
@@ -209,10 +209,11 @@ def _audit(s: Screening, row: int, k: int, x: Floats, d: float, error: float, sc
     if fleet.sweep >= node.former_sweep + HORIZON:
         node.former_offset, node.former_sweep = node.offset, fleet.sweep
         fleet.trials += 1
-    line = aged[x.shape[1]]
-    for i in range(x.shape[1]):
-        line += aged[i] * x[row, i]
-    error = d - line - bend(s.curves, AGED, AHEAD, line, x, row)
+    products = splat(0.0)
+    for j in range(0, x.shape[1], LANES):
+        products += part(x, row, j) * load_first(aged, j, x.shape[1] - j)
+    line = aged[x.shape[1]] + total(products)
+    error = d - line - (bend(s.curves, AGED, AHEAD, line, x, row) if s.curves[AGED, INVERSE, 1] else 0.0)
     if not error * error < WILD * WILD * node.noise * scale:
         return 0.0
     if node.refused < 0.5 or fleet.gathering > 1:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.jit.rows import add, dot, entry, inline, natural
+from sensorfit_kernels.jit.rows import add, clear, dot, entry, inline, natural
 from sensorfit_kernels.jit.vectors import LANES, aligned_zeros, load, splat, store
 from sensorfit_kernels.regression.arrays import indices
 from sensorfit_kernels.regression.curve import AHEAD, INVERSE, KNOTS, LINEAR, NOW, STRAIGHT, TERMS, terms_in_use
@@ -71,15 +71,31 @@ class Means(NamedTuple):
     counts: Indices
 
 
+@entry
+def _average(terms: Floats, columns: tuple[Floats, ...], inflation: float, means: Means) -> None:
+    (residual, noise, weight, sweep), first, count = columns, 0, 0
+    while first < len(sweep):
+        stop, weights, squares = first, 0.0, 0.0
+        while stop < len(sweep) and sweep[stop] == sweep[first]:
+            stop, weights = stop + 1, weights + weight[stop]
+        for row in range(first, stop):
+            share = weight[row] / weights
+            add(means.terms, natural(count), share, terms, row)
+            means.residual[count] += share * residual[row]
+            means.noise[count] += share * noise[row]
+            squares += share * share
+        means.sweep[count], means.counts[count] = sweep[first], stop - first
+        means.inflation[count], first, count = inflation * (squares + SHARED), stop, count + 1
+
+
 def sweep_means(
     terms: Floats, residual: Floats, noise: Floats, weight: Floats, sweep: Floats, inflation: float
 ) -> Means:
-    first = np.flatnonzero(np.diff(sweep, prepend=-1))
-    counts = np.diff(first, append=len(sweep))
-    share = weight / np.add.reduceat(weight, first).repeat(counts)
-    mean_residual, mean_noise, squares = np.add.reduceat(share * [residual, noise, share], first, axis=1)
-    mean_terms = np.add.reduceat(share[:, None] * terms, first)
-    return Means(mean_terms, mean_residual, mean_noise, sweep[first], inflation * (squares + SHARED), counts)
+    count = np.count_nonzero(sweep[1:] != sweep[:-1]) + 1
+    columns = np.zeros((4, count))
+    means = Means(np.zeros((count, TERMS)), columns[0], columns[1], columns[2], columns[3], np.zeros(count, np.int64))
+    _average(terms, (residual, noise, weight.copy(), sweep), float(inflation), means)
+    return means
 
 
 class Filter(NamedTuple):
@@ -103,10 +119,19 @@ class Filter(NamedTuple):
         return np.asarray(np.bincount(self.states[TERM].astype(np.int64), mean, TERMS), np.float64)
 
     def publish(self, curve: Floats) -> None:
-        term, mean = self.states[TERM].astype(np.int64), self.states[MEAN] / curve[INVERSE, 1]
-        curve[NOW] = np.bincount(term, mean, TERMS)
-        curve[AHEAD] = np.bincount(term, mean / (1 + HORIZON * self.states[RATE]), TERMS)
-        curve[STRAIGHT, :LINEAR] = self.projection @ curve[AHEAD]
+        _publish(self.states, self.projection, curve)
+
+
+@entry
+def _publish(states: Floats, projection: Floats, curve: Floats) -> None:
+    clear(curve, NOW)
+    clear(curve, AHEAD)
+    for i in range(states.shape[1]):
+        term, mean = natural(int(states[TERM, i])), states[MEAN, i] / curve[INVERSE, 1]
+        curve[NOW, term] += mean
+        curve[AHEAD, term] += mean / (1 + HORIZON * states[RATE, i])
+    for i in range(LINEAR):
+        curve[STRAIGHT, i] = dot(projection, i, curve, AHEAD)
 
 
 class Replay(NamedTuple):

@@ -14,7 +14,8 @@ import numpy as np
 from sensorfit_kernels.estimator import NO_TICK, Floats
 from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER
-from sensorfit_kernels.jit.vectors import LANES, load, maximum, minimum, splat, store
+from sensorfit_kernels.jit.rows import magnitude
+from sensorfit_kernels.jit.vectors import LANES, exceeds, load, maximum, minimum, splat, store, total
 from sensorfit_kernels.regression.health.tables import NO_COLUMN, Fleet
 
 EPOCH = 12
@@ -60,19 +61,20 @@ def _chart(fleet: Fleet, usual_size: Floats, k: int) -> None:
     widening, step_rate = DEVIATIONS * np.sqrt(1 + FIRST_EPOCHS * usual_rate), usual_rate * (node.epochs > 1)
     labelled = node.labelled_at > 0 and node.samples - node.labelled_at < node.in_epoch
     changed_rate = 1.0 if labelled else 1 / (8 * USUAL_EPOCHS)  # with labels, its calibration follows a change
-    lately, usual, usual_step, changes = offset[LATELY], offset[USUAL], offset[STEP], 0
-    for i in range(len(lately)):
-        own = share * sums[i]
-        step = (own - median[i]) / max(abs(own) + abs(median[i]), usual_size[i]) - lately[i]
-        change, limit = lately[i] + recent_rate * step - usual[i], max(widening * usual_step[i], least)
-        changed = abs(change) > limit
-        lately[i] += recent_rate * step
-        usual[i] += (changed_rate if changed else usual_rate) * change
-        usual_step[i] += (0.0 if changed else step_rate) * (min(abs(step), limit) - usual_step[i])
-        changes += changed
+    changes = splat(0.0)
+    for j in range(0, len(sums), LANES):
+        own, peers = share * load(sums, j), load(median, j)
+        lately, usual, usual_step = load(offset, (LATELY, j)), load(offset, (USUAL, j)), load(offset, (STEP, j))
+        step = (own - peers) / maximum(magnitude(own) + magnitude(peers), load(usual_size, j)) - lately
+        change, limit = lately + recent_rate * step - usual, maximum(widening * usual_step, least)
+        changed = exceeds(magnitude(change), limit)
+        steady, changes = 1.0 - changed, changes + changed
+        store(offset, (LATELY, j), lately + recent_rate * step)
+        store(offset, (USUAL, j), usual + (changed * changed_rate + steady * usual_rate) * change)
+        store(offset, (STEP, j), usual_step + steady * step_rate * (minimum(magnitude(step), limit) - usual_step))
     node.drifting, worst = NO_COLUMN, 0.0
-    for i in range(len(lately) if changes and not labelled else 0):
-        excess = abs(lately[i] - usual[i]) / max(widening * usual_step[i], least)
+    for i in range(len(sums) if not labelled and total(changes) else 0):
+        excess = abs(offset[LATELY, i] - offset[USUAL, i]) / max(widening * offset[STEP, i], least)
         if excess > worst:
             node.drifting, worst = i, excess
 

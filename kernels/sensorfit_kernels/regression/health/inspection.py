@@ -10,7 +10,6 @@ from sensorfit_kernels.jit.rows import AHEAD, inline
 from sensorfit_kernels.jit.vectors import (
     LANES,
     all_below,
-    keep_loops_rolled,
     load,
     load_first,
     maximum,
@@ -90,7 +89,6 @@ def inspect(
 
     An empty `d` makes them readings. Values that cannot be used are marked in `marks`, which may have one row for all.
     """
-    keep_loops_rolled()
     counts, times, bounds, last, sums = stream.counts[0], fleet.times[0], stream.bounds, stream.last, fleet.sums
     labelled, features = len(d) > 0, x.shape[1]
     for turn in range(first, len(tick)):

@@ -81,7 +81,7 @@ class Health:
         quality = np.zeros(len(node), np.uint8)
 
         def part(rows: slice) -> Arrays:
-            if not quality[rows].any():
+            if not np.count_nonzero(quality[rows]):
                 return evaluate(node[rows], x[rows])
             if self._moments is None:
                 self._moments = moments_of(
@@ -98,7 +98,8 @@ class Health:
         while first < len(node):
             stop = inspect(self._readings, self._fleet, starts, tick, node, x, _NO_LABELS, first, 1, quality, marks)
             impossible = quality[first:stop] == INVALID
-            impossible[impossible] = (marks[first:stop][impossible] == RULED_OUT).any(axis=1)
+            if np.count_nonzero(impossible):
+                impossible[impossible] = (marks[first:stop][impossible] == RULED_OUT).any(axis=1)
             parts.append(part(slice(first, stop)) | {"impossible": impossible})
             self._refit_if_due(self._readings)
             first = stop

@@ -91,7 +91,7 @@ class Fleet(NamedTuple):
     sorted: Floats  # (MOST_PEERS, padded features): room to find their medians
     nodes: Records  # (nodes,)
     sums: Floats  # (nodes, padded features), over this epoch
-    offset: NDArray[np.float32]  # (nodes, 3, features): from the peers lately, as a rule, and its usual step
+    offset: NDArray[np.float32]  # (nodes, 3, padded): from the peers lately, as a rule, and its usual step
 
 
 BY_NODE = ("sources", "last", "runs", "nodes", "sums", "offset")
@@ -115,14 +115,14 @@ def new_stream(nodes: int, features: int) -> Stream:
 
 def new_fleet(nodes: int, features: int) -> Fleet:
     times, none, room = np.zeros(1, TIMES), np.empty(0, np.int64), aligned_zeros(MOST_PEERS, features)
-    offset = np.zeros((nodes, 3, features), np.float32)
+    offset = np.zeros((nodes, 3, padded(features)), np.float32)
     fleet = Fleet(times, none, none, room, np.zeros(nodes, NODE), aligned_zeros(nodes, features), offset)
     fleet.nodes[["tick", "refused", "stuck", "drifting"]] = NO_TICK, NO_COLUMN, NO_COLUMN, NO_COLUMN
     return fleet
 
 
 def table_bytes(nodes: int, features: int) -> int:
-    each = NODE.itemsize + 2 * SOURCE.itemsize + 24 * padded(features) + 4 * (features + 1) + 12 * features
+    each = NODE.itemsize + 2 * SOURCE.itemsize + 36 * padded(features) + 4 * (features + 1)
     return nodes * each + 32 * KEPT_ROWS * features
 
 
@@ -133,5 +133,5 @@ def named(tables: Stream | Fleet, features: int) -> Arrays:
         if table.dtype.names:
             arrays |= {f"{name}.{field}": table[field] for field in table.dtype.names}
         elif name in BY_NODE:
-            arrays[name] = table[:, :features] if name in ("last", "sums") else table
+            arrays[name] = table[..., :features] if name in ("last", "sums", "offset") else table
     return arrays
