@@ -1,5 +1,6 @@
 """The filters of a network's nodes, and their way to and from the user's units."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -194,51 +195,57 @@ class Bank:
         )
         return lines
 
-    def learnt(self, coordinates: Coordinates | None = None) -> Learnt:
+    def learnt(self, coordinates: Coordinates | None = None, part: slice = slice(None)) -> Learnt:
         """With the fleet's line as one more row, which row -1 so picks."""
         filters, coordinates, vectors = self.filters, coordinates or self.coordinates, self.vectors
-        nodes = np.zeros(len(self.nodes) + 1, NODE)
-        nodes[:-1], nodes["group"][-1], nodes["mixing"][-1] = self.nodes, ALONE, 1
+        nodes = np.append(self.nodes[part], np.zeros(1, NODE))
+        nodes["group"][-1], nodes["mixing"][-1] = ALONE, 1
         nodes["level"][-1] = nodes["solo_level"][-1] = self.network["level"]
         rows = filters.w, filters.solo, filters.smooth if filters.smooth.size else filters.solo
         w, solo, smooth = (
-            self._shared_out(np.vstack([each, vectors[FLEET_W]]))[:, : self.features] @ coordinates.matrix
+            self._shared_out(np.vstack([each[part], vectors[FLEET_W]]))[:, : self.features] @ coordinates.matrix
             for each in rows
         )
         if self.literal:  # it runs no solo filters
             labelled = nodes["age"] > 0
             solo[labelled], nodes["solo_level"][labelled], smooth = w[labelled], nodes["level"][labelled], solo
-        return Learnt(nodes, w, solo, smooth, coordinates.points(np.vstack([filters.centre, vectors[FLEET_CENTRE]])))
+        centre = coordinates.points(np.vstack([filters.centre[part], vectors[FLEET_CENTRE]]))
+        return Learnt(nodes, w, solo, smooth, centre)
 
-    def take(self, learnt: Learnt, coordinates: Coordinates | None = None) -> None:
+    def take(self, learnt: Learnt, coordinates: Coordinates | None = None, part: slice = slice(None)) -> None:
         """The way back from `learnt`."""
         filters, coordinates, columns = self.filters, coordinates or self.coordinates, slice(self.features)
         if not (self.auto and self.settings["intercept"]):
             learnt = learnt.about(np.zeros(self.features))
         w, solo, smooth = (bounded(each @ coordinates.inverse) for each in learnt[1:4])
         centre = bounded((learnt.centre - coordinates.origin) @ coordinates.matrix.T)
-        filters.w[:, columns], filters.solo[:, columns], filters.centre[:, columns] = w[:-1], solo[:-1], centre[:-1]
-        if filters.smooth.size:
-            filters.smooth[:, columns] = smooth[:-1]
+        for rows, new in (filters.w, w), (filters.solo, solo), (filters.smooth, smooth), (filters.centre, centre):
+            if rows.size:
+                rows[part, columns] = new[:-1]
         self.vectors[FLEET_W, columns], self.vectors[FLEET_CENTRE, columns] = w[-1], centre[-1]
-        network, learnt.nodes["step"][:-1] = self.network, self.nodes["step"]
-        self.nodes[:], network["level"] = learnt.nodes[:-1], learnt.nodes["level"][-1]
+        network, learnt.nodes["step"][:-1] = self.network, self.nodes["step"][part]
+        self.nodes[part], network["level"] = learnt.nodes[:-1], learnt.nodes["level"][-1]
         network["lazy"] = network["combined"] = False
         network["review_due"], network["combine_due"] = CARRIED_OVER, network["seen"] + 1
+
+    def hand_over(self, rows: Indices, coordinates: Coordinates | None) -> Iterator[tuple[slice, Learnt]]:
+        """`learnt` for these rows, a part at a time, which uses the bank up. Row -1 is the fleet's line."""
+        self._arrays.move(rows)
+        self._gather()
+        for part in self._parts(len(rows) or 1):
+            chosen = np.append(np.where(rows[part] < 0, -1, np.arange(len(rows[part]))), -1)
+            yield part, Learnt._make(each[chosen] for each in self.learnt(coordinates, part))
+            self._arrays.spend(part)
 
     def _stored(self) -> Arrays:
         stored = {"network": as_matrix(self._network), "link_weights": self._links.weight, "transient": self.transient}
         return stored | {"vectors": self.vectors[:SCRATCH], "means": self.vectors[MEANS::BANKS]}
 
     def state(self) -> Arrays:
-        matrices = np.array([self.coordinates.matrix, self.coordinates.inverse])
-        return (
-            self._stored()
-            | {name: self._arrays[name] for name in _ROWS}
-            | {"nodes": as_matrix(self.nodes), "matrices": matrices}
-        )
+        return self._stored() | {name: self._arrays[name] for name in ("w", "solo")} | {"nodes": as_matrix(self.nodes)}
 
     def load(self, state: Arrays) -> None:
+        """From `state`, and what `storage.model` holds as it is."""
         matrix, inverse = checked(state, "matrices", 2, self.features, self.features)
         self._use(Coordinates(matrix, inverse, self.coordinates.origin, self.coordinates.shared, whitens=self.auto))
         for name, array in self._stored().items():

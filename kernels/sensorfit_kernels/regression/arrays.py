@@ -48,11 +48,19 @@ def checked(arrays: Mapping[str, Array], name: str, *shape: int | None) -> Array
 
 def _zeros(count: int, row: np.dtype[Any] | tuple[int, ...]) -> Array:
     """They start on a cache line, and take no memory until they are written."""
-    dtype, shape = (row, (count,)) if isinstance(row, np.dtype) else (np.dtype(np.float64), (count, *row))
+    dtype, shape = (row.base, (count, *row.shape)) if isinstance(row, np.dtype) else (np.dtype(float), (count, *row))
     size = dtype.itemsize * math.prod(shape)
     memory = np.zeros(size + _LINE_BYTES, np.uint8)
     first = -memory.ctypes.data % _LINE_BYTES
     return memory[first : first + size].view(dtype).reshape(shape)
+
+
+def _spend(array: Array, rows: slice) -> None:
+    """Give back the memory of rows that are no longer needed, if the array is large."""
+    if array.nbytes > 8 * _SLICE_BYTES and sys.platform == "linux":
+        start, stop = array[rows].ctypes.data, array[rows].ctypes.data + array[rows].nbytes
+        start, stop = start + -start % mmap.PAGESIZE, stop - stop % mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(max(0, stop - start)), mmap.MADV_DONTNEED)
 
 
 def _transfer(old: Array, new: Array, rows: Indices) -> None:
@@ -63,16 +71,13 @@ def _transfer(old: Array, new: Array, rows: Indices) -> None:
     for first in range(0, len(old), step):
         some = slice(*sources.searchsorted([first, first + step]))
         new[targets[some]] = old[sources[some]]
-        if old.nbytes > 8 * _SLICE_BYTES and sys.platform == "linux":
-            start, stop = old[first:].ctypes.data, old[first:].ctypes.data + old[first : first + step].nbytes
-            start, stop = start + -start % mmap.PAGESIZE, stop - stop % mmap.PAGESIZE
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(max(0, stop - start)), mmap.MADV_DONTNEED)
+        _spend(old, slice(first, first + step))
 
 
 class NodeArrays:
-    """Named arrays that grow and are reordered together. A row is a record or doubles, and starts as zeros."""
+    """Named arrays that grow and are reordered together. A row, a dtype or a shape of doubles, starts as zeros."""
 
-    def __init__(self, nodes: int, **rows: np.dtype[Any] | tuple[int, ...]) -> None:
+    def __init__(self, nodes: int, /, **rows: np.dtype[Any] | tuple[int, ...]) -> None:
         self._nodes, self._rows = nodes, rows
         self._room = {name: _zeros(nodes, row) for name, row in rows.items()}
         self._arrays = dict(self._room)
@@ -101,6 +106,11 @@ class NodeArrays:
             new = self._room[name] = self._arrays[name] = _zeros(len(rows), self._rows[name])
             _transfer(old, new, rows)
         self._nodes = len(rows)
+
+    def spend(self, rows: slice) -> None:
+        """These rows will not be read again."""
+        for array in self._arrays.values():
+            _spend(array, rows)
 
     def take(self, name: str, array: Array) -> None:
         """Adopt a stored array, without a copy if it is aligned. Records of `floats` may come as a matrix."""

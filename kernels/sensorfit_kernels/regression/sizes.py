@@ -14,7 +14,8 @@ def capacity(nodes: int, features: int) -> int:
 def regression_bytes(nodes: int, features: int) -> int:
     """Without the kind's lines: the kept rows and the seasons' filter, and each node's records and health."""
     panel = 2**17 + 72 * (features + 9) ** 2
-    return panel + 10 * (features + 9) * capacity(nodes, features) + 4096 * features + nodes * (32 * features + 490)
+    each = 288 * ((features + 7) // 8) + 12 * features + 390
+    return panel + 10 * (features + 9) * capacity(nodes, features) + 4096 * features + nodes * each
 
 
 def diffusion_bytes(nodes: int, features: int, links: int) -> int:

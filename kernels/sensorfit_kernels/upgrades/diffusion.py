@@ -44,8 +44,9 @@ def _from_words(old: Arrays, estimator: Any) -> Arrays:
     return common_model(*counts, noise, mse * known, *scales) | {
         "errors": np.outer(known, [mse, solo_mse]),
         "lines": np.column_stack([np.vstack([w, fleet]) + common, intercepts]),
-        "centres": centres,
-        "alone": smooth if len(smooth := checked(old, "smooth", None, width)[:, :features]) else w + common,
+        "centre": centres - mean,
+        "smooth": checked(old, "smooth", None, width),
+        "matrices": np.array([np.eye(features)] * 2),
         "ages": np.maximum(nodes[:, _AGE], 1) * (learnt_from > 0) if auto else learnt_from,
         "mean": mean,
         "covariance": covariance,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,21 +15,20 @@ from sensorfit_kernels.regression.health.imputation import Moments, moments_of
 from sensorfit_kernels.regression.health.inspection import MOST_REFUSALS, REFUSAL_FADING, inspect
 from sensorfit_kernels.regression.health.statuses import SOUND, conditions, describe
 from sensorfit_kernels.regression.health.tables import (
-    BY_NODE,
     KEPT_ROWS,
     NO_COLUMN,
     NO_VALUE,
+    PADDED,
     REJECTED,
     RULED_OUT,
-    Fleet,
     Stream,
     named,
     new_fleet,
     new_stream,
-    table_bytes,
+    node_arrays,
+    of_fleet,
+    of_stream,
 )
-
-Tables = TypeVar("Tables", Stream, Fleet)
 
 _NO_LABELS = np.empty((0, 1))
 _NODE_COLUMNS = ("refused", "stuck", "drifting")
@@ -38,20 +37,33 @@ _NODE_COLUMNS = ("refused", "stuck", "drifting")
 class Health:
     """`low` and `high` are the user's range of each feature, infinite where none is given."""
 
-    state_bytes = staticmethod(table_bytes)
-
     def __init__(self, nodes: int, names: Sequence[str], low: Floats, high: Floats) -> None:
-        self._names = tuple(names)
-        self._labelled, self._readings, self._fleet = self._room = self._new_tables(nodes)
+        self._allocate(nodes, names)
         self._fleet.times["epoch_left"] = EPOCH * nodes
         self._labelled.counts["refit_at"] = self._readings.counts["refit_at"] = fences.FIRST_FIT
         self._fitted = np.empty((0, len(names)))  # the rows behind the readings' fences
         self._moments: Moments | None = None
         self._set_ranges(low, high)
 
-    def _new_tables(self, nodes: int) -> tuple[Stream, Stream, Fleet]:
-        features = len(self._names)
-        return new_stream(nodes, features), new_stream(nodes, features), new_fleet(nodes, features)
+    def _allocate(self, nodes: int, names: Sequence[str]) -> None:
+        self._names, self._arrays = tuple(names), node_arrays(nodes, len(names))
+        self._labelled = new_stream(len(names), of_stream(self._arrays, "labelled"))
+        self._readings = new_stream(len(names), of_stream(self._arrays, "readings"))
+        self._fleet = new_fleet(len(names), of_fleet(self._arrays))
+        self._welcome(slice(None))
+
+    def _gather(self) -> None:
+        """Call it whenever the nodes' arrays have moved."""
+        self._labelled = self._labelled._replace(**of_stream(self._arrays, "labelled"))
+        self._readings = self._readings._replace(**of_stream(self._arrays, "readings"))
+        self._fleet = self._fleet._replace(**of_fleet(self._arrays))
+
+    def _welcome(self, node: Indices | slice) -> None:
+        for stream in (self._labelled, self._readings):
+            stream.last[node, : len(self._names)] = stream.sources["label"][node] = NO_VALUE
+        self._fleet.nodes["tick"][node] = NO_TICK
+        for field in _NODE_COLUMNS:
+            self._fleet.nodes[field][node] = NO_COLUMN
 
     def _set_ranges(self, low: Floats, high: Floats) -> None:
         for stream in (self._labelled, self._readings):
@@ -161,44 +173,47 @@ class Health:
 
     def inherit(self, live: Self) -> None:
         """Take over all but the checks of labelled samples."""
-        self._readings, self._fleet, self._fitted = deepcopy((live._readings, live._fleet, live._fitted))
-        self._room, self._moments = (self._labelled, self._readings, self._fleet), None
+        theirs = live._arrays, live._readings, live._fleet, live._fitted
+        self._arrays, self._readings, self._fleet, self._fitted = deepcopy(theirs)
+        for name, array in of_stream(self._arrays, "labelled").items():
+            array[:] = getattr(self._labelled, name)
+        self._gather()
+        self._moments = None
 
     def add_nodes(self, count: int) -> None:
-        nodes = len(self._fleet.nodes) + count
-        if fresh := nodes > len(self._room[2].nodes):  # with room to spare, so that nodes can join one by one
-            self._room = self._new_tables(nodes + nodes // 8)
-
-        def grown(old: Tables, room: Tables) -> Tables:
-            arrays = {name: getattr(room, name)[:nodes] for name in BY_NODE if name in old._fields}
-            for name in arrays if fresh else ():
-                arrays[name][: nodes - count] = getattr(old, name)
-            return old._replace(**arrays)
-
-        self._labelled, self._readings = grown(self._labelled, self._room[0]), grown(self._readings, self._room[1])
-        starts = np.append(self._fleet.peer_starts, self._fleet.peer_starts[-1:].repeat(count))
-        self._fleet = grown(self._fleet, self._room[2])._replace(peer_starts=starts)
+        first, starts = len(self._fleet.nodes), self._fleet.peer_starts
+        self._arrays.add(count)
+        self._fleet = self._fleet._replace(peer_starts=np.append(starts, starts[-1:].repeat(count)))
+        self._gather()
+        self._welcome(slice(first, None))
 
     def rearrange(self, rows: Indices, names: Sequence[str], low: Floats, high: Floats) -> None:
         """New node i goes on from old row `rows[i]`, or afresh at -1, and a feature from the old one of its name.
 
         All nodes are peers again.
         """
+        self._arrays.move(rows)
+        self._gather()
+        self._welcome(np.flatnonzero(rows < 0))
+        self.set_peers(None)
+        if tuple(names) != self._names:
+            self._change_features(names)
+        self._set_ranges(low, high)
+
+    def _change_features(self, names: Sequence[str]) -> None:
         old, before = self.state(), {name: i for i, name in enumerate(self._names)}
         source = np.array([*(before.get(name, NO_COLUMN) for name in names), len(before)])
-        nodes, columns, self._names = np.flatnonzero(rows >= 0), np.flatnonzero(source >= 0), tuple(names)
-        self._labelled, self._readings, self._fleet = self._room = self._new_tables(len(rows))
+        columns = np.flatnonzero(source >= 0)
+        self._allocate(len(self._fleet.nodes), names)
         self._fitted, self._moments = np.full((len(self._fitted), len(names)), NO_VALUE), None
         for stream, name in ((self._labelled, "labelled"), (self._readings, "readings")):
             stream.kept[:], stream.counts["kept"] = NO_VALUE, len(old[f"{name}.kept"])
         for name, new in self.state().items():
-            into, taken = [np.arange(size) for size in new.shape], [np.arange(size) for size in new.shape]
-            if any(part in BY_NODE for part in name.split(".")):
-                into[0], taken[0] = nodes, rows[nodes]
             if new.ndim > 1 or ".columns." in name:
-                into[-1] = columns[columns < new.shape[-1]]
-                taken[-1] = source[into[-1]]
-            new[np.ix_(*into)] = old[name][np.ix_(*taken)]
+                kept = columns if name.endswith(".runs") or ".columns." in name else columns[:-1]  # the label's
+                new[..., kept] = old[name][..., source[kept]]
+            else:
+                new[:] = old[name]
         records, moved = self._fleet.nodes, np.full(len(before) + 2, NO_COLUMN)
         moved[source[columns]] = columns
         for field in _NODE_COLUMNS:
@@ -206,14 +221,13 @@ class Health:
         records["cause"][records["refused"] == NO_COLUMN] = records["refusals"][records["refused"] == NO_COLUMN] = 0
         if (source < 0).any():  # a new feature has no past to be compared with
             records["epochs"] = records["in_epoch"] = self._fleet.sums[:] = 0
-        self._set_ranges(low, high)
 
     def state(self) -> Arrays:
-        features, arrays = len(self._names), {"fitted": self._fitted}
+        arrays = {"fitted": self._fitted}
         for name, stream in (("labelled", self._labelled), ("readings", self._readings)):
-            parts = named(stream, features) | {"kept": _kept(stream)}
+            parts = named(stream) | {"kept": _kept(stream)}
             arrays |= {f"{name}.{part}": array for part, array in parts.items()}
-        return arrays | named(self._fleet, features)
+        return arrays | named(self._fleet)
 
     def load(self, state: Arrays) -> None:
         for name, stream in (("labelled", self._labelled), ("readings", self._readings)):
@@ -224,7 +238,12 @@ class Health:
         for name, array in self.state().items():
             if state[name].shape != array.shape:
                 raise ValueError(f"health: {name} has shape {state[name].shape}, expected {array.shape}")
-            array[:] = state[name]
+            if name in PADDED:
+                self._arrays.take(name, state[name])
+                self._arrays[name][..., len(self._names) :] = 0
+            else:
+                array[:] = state[name]
+        self._gather()
         for field, most in zip(_NODE_COLUMNS, len(self._names) - np.array([0, 0, 1]), strict=True):
             if ((self._fleet.nodes[field] < NO_COLUMN) | (self._fleet.nodes[field] > most)).any():
                 raise ValueError(f"health: nodes.{field} names a column that is not there")

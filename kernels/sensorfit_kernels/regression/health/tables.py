@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorfit_kernels.estimator import LARGEST_VALUE, NO_TICK, Arrays, Floats, Indices
+from sensorfit_kernels.estimator import LARGEST_VALUE, Arrays, Floats, Indices
 from sensorfit_kernels.jit.vectors import aligned_zeros, padded
+from sensorfit_kernels.regression.arrays import NodeArrays
 
 Records = Any
 
@@ -94,44 +95,44 @@ class Fleet(NamedTuple):
     offset: NDArray[np.float32]  # (nodes, 3, padded): from the peers lately, as a rule, and its usual step
 
 
-BY_NODE = ("sources", "last", "runs", "nodes", "sums", "offset")
+PADDED = ("labelled.last", "readings.last", "sums", "offset")
 
 
-def new_stream(nodes: int, features: int) -> Stream:
-    stream = Stream(
-        counts=np.zeros(1, COUNTS),
-        columns=np.zeros(features + 1, COLUMN),
-        bounds=aligned_zeros(4, features),
-        kept=np.empty((KEPT_ROWS, features)),
-        sources=np.zeros(nodes, SOURCE),
-        last=aligned_zeros(nodes, features),
-        runs=np.zeros((nodes, features + 1), np.uint16),
-    )
-    stream.bounds[:, features:] = [[-1], [1], [1], [1]]
-    stream.last[:, :features] = stream.sources["label"] = NO_VALUE
-    stream.columns[["low", "high", "seen_low", "seen_high"]] = tuple(LARGEST_VALUE * np.array([-1, 1, 1, -1]))
-    return stream
+def node_arrays(nodes: int, features: int) -> NodeArrays:
+    """The tables that have a row for each node."""
+    row = (padded(features),)
+    stream: dict[str, Any] = {"sources": SOURCE, "last": row, "runs": np.dtype((np.uint16, (features + 1,)))}
+    streams = {f"{which}.{name}": each for which in ("labelled", "readings") for name, each in stream.items()}
+    return NodeArrays(nodes, **streams, nodes=NODE, sums=row, offset=np.dtype((np.float32, (3, *row))))
 
 
-def new_fleet(nodes: int, features: int) -> Fleet:
-    times, none, room = np.zeros(1, TIMES), np.empty(0, np.int64), aligned_zeros(MOST_PEERS, features)
-    offset = np.zeros((nodes, 3, padded(features)), np.float32)
-    fleet = Fleet(times, none, none, room, np.zeros(nodes, NODE), aligned_zeros(nodes, features), offset)
-    fleet.nodes[["tick", "refused", "stuck", "drifting"]] = NO_TICK, NO_COLUMN, NO_COLUMN, NO_COLUMN
-    return fleet
+def of_stream(arrays: NodeArrays, which: str) -> Arrays:
+    return {name: arrays[f"{which}.{name}"] for name in ("sources", "last", "runs")}
 
 
-def table_bytes(nodes: int, features: int) -> int:
-    each = NODE.itemsize + 2 * SOURCE.itemsize + 36 * padded(features) + 4 * (features + 1)
-    return nodes * each + 32 * KEPT_ROWS * features
+def of_fleet(arrays: NodeArrays) -> Arrays:
+    return {name: arrays[name] for name in ("nodes", "sums", "offset")}
 
 
-def named(tables: Stream | Fleet, features: int) -> Arrays:
-    """A view of each thing that was learnt, without padding."""
+def new_stream(features: int, by_node: Arrays) -> Stream:
+    columns, bounds = np.zeros(features + 1, COLUMN), aligned_zeros(4, features)
+    bounds[0, features:], bounds[1:, features:] = -1, 1
+    columns["low"] = columns["seen_high"] = -LARGEST_VALUE
+    columns["high"] = columns["seen_low"] = LARGEST_VALUE
+    return Stream(np.zeros(1, COUNTS), columns, bounds, np.empty((KEPT_ROWS, features)), **by_node)
+
+
+def new_fleet(features: int, by_node: Arrays) -> Fleet:
+    none = np.empty(0, np.int64)
+    return Fleet(np.zeros(1, TIMES), none, none, aligned_zeros(MOST_PEERS, features), **by_node)
+
+
+def named(tables: Stream | Fleet) -> Arrays:
+    """A view of each thing that was learnt. Padding is kept, so that a large state loads without a copy."""
     arrays: Arrays = {}
     for name, table in tables._asdict().items():
         if table.dtype.names:
             arrays |= {f"{name}.{field}": table[field] for field in table.dtype.names}
-        elif name in BY_NODE:
-            arrays[name] = table[..., :features] if name in ("last", "sums", "offset") else table
+        elif name in ("last", "runs", "sums", "offset"):
+            arrays[name] = table
     return arrays
