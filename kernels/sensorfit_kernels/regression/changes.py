@@ -12,7 +12,8 @@ from sensorfit_kernels.regression.screening import FIRST_RATE, GROSS
 from sensorfit_kernels.regression.state import ROW_BEND, ROW_NODE, ROW_WEIGHT
 
 WEATHER_REVIEWS = 8
-"""What most nodes see at once, in unusual conditions, is taken for weather until it has lasted this many reviews."""
+"""Unusual conditions that most nodes see at once, or that a node's labels bear out, are taken for weather until they
+have lasted this many reviews."""
 
 
 class Finding(Enum):
@@ -35,7 +36,10 @@ def _review(node: Any, x: Floats, target: Floats, line: Floats, scale: Floats, i
     (swing, shared), (_, variance) = np.cov(line, target)
     follows = shared / swing * shared > variance * (0.8 if node["broken"] else 0.5)
     # A line that swings far more than the labels, and not with them, is reading nonsense, however well the rest fits.
-    explained = follows or (new < max(2 * noise, variance / 16) and swing < 4 * (variance + noise))
+    fits = new < max(min(2 * noise, variance / 4), variance / 16) and swing < 4 * (variance + noise)
+    explained = follows or fits or error.var() < 2 * noise
+    # More noise would leave the errors unrelated to the line.
+    unrelated = (shared - swing) ** 2 * len(error) < 9 * swing * old
     if not node["doubted"]:
         if not new < min(noise, 1e250) / 4:
             return Finding.SAME
@@ -44,7 +48,7 @@ def _review(node: Any, x: Floats, target: Floats, line: Floats, scale: Floats, i
         finding = Finding.SAME
     elif explained and new < min(old, 1e250) / 2:
         finding, noise = Finding.CHANGED, new
-    elif old < (1e250 if explained else min(2 * new, GROSS * noise)):
+    elif old < (1e250 if explained else unrelated * min(2 * new, GROSS * noise)):
         finding, noise = Finding.SAME, old
     else:
         node["broken"] = True
@@ -67,14 +71,13 @@ def review_nodes(fleet: Fleet, kind: Kind) -> None:
     places = places[owner[places].argsort(kind="stable")]
     (node, x), mostly = samples_of(kept[places]), fleet.mostly_doubted()
     line, target = kind._evaluate(node, x)[0], kept[places, -1] - kept[places, ROW_BEND]
-    unusual = (
-        mostly and fleet.may_curve and np.mean(np.maximum(*fleet.scales.distances(kept[places])) > USUAL / 2) > 0.2
-    )
+    far = np.array(fleet.scales.distances(kept[places])) * fleet.may_curve > USUAL / 2
+    unusual = mostly and far.any(axis=0).mean() > 0.2
     scale, changed, stays = fleet.noise_scale(line), np.zeros(len(nodes), np.bool_), np.ones(len(kept), np.bool_)
     for k in np.flatnonzero(ripe):
         own, each = slice(*node.searchsorted([k, k + 1])), nodes[k]
         each["gathered"] = 0
-        weather = unusual and 0 < each["doubted"] < WEATHER_REVIEWS * record["window"]
+        weather = (unusual or far[:, own].all(axis=0).mean() > 0.2) and 0 < each["doubted"] < WEATHER_REVIEWS * record["window"]
         if weather or len(x[own]) <= fleet.features + 2:
             continue
         finding = _review(each, x[own], target[own], line[own], scale[own], kind.intercept)

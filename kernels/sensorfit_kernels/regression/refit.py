@@ -102,6 +102,7 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
     """
     record, nodes, (node, x), d = fleet.record, fleet.screening.nodes, samples_of(rows), rows[:, -1].copy()
     unit, sweep = fleet.scales.spread[-1], rows[:, ROW_SWEEP].copy()
+    anew = (restarted is not None and not record["curved"]) or not record["noise"]
     for _ in range(fitting.TURNS):
         fitted = Rows.of(rows)
         if restarted is not None:
@@ -111,8 +112,8 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
             return
         line, leverage = kind._evaluate(node, x)
         line = np.fmax(np.fmin(line, 1e150), -1e150)
-        if (restarted is not None and not record["curved"]) or not record["noise"]:
-            _set_noises(fleet, node, d, (d - line) / np.sqrt(fleet.noise_scale(line)), leverage)
+        if anew:
+            _set_noises(fleet, node, d, (d - line - rows[:, ROW_BEND]) / np.sqrt(fleet.noise_scale(line)), leverage)
         if record["plain"]:
             return
         noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
@@ -134,7 +135,7 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
         square = (d - line - bend) ** 2 / (noise * scale)
         weight = np.fmax(1 / (scale * np.maximum(square / TOLERANCE, 1) * np.maximum(square / GROSS, 1)), 1e-300)
         if record["curved"]:  # the offsets were measured from the model as it was
-            recent = np.exp((sweep - nodes["sweep"][node]) * OFFSET_RATE * 2) * (square < WILD)
+            recent = np.exp((sweep - nodes["sweep"][node]) * OFFSET_RATE * 2) * (square < WILD) / scale
             total = np.bincount(node, recent, len(nodes))
             nodes["offset"] = np.bincount(node, recent * np.nan_to_num(d - line - bend), len(nodes)) / (total + 0.1)
             nodes["former_offset"] = nodes["offset"]
@@ -172,7 +173,8 @@ def _summarise(fleet: Fleet) -> None:
         return
     noise, counts = nodes["noise"][known], 1 / nodes["rate"][known]
     record["noise"] = np.partition(noise, (len(noise) - 1) // 2)[(len(noise) - 1) // 2]
-    nodes["noisy"] = nodes["noise"] > NOISY * record["noise"]
+    useless = max(POOR * record["noise"], fleet.scales.spread[-1] ** 2 / 2)
+    nodes["noisy"] = nodes["noise"] > min(NOISY * record["noise"], useless)
     agreement = nodes["persistence"][known] @ counts / counts.sum() - 2 / math.sqrt(counts.sum())
     correlation = math.sin(math.pi / 2 * max(agreement, 0))  # Sheppard's formula
     record["inflation"] = min((1 + correlation) / (1 - correlation), fitting.MOST_INFLATION)

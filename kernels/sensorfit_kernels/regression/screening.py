@@ -81,7 +81,7 @@ def screen(
     calm = (square <= fleet.tolerance) & (node.evidence <= 0.5 * ALARM) & (node.doubted + node.gathered == 0)
     if rarely(not calm or fleet.auditing != 0 or fleet.seen >= fleet.next_kept):
         return d - bent, _attend(s, row, k, x, d, line, leverage, bent, scale)
-    node.offset += OFFSET_RATE * (error - node.offset)
+    node.offset += OFFSET_RATE * weight * (error - node.offset)
     if not node.repeats:  # a reference that is slower than its sensor says nothing new of the noise
         _note(s, k, error, square)
     return d - bent, weight
@@ -155,7 +155,8 @@ def _attend(
             weight = 0.0
     node.skipped += weight < 0.01 / scale
     reach = math.sqrt(GROSS * node.noise * scale)
-    node.offset += OFFSET_RATE * min(max(error - node.offset, -reach), reach) if not node.broken else -node.offset
+    node.offset += OFFSET_RATE / scale * min(max(error - node.offset, -reach), reach)
+    node.offset *= not node.broken
     aged = (
         _audit(s, row, k, x, d, error, scale)
         if fleet.auditing and node.noise and square < WILD and not node.broken
@@ -191,7 +192,7 @@ def _watch(s: Screening, k: int, error: float, square: float, weight: float) -> 
         node.doubted += 1
         node.refused += (gross - node.refused) / min(node.doubted, 8.0)
         node.mse += (error * error - node.mse) / 8
-        return 0.0 if gross or node.refused > 0.5 else weight
+        return 0.0 if gross or node.broken or node.refused > 0.5 else weight
     if node.doubted:
         fleet.gathering -= node.gathered > 0
         node.doubted = node.gathered = node.refused = node.broken = 0.0
