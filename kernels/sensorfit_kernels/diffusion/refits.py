@@ -9,6 +9,7 @@ from sensorfit_kernels.diffusion.bank import Bank, bounded
 from sensorfit_kernels.diffusion.preconditioner import ridge
 from sensorfit_kernels.diffusion.state import FLEET_W
 from sensorfit_kernels.estimator import Floats, Indices
+from sensorfit_kernels.regression.intervals import STRANGER
 from sensorfit_kernels.regression.kept import Rows, Scales
 
 _FAR = 4.0  # spreads, beyond which a row counts for less
@@ -145,7 +146,9 @@ def compare_nodes(bank: Bank, sound: Indices, rows: Rows, scales: Scales) -> Non
         )
     if len(sound):
         network["noise"] = _median(bank.nodes["solo_mse"][sound])
-    if len(sound) > 1:
+    if len(sound) == 1:
+        network["level_variance"] = network["slope_variance"] = STRANGER * min(scales.spread[-1], 1e125) ** 2
+    elif len(sound):
         lines = bank.lines(sound[:: 1 + len(sound) // _PANEL], borrowing=False)
         lines = (lines - lines.mean(axis=0)) * math.sqrt((1 + 1 / len(lines)) / (len(lines) - 1))
         slopes = np.square((x - scales.centre[:-1]) @ lines[:, :-1].T).sum(axis=1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.jit.linear import inverted
+from sensorfit_kernels.regression.intervals import STRANGER
 
 THRESHOLD = 0.6
 """Of the Marchenko–Pastur edge."""
@@ -75,7 +76,7 @@ def fit_prior(
             values += penalty / (1 + (0.5 * penalty / values) ** 2) + _allowance(values, nodes, others)
         covariance = (vectors * values) @ vectors.T
         if not remaining:
-            covariance += np.median(spread) * math.exp(3 - 3 * informed) * sharpen.T @ sharpen
+            covariance += max(np.median(spread), STRANGER) * math.exp(3 - 3 * informed) * sharpen.T @ sharpen
         precision = np.linalg.inv(covariance)
         posterior = inverted(own + precision)
         pull = precision @ posterior

@@ -29,32 +29,33 @@ def _left_by_new_line(x: Floats, error: Floats, intercept: bool) -> float:
     return float(np.sum((left - centred @ slopes) ** 2) / (len(x) - x.shape[1] - 1))
 
 
-def _review(node: Any, x: Floats, target: Floats, line: Floats, scale: Floats, intercept: bool) -> Finding:
+def _review(
+    node: Any, x: Floats, target: Floats, line: Floats, scale: Floats, intercept: bool, usual: float
+) -> Finding:
     """Judge a node by its latest samples, whose noise is `scale` times its own, and bring its record up to date."""
-    error, noise = target - line, float(node["noise"] * scale.mean())
+    error, noise, usual = target - line, float(node["noise"] * scale.mean()), usual * scale.mean()
     old, new = float(np.mean(error**2)), _left_by_new_line(x, error, intercept)
     (swing, shared), (_, variance) = np.cov(line, target)
-    follows = shared / swing * shared > variance * (0.8 if node["broken"] else 0.5)
-    # A line that swings far more than the labels, and not with them, is reading nonsense, however well the rest fits.
-    fits = new < max(min(2 * noise, variance / 4), variance / 16) and swing < 4 * (variance + noise)
-    explained = follows or fits or error.var() < 2 * noise
-    # More noise would leave the errors unrelated to the line.
-    unrelated = (shared - swing) ** 2 * len(error) < 9 * swing * old
+    strict = 2 if node["broken"] else 1  # of many windows of nonsense, one would pass by chance
+    follows = shared / swing * abs(shared) > variance * (1 - 0.4 / strict)
+    # A line that swings far more than any that explains the labels is reading nonsense, however well the rest fits.
+    fits = new < max(min(2 * noise, variance / 4 / strict), variance / 16) and swing < 3 * (variance - new)
+    explained, better = follows or fits or error.var() < 2 * noise, new < min(old, 1e250) / 2
     if not node["doubted"]:
-        if not new < min(noise, 1e250) / 4:
+        if not (better and new < min(max(2 * usual, noise / 4), variance / 2)):
             return Finding.SAME
         finding, noise = Finding.CHANGED, new
-    elif np.mean(error[-8:] ** 2 / scale[-8:]) < 2 * node["noise"]:  # the trouble is over
-        finding = Finding.SAME
-    elif explained and new < min(old, 1e250) / 2:
+    elif np.mean(error[-8:] ** 2 / scale[-8:]) < node["noise"] * min(max(old / noise / 4, 2), 4) / strict:
+        finding = Finding.SAME  # the trouble is over
+    elif explained and better:
         finding, noise = Finding.CHANGED, new
-    elif old < (1e250 if explained else unrelated * min(2 * new, GROSS * noise)):
+    elif old < (1e250 if explained else min(variance / strict, GROSS * noise)):
         finding, noise = Finding.SAME, old
     else:
         node["broken"] = True
         return Finding.BROKEN
     node["noise"] = node["mse"] = noise / scale.mean()
-    node["doubted"] = node["evidence"] = node["refused"] = node["broken"] = node["offset"] = 0
+    node["doubted"] = node["evidence"] = node["misfit"] = node["broken"] = node["offset"] = 0
     node["rate"] = FIRST_RATE / 4
     if finding is Finding.CHANGED:
         node["changed"] = node["samples"]
@@ -73,23 +74,29 @@ def review_nodes(fleet: Fleet, kind: Kind) -> None:
     line, target = kind._evaluate(node, x)[0], kept[places, -1] - kept[places, ROW_BEND]
     far = np.array(fleet.scales.distances(kept[places])) * fleet.may_curve > USUAL / 2
     unusual = mostly and far.any(axis=0).mean() > 0.2
-    scale, changed, stays = fleet.noise_scale(line), np.zeros(len(nodes), np.bool_), np.ones(len(kept), np.bool_)
+    scale, changed, stays = (
+        fleet.noise_scale(line, kept[places, -1]),
+        np.zeros(len(nodes), np.bool_),
+        np.ones(len(kept), np.bool_),
+    )
     for k in np.flatnonzero(ripe):
         own, each = slice(*node.searchsorted([k, k + 1])), nodes[k]
         each["gathered"] = 0
-        weather = (unusual or far[:, own].all(axis=0).mean() > 0.2) and 0 < each["doubted"] < WEATHER_REVIEWS * record["window"]
+        weather = (unusual or far[:, own].all(axis=0).mean() > 0.2) and 0 < each["doubted"] < WEATHER_REVIEWS * record[
+            "window"
+        ]
         if weather or len(x[own]) <= fleet.features + 2:
             continue
-        finding = _review(each, x[own], target[own], line[own], scale[own], kind.intercept)
+        finding = _review(each, x[own], target[own], line[own], scale[own], kind.intercept, record["noise"])
         changed[k], stays[places[own]] = finding is Finding.CHANGED, finding is not Finding.BROKEN
         if changed[k] and record["plain"]:  # no new line is fitted, so the gate must let the old one's errors through
             each["noise"] = min(np.mean((target[own] - line[own]) ** 2), 1e250)
         each["noise"] = max(each["noise"], record["least_noise"])
-        if finding is Finding.SAME and each["noise"] > POOR * record["noise"]:
+        if finding is Finding.SAME and each["noise"] > POOR / 2 * record["noise"]:
             each["gathered"], each["gathered_from"] = 1, each["samples"] + 1
     record["gathering"] = np.count_nonzero(nodes["gathered"])
     fresh = places[changed[node]]
-    kept[fresh, ROW_WEIGHT] = 1 / fleet.noise_scale(target[changed[node]])
+    kept[fresh, ROW_WEIGHT] = 1 / fleet.noise_scale(kept[fresh, -1])
     rows, stays[changed[owner]], stays[fresh] = Rows.of(kept[fresh]), False, True
     fleet.track()
     fleet.keep(kept[stays])

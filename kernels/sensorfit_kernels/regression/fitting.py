@@ -66,7 +66,8 @@ def fit_growth(squares: Floats, level: Floats, before: float, least: float) -> t
     noise = np.partition(squares, squares.shape[1] * 2 // 3)[:, squares.shape[1] * 2 // 3]
     cost = (0.5 * np.log(scales * noise[:, None]) + 2.5 * np.log1p(squares / (4 * noise[:, None]))).sum(axis=1)
     best = np.argmin(cost[:-1] + EVIDENCE * (growths[:-1] > least))
-    return float(growths[best]), float(noise[best] / noise[-1])
+    ordinary = squares[-1] <= 9 * noise[-1]  # the errors that the noise was known from
+    return float(growths[best]), float(squares[best] @ ordinary / (squares[-1] @ ordinary))
 
 
 def fit_curve(

@@ -115,7 +115,7 @@ class Fleet:
         if self.record["curved"]:
             lines = unstraightened(self.screening.curves[PRESENT], lines)
         self.keep(self.kept[~np.isin(self.kept[:, ROW_NODE], node)])
-        for name in ("evidence", "doubted", "gathered", "refused", "broken", "offset"):
+        for name in ("evidence", "doubted", "gathered", "misfit", "broken", "offset"):
             self.screening.nodes[name][node] = 0
         self.record["gathering"] = np.count_nonzero(self.screening.nodes["gathered"])
         self.record["blank"] = False
@@ -137,8 +137,11 @@ class Fleet:
         )
         seasons.publish(curve)
 
-    def noise_scale(self, line: Floats) -> Floats:
-        return np.asarray(1 + np.fmin(self.record["growth"] * np.maximum(line - self.record["centre"], 0) ** 2, 1e30))
+    def noise_scale(self, line: Floats, d: Floats | float = np.inf) -> Floats:
+        """How many times its usual variance the noise has at each line's level, as far as a label bears that out."""
+        centre, spread = self.record["centre"], self.record["spread"]
+        above = (line - centre).clip(0, 2 * (np.maximum(d - centre, 0) + spread))
+        return np.asarray(1 + np.fmin(self.record["growth"] * above**2, 1e30))
 
     def gathered(self) -> NDArray[np.bool_]:
         """Which of the kept rows wait for their node's review."""
@@ -152,11 +155,12 @@ class Fleet:
 
     def mostly_doubted(self) -> bool:
         """Whether half of the nodes that have labels now are doubted, or about to be."""
-        doubted = self.screening.nodes["evidence"][self.labelled()] > CAP
+        nodes = self.screening.nodes
+        doubted = ((nodes["evidence"] > CAP) | (nodes["doubted"] > 0))[self.labelled()]
         return bool(2 * np.count_nonzero(doubted) >= len(doubted))
 
     def adopt(self, scales: Scales) -> None:
-        self.scales, self.record["centre"] = scales, scales.centre[-1]
+        self.scales, self.record["centre"], self.record["spread"] = scales, scales.centre[-1], scales.spread[-1]
         self.record["least_noise"] = max((1e-7 * scales.spread[-1]) ** 2, 1e-200)
 
     def cover(self, low: Floats, high: Floats) -> None:

@@ -16,6 +16,9 @@ BEYOND = 0.7
 AGEING = 0.4
 """The share by which the variance grows as a calibration ages."""
 
+STRANGER = 0.25
+"""How much nodes are taken to differ while only one has labels, as a share of the labels' variance."""
+
 HORIZON = 30.0
 """Sweeps over which a forecast is averaged, since readings are answered some time after the last label."""
 

@@ -131,11 +131,11 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
         record["growth"], noise = growth / unit**2, noise * factor
         nodes["noise"] *= factor
         record["noise"] *= factor
-        scale = fleet.noise_scale(line)
+        scale = fleet.noise_scale(line, d)
         square = (d - line - bend) ** 2 / (noise * scale)
         weight = np.fmax(1 / (scale * np.maximum(square / TOLERANCE, 1) * np.maximum(square / GROSS, 1)), 1e-300)
         if record["curved"]:  # the offsets were measured from the model as it was
-            recent = np.exp((sweep - nodes["sweep"][node]) * OFFSET_RATE * 2) * (square < WILD) / scale
+            recent = np.exp((sweep - nodes["sweep"][node]) * OFFSET_RATE * 2) * (square < WILD) / scale**2
             total = np.bincount(node, recent, len(nodes))
             nodes["offset"] = np.bincount(node, recent * np.nan_to_num(d - line - bend), len(nodes)) / (total + 0.1)
             nodes["former_offset"] = nodes["offset"]
@@ -201,7 +201,7 @@ def _cover_rows(fleet: Fleet, rows: Floats, *, widen: bool) -> None:
 def _reschedule(fleet: Fleet, memory: float, unsettled: bool) -> None:
     record, nodes, variance = fleet.record, fleet.screening.nodes, fleet.scales.spread[-1] ** 2
     # A node whose line tells nothing, as after a start on nonsense, can raise no alarm. So it is reviewed unasked.
-    worst = min(0.8 * variance, max(POOR * record["noise"], 0.2 * variance))
+    worst = min(0.8 * variance, max(POOR / 2 * record["noise"], 0.2 * variance))
     poor = np.flatnonzero((nodes["noise"] > worst) & (nodes["samples"] > record["window"]))
     if checking := bool(len(poor) and variance and not record["plain"]):
         chosen = np.roll(poor[nodes["gathered"][poor] == 0], int(record["seen"]))[:8]

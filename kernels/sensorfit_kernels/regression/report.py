@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sensorfit_kernels.estimator import NO_TICK, Indices
 from sensorfit_kernels.jit.rows import entry
 from sensorfit_kernels.regression.curve import PRESENT, published_terms
-from sensorfit_kernels.regression.fleet import NOISY, Fleet
-from sensorfit_kernels.regression.screening import CAP
+from sensorfit_kernels.regression.fleet import Fleet
+from sensorfit_kernels.regression.screening import CAP, TOLERANCE
 from sensorfit_kernels.regression.state import HIGH, LOW, Records
 
 CHANGE_SHOWN = 200
@@ -19,7 +19,7 @@ CHANGE_SHOWN = 200
 STATUSES = (
     ("unlabelled", None),
     ("faulty", "its labels no longer agree with its features, so its samples are set aside; its calibration is kept"),
-    ("noisy", f"its errors are over {NOISY**0.5:g} times those of a usual node"),
+    ("noisy", "its errors are far larger than those of a usual node"),
     ("changed", "its response changed, and it was calibrated again from the samples since"),
     ("ok", None),
 )
@@ -28,7 +28,9 @@ STATUSES = (
 def _blamed(fleet: Fleet) -> NDArray[np.bool_]:
     """Nodes whose samples are being set aside, unless that is happening to most of several at once."""
     nodes = fleet.screening.nodes
-    refused: NDArray[np.bool_] = ((nodes["refused"] > 0.5) & (nodes["doubted"] > 4)) | (nodes["broken"] > 0)
+    refused: NDArray[np.bool_] = (
+        (nodes["misfit"] > TOLERANCE) & (nodes["doubted"] > 4) & (nodes["evidence"] > CAP)
+    ) | (nodes["broken"] > 0)
     if np.count_nonzero(nodes["evidence"] > CAP) > 1 and fleet.mostly_doubted():
         return np.asarray(nodes["broken"] > 0)
     return refused

@@ -74,7 +74,7 @@ def screen(
     if fleet.curved:
         bent = bend(s.curves, PRESENT, NOW, line, x, row)
     if fleet.growth:
-        scale = noise_scale(fleet, line)
+        scale = noise_scale(fleet, min(line, 2 * (max(d, fleet.centre) + fleet.spread) - fleet.centre))
         weight = 1 / scale
     error = d - line - bent
     square = error * error / (node.noise * (scale + leverage))
@@ -150,8 +150,8 @@ def _attend(
         if fleet.plain:
             weight = 1.0 * (square <= fleet.tolerance * (1 + (node.samples < 40) * 1000))  # a young noise says little
         if not node.repeats or fleet.plain:
-            weight = _watch(s, k, error, square, weight)
-        elif node.refused and square > GROSS:
+            weight = _watch(s, k, error, square, scale, weight)
+        elif node.misfit and square > GROSS:
             weight = 0.0
     node.skipped += weight < 0.01 / scale
     reach = math.sqrt(GROSS * node.noise * scale)
@@ -179,7 +179,7 @@ def _attend(
 
 
 @inline
-def _watch(s: Screening, k: int, error: float, square: float, weight: float) -> float:
+def _watch(s: Screening, k: int, error: float, square: float, scale: float, weight: float) -> float:
     """Run the change detector, and return the weight that it leaves."""
     node, fleet = s.nodes[natural(k)], s.fleet[0]
     gross = not weight if fleet.plain and not node.doubted else square > GROSS
@@ -190,12 +190,12 @@ def _watch(s: Screening, k: int, error: float, square: float, weight: float) -> 
         node.evidence = min(max(node.evidence, 0.0), ALARM)
     if node.evidence >= ALARM or (node.doubted and node.evidence):
         node.doubted += 1
-        node.refused += (gross - node.refused) / min(node.doubted, 8.0)
+        node.misfit += (min(square / scale, GROSS) - node.misfit) / min(node.doubted, 8.0)  # smoke says little
         node.mse += (error * error - node.mse) / 8
-        return 0.0 if gross or node.broken or node.refused > 0.5 else weight
+        return 0.0 if gross or node.broken or node.misfit > TOLERANCE else weight
     if node.doubted:
         fleet.gathering -= node.gathered > 0
-        node.doubted = node.gathered = node.refused = node.broken = 0.0
+        node.doubted = node.gathered = node.misfit = node.broken = 0.0
         node.mse, node.offset = node.noise, 0.0
     return weight
 
@@ -217,7 +217,7 @@ def _audit(s: Screening, row: int, k: int, x: Floats, d: float, error: float, sc
     error = d - line - (bend(s.curves, AGED, AHEAD, line, x, row) if s.curves[AGED, INVERSE, 1] else 0.0)
     if not error * error < WILD * WILD * node.noise * scale:
         return 0.0
-    if node.refused < 0.5 or fleet.gathering > 1:
+    if node.misfit < TOLERANCE or fleet.gathering > 1:
         node.audits += 1
         rate = max(3 / (node.audits + 2), 1e-3)
         node.holdout = (1 - rate) * node.holdout + rate * error * error
@@ -231,8 +231,8 @@ def _keep(
     fleet = s.fleet[0]
     lot = 0.6180339887498949 * fleet.seen
     lot -= math.floor(lot)
-    if fleet.seen >= fleet.next_kept:  # at uneven steps, so that no node is always passed over
-        fleet.next_kept = fleet.seen + 1 + (fleet.stride - 1) * 2 * lot
+    if fleet.seen >= fleet.next_kept:  # at steps that look random, so that no node or lot is always passed over
+        fleet.next_kept = fleet.seen + 1 + (fleet.stride - 1) * 2 * (int(1e9 * lot) % 1021 / 1020)
         lot /= fleet.stride
     else:
         lot += (1 - lot) / fleet.stride

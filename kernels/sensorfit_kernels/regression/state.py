@@ -31,7 +31,7 @@ NODE = floats(
     "gathered_from",  # `samples` at the first of them
     "former_offset",  # `offset` as it was up to HORIZON sweeps ago, and when that was
     "former_sweep",
-    "refused",  # the share of its latest samples that were set aside while it was doubted
+    "misfit",  # while it is doubted, the running mean of its squared standardised errors, each up to GROSS
     "skipped",
     "broken",  # whether its last review found that x no longer tells of d
     "noisy",
@@ -52,7 +52,8 @@ FLEET = floats(
     "noise",  # of a usual node; 0 until it is known
     "least_noise",
     "inflation",  # how many samples of a node are worth one independent sample
-    "centre",  # of the labels
+    "centre",  # of the labels, like the next
+    "spread",
     "growth",  # the noise is 1 + growth · (line − centre)² times as large above the centre
     "drift",  # how much worse the aged model is, as a share of the noise
     "carry",  # the share of a node's offset that lasts, from Σ error · former offset, Σ former offset² and their count
