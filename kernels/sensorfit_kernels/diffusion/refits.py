@@ -114,8 +114,9 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
     nodes["level"][own] = nodes["solo_level"][own] = bounded(means[-1] + common @ means[:-1])
     nodes["mse"][own] = nodes["solo_mse"][own] = np.fmin(errors, 1e250)
     nodes["age"][own] = nodes["reviewed"][own] = ages
-    nodes["heard"][node], nodes["group"][node] = heard, group  # an idle node goes on following the others
+    nodes["heard"][node] = heard
     if afresh:
+        nodes["group"][node] = group  # an idle node goes on following the others
         bank.network["noise"] = _median(nodes["solo_mse"][own])
 
 

@@ -34,6 +34,8 @@ CURVED_GROWTH, YOUNG_GROWTH, GROWTH = 0.2, 1.0, 3.0
 TRACKED_PER_SWEEP = 32
 MATURE = 48
 """Sweeps that the lines have to themselves, before there can be a curve."""
+LEAST_MEMORY = 500
+"""Sweeps, for the curve's rows, however soon the lines forget."""
 AMPLE = 60
 """Kept rows, from which on a node's line is fitted again whenever the curve is."""
 ABSURD = 100.0
@@ -68,6 +70,8 @@ def _refit(fleet: Fleet, kind: Kind) -> None:
     record, nodes, curves, before = fleet.record, fleet.screening.nodes, fleet.screening.curves, fleet.scales
     record["blank"] = False
     _summarise(fleet)
+    if record["curved"]:
+        _forget_rows(fleet, kind.memory)
     usable = fleet.kept[:, ROW_WEIGHT] > 0
     if usable.any():
         fleet.adopt(scales_of(fleet.kept[usable], before))
@@ -93,6 +97,15 @@ def _refit(fleet: Fleet, kind: Kind) -> None:
     fleet.arrays["aged"][:], curves[AGED] = np.nan_to_num(kind._lines(np.arange(len(nodes)))), curves[PRESENT]
     record["aged"], spreads = record["noise"] > 0, np.array([fleet.scales.spread, before.spread])
     _reschedule(fleet, kind.memory, bool(record["sweep"] > 8 and (spreads.max(axis=0) > 3 * spreads.min(axis=0)).any()))
+
+
+def _forget_rows(fleet: Fleet, memory: float) -> None:
+    """Lines that are fitted again must forget too. Rare levels stay, and so does the past that links the nodes in the
+    field to those that have labels now.
+    """
+    nodes, kept = fleet.screening.nodes, fleet.kept
+    horizon = nodes["sweep"][nodes["samples"] > 0].min(initial=fleet.record["sweep"]) - 2 * max(memory, LEAST_MEMORY)
+    kept[(kept[:, ROW_SWEEP] < horizon) & (fleet.scales.distances(kept)[1] < USUAL / 2), ROW_WEIGHT] = 0
 
 
 def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | None) -> None:
