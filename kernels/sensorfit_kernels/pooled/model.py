@@ -33,6 +33,7 @@ DEFAULT_MEMORY = 1000
 LEAST_MEMORY = 10
 
 _PINNED = 1e20  # the prior precision of the slope of a feature that has never varied
+_LEAST_WAIT = 4096  # samples
 _CHUNK_VALUES = 2**18
 _DURABLE = ("weight", "squares", "pending", "seeded")
 
@@ -206,7 +207,8 @@ class Pooled(Regression):
                 self._adopt_prior(members, live)
         rls.solve(t, np.flatnonzero(t.nodes["due"] + t.nodes["weight"] + t.nodes["pending"]))
         early = len(active) >= 10 and size <= 32 and self.samples < 500 * len(active)
-        record["due"] = self.samples * (1.5 if len(active) < 500 else 2) if early else 2.0**62
+        wait = max(self.memory * len(active) / 2, _LEAST_WAIT)  # or a stale prior would hold back what the nodes share
+        record["due"] = self.samples + (min(self.samples * (0.5 if len(active) < 500 else 1), wait) if early else wait)
 
     def _adopt_prior(self, members: Indices, live: Indices) -> None:
         t, record, size, block = self._tables, self._record, self.features + 1, np.ix_(live, live)

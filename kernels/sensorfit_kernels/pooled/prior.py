@@ -13,6 +13,8 @@ THRESHOLD = 0.6
 """Of the Marchenko–Pastur edge."""
 FLOOR = 0.02
 """Of the resolution, so that a variance that has shrunk to nothing can grow again."""
+FAINT = 1e-4
+"""Information that every node is given in every direction, or Σ would wind up where a feature has long been stuck."""
 MANY = 24
 
 
@@ -62,6 +64,7 @@ def fit_prior(
     """
     nodes, size, others = len(grams), grams.shape[1] - 1, max(informed - 1, 0.5)
     information, identity = grams[:, :-1] / spread[:, None, None], np.eye(size)
+    information[:, :, :-1] += FAINT * identity
     vague, penalty = identity / (4 * counts.sum() + 1), THRESHOLD * (2 * math.sqrt(size / others) + size / others)
     # From here on, coordinates are those in which a usual node's own least squares has unit covariance.
     sharpen, blur = _roots(information[:, :, :-1].mean(axis=0) + vague)

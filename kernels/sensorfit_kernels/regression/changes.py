@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from sensorfit_kernels.estimator import Floats
-from sensorfit_kernels.regression.fleet import POOR, USUAL, Fleet, Kind
+from sensorfit_kernels.regression.fleet import USUAL, Fleet, Kind
 from sensorfit_kernels.regression.kept import Rows, samples_of
-from sensorfit_kernels.regression.screening import FIRST_RATE, GROSS
+from sensorfit_kernels.regression.screening import FIRST_RATE, GROSS, POOR
 from sensorfit_kernels.regression.state import ROW_BEND, ROW_NODE, ROW_WEIGHT
 
 WEATHER_REVIEWS = 8

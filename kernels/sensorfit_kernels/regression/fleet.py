@@ -36,7 +36,7 @@ SURPRISES = 32
 """Among the kept rows, this many bring on a refit at once, or two for each node of a larger fleet."""
 USUAL = 6.0
 """A distance from the centre, in spreads."""
-POOR, NOISY = 6.0, 100.0
+NOISY = 100.0
 """Times the noise of a usual node."""
 _MOST_GATHERED_VALUES = 2**20
 

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.regression import changes, fitting
 from sensorfit_kernels.regression.curve import AGED, PRESENT
-from sensorfit_kernels.regression.fleet import NOISY, POOR, USUAL, Fleet, Kind
+from sensorfit_kernels.regression.fleet import NOISY, USUAL, Fleet, Kind
 from sensorfit_kernels.regression.kept import Rows, samples_of, scales_of, thinned
 from sensorfit_kernels.regression.screening import (
     FIRST_RATE,
     GROSS,
     LEAST_RATE,
     OFFSET_RATE,
+    POOR,
     TOLERANCE,
     WILD,
 )
@@ -32,6 +33,8 @@ from sensorfit_kernels.regression.state import (
 CURVED_GROWTH, YOUNG_GROWTH, GROWTH = 0.2, 1.0, 3.0
 """The samples between refits, as a share of those so far. A fleet is young while a good share of its rows are kept."""
 TRACKED_PER_SWEEP = 32
+LASTING = 0.2
+"""A `carry` that chance does not give."""
 MATURE = 48
 """Sweeps that the lines have to themselves, before there can be a curve."""
 LEAST_MEMORY = 500
@@ -172,7 +175,7 @@ def _set_noises(fleet: Fleet, node: Indices, d: Floats, error: Floats, leverage:
     usual, each = max(usual, least), np.maximum(each, least)
     record["noise"], known = max(usual * unit**2, record["least_noise"]), nodes["samples"] > 0
     nodes["noise"][known] = np.maximum(each[known] * unit**2, record["least_noise"])
-    nodes["rate"][known] = np.maximum(1 / (nodes["samples"][known] + 1 / FIRST_RATE), LEAST_RATE)
+    nodes["rate"][known] = np.maximum(1 / (np.bincount(node, None, len(nodes))[known] + 1 / FIRST_RATE), LEAST_RATE)
     misled = nodes["mse"] > (np.inf if record["plain"] else NOISY * nodes["noise"])
     nodes["mse"] = np.where((nodes["mse"] > 0) & ~misled, nodes["mse"], nodes["noise"])
     nodes["audits"][nodes["holdout"] > NOISY**2 * nodes["noise"]] = 0
@@ -196,7 +199,7 @@ def _summarise(fleet: Fleet) -> None:
     for name in ("carried", "offsets", "trials"):
         record[name] *= 0.7
     aged = fleet.kept[:, ROW_AGED][fleet.kept[:, ROW_AGED] > 0]
-    if (record["curved"] or record["carry"]) and len(aged):
+    if (record["curved"] or record["carry"] > LASTING) and len(aged):
         # Well past the 95th percentile, since the misses gather at the highest readings.
         record["drift"] = max(np.quantile(aged[len(aged) // 4 :], 0.985) / 2**2 - 1, 0)
     else:
@@ -223,7 +226,7 @@ def _reschedule(fleet: Fleet, memory: float, unsettled: bool) -> None:
 
     labelled, most = max(int(fleet.labelled().sum()), 1), capacity(len(nodes), fleet.features)
     growth = YOUNG_GROWTH if record["seen"] < 8 * most else GROWTH
-    growth = CURVED_GROWTH if record["curved"] or record["carry"] or unsettled or checking else growth
+    growth = CURVED_GROWTH if record["curved"] or record["carry"] > LASTING or unsettled or checking else growth
     longest = max(memory * labelled, 8 * most) * (0.5 if record["curved"] else 8)
     wait = max(min(growth * record["seen"], max(2 * record["kept"], 256) if unsettled else longest), 1)
     record["whole"] *= record["seen"] < most

@@ -38,6 +38,8 @@ CAP, SLACK, ALARM = 12.0, 2.5, 50.0
 
 FIRST_RATE, LEAST_RATE = 1 / 6, 1 / 200
 PLAIN_RATE = 1 / 32  # LMS starts from zero, and its first errors must fade
+POOR = 6.0
+"""Times the noise of a usual node."""
 KEPT_REPEATS = 3.0
 WAKING = 16.0
 OFFSET_RATE = 1 / 12
@@ -154,6 +156,7 @@ def _attend(
         elif node.misfit and square > GROSS:
             weight = 0.0
     node.skipped += weight < 0.01 / scale
+    node.noisy *= node.noise > POOR * fleet.noise
     reach = math.sqrt(GROSS * node.noise * scale)
     node.offset += OFFSET_RATE / scale * min(max(error - node.offset, -reach), reach)
     node.offset *= not node.broken
