@@ -7,7 +7,7 @@ import numpy as np
 
 from sensorfit_kernels.diffusion.bank import Bank, bounded
 from sensorfit_kernels.diffusion.preconditioner import ridge
-from sensorfit_kernels.diffusion.state import FLEET_W
+from sensorfit_kernels.diffusion.state import ALONE, FLEET_W, UNKNOWN
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.regression.intervals import STRANGER
 from sensorfit_kernels.regression.kept import Rows, Scales
@@ -103,7 +103,8 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
         if not between * strength > 2 * noise > 0:
             break
         strength = noise / between
-    heard, group, own = nodes["heard"][node], nodes["group"][node], own[firsts]
+    heard, own = nodes["heard"][node], own[firsts]
+    followed = np.where(nodes["tolerance"][node] == UNKNOWN, nodes["group"][node], ALONE)
     bank.forget(node)
     w = bounded(common + apart.T)
     filters.w[own, :features], filters.centre[own, :features] = w, means[:-1].T
@@ -116,7 +117,7 @@ def start(bank: Bank, node: Indices, rows: Rows, found: Moments, *, afresh: bool
     nodes["age"][own] = nodes["reviewed"][own] = ages
     nodes["heard"][node] = heard
     if afresh:
-        nodes["group"][node] = group  # an idle node goes on following the others
+        nodes["group"][node] = followed  # an idle node goes on following the others
         bank.network["noise"] = _median(nodes["solo_mse"][own])
 
 

@@ -72,7 +72,8 @@ def review_nodes(fleet: Fleet, kind: Kind) -> None:
     places = places[owner[places].argsort(kind="stable")]
     (node, x), mostly = samples_of(kept[places]), fleet.mostly_doubted()
     line, target = kind._evaluate(node, x)[0], kept[places, -1] - kept[places, ROW_BEND]
-    far = np.array(fleet.scales.distances(kept[places])) * fleet.may_curve > USUAL / 2
+    distances = np.array(fleet.scales.distances(kept[places]))
+    far, apart = distances * fleet.may_curve > USUAL / 2, distances.max(axis=0).clip(1, 1e30)
     unusual = mostly and far.any(axis=0).mean() > 0.2
     scale, changed, stays = (
         fleet.noise_scale(line, kept[places, -1]),
@@ -89,6 +90,9 @@ def review_nodes(fleet: Fleet, kind: Kind) -> None:
             continue
         finding = _review(each, x[own], target[own], line[own], scale[own], kind.intercept, record["noise"])
         changed[k], stays[places[own]] = finding is Finding.CHANGED, finding is not Finding.BROKEN
+        if changed[k]:  # the first rows may be from before it was mended
+            near = np.minimum(max(USUAL, 2 * apart[own][-1]) / apart[own], 1) ** 6
+            kept[places[own], ROW_WEIGHT] = near / fleet.noise_scale(kept[places[own], -1])
         if changed[k] and record["plain"]:  # no new line is fitted, so the gate must let the old one's errors through
             each["noise"] = min(np.mean((target[own] - line[own]) ** 2), 1e250)
         each["noise"] = max(each["noise"], record["least_noise"])
@@ -96,7 +100,6 @@ def review_nodes(fleet: Fleet, kind: Kind) -> None:
             each["gathered"], each["gathered_from"] = 1, each["samples"] + 1
     record["gathering"] = np.count_nonzero(nodes["gathered"])
     fresh = places[changed[node]]
-    kept[fresh, ROW_WEIGHT] = 1 / fleet.noise_scale(kept[fresh, -1])
     rows, stays[changed[owner]], stays[fresh] = Rows.of(kept[fresh]), False, True
     fleet.track()
     fleet.keep(kept[stays])

@@ -189,8 +189,6 @@ def _summarise(fleet: Fleet) -> None:
         return
     noise, counts = nodes["noise"][known], 1 / nodes["rate"][known]
     record["noise"] = np.partition(noise, (len(noise) - 1) // 2)[(len(noise) - 1) // 2]
-    useless = max(POOR * record["noise"], fleet.scales.spread[-1] ** 2 / 2)
-    nodes["noisy"] = nodes["noise"] > min(NOISY * record["noise"], useless)
     agreement = nodes["persistence"][known] @ counts / counts.sum() - 2 / math.sqrt(counts.sum())
     correlation = math.sin(math.pi / 2 * max(agreement, 0))  # Sheppard's formula
     record["inflation"] = min((1 + correlation) / (1 - correlation), fitting.MOST_INFLATION)
@@ -216,6 +214,7 @@ def _cover_rows(fleet: Fleet, rows: Floats, *, widen: bool) -> None:
 
 def _reschedule(fleet: Fleet, memory: float, unsettled: bool) -> None:
     record, nodes, variance = fleet.record, fleet.screening.nodes, fleet.scales.spread[-1] ** 2
+    nodes["noisy"] = nodes["noise"] > np.clip(variance / 2, POOR * record["noise"], NOISY * record["noise"])
     # A node whose line tells nothing, as after a start on nonsense, can raise no alarm. So it is reviewed unasked.
     worst = min(0.8 * variance, max(POOR / 2 * record["noise"], 0.2 * variance))
     poor = np.flatnonzero((nodes["noise"] > worst) & (nodes["samples"] > record["window"]))

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from sensorfit.simulators.paper import paper_fleet
+from sensorfit.simulators.stream import FleetStream
 from tests.kernels.breakages import garble, stick_label, stick_temperature
 from tests.kernels.regression.air import FLEET, NODES, NOISE, air, errors, fields, predictions, trained
 
@@ -59,6 +61,17 @@ def test_a_real_change_is_followed(make, changed, gain, offset):
     model = trained(make, d[:2400], x[:2400])
     assert errors(model, d[2400:], x[2400:]).max() < GOOD * gain
     assert set(fields(model)["status"]) <= {"ok", "changed"}
+
+
+@pytest.mark.parametrize("size", [0.05, 0.2])
+def test_a_small_step_in_what_all_nodes_share_leaves_no_trace(make, size):
+    stream, model = FleetStream(paper_fleet()), make(12, 5)
+    model.update(*stream.take(3000)[:2])
+    before = model.measures(paper_fleet().weights)["msd"]
+    stream.jump(size)
+    d, x, truth = stream.take(5000)
+    model.update(d, x)
+    assert model.measures(truth[-1].copy())["msd"] < 2 * before
 
 
 def test_a_real_change_is_reported_and_touches_no_other_node(make):
@@ -166,7 +179,7 @@ def test_a_reference_that_is_slower_than_its_sensor_is_not_stuck(make):
     slow = np.repeat(x[:30], 100, axis=0) + (x - x.mean(axis=(0, 1))) / 100
     model = trained(make, np.repeat(d[:30], 100, axis=0), slow)
     assert "faulty" not in fields(model)["status"]
-    np.testing.assert_allclose(model.weights, FLEET.weights, atol=0.15 if model.kind == "pooled" else 0.2)
+    assert errors(model, d, x).max() < (2 if model.kind == "pooled" else 3) * NOISE
 
 
 @pytest.mark.parametrize("rounds", [5, 40_000])

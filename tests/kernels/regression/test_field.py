@@ -194,6 +194,27 @@ def test_a_few_labels_claim_no_precision(make, labels):
     assert not np.mean(np.abs(predictions(model, x) - d) > 2 * predictions(model, x, "std")) > 0.2
 
 
+def test_one_labelled_node_says_little_of_the_others(make):
+    town = Town()
+    (d, x), (test_d, test_x) = town.air(2 * WEEK), town.air(WEEK)
+    d[:, 1:] = np.nan
+    model = trained(make, d, x)
+    assert (
+        np.mean(np.abs(predictions(model, test_x) - test_d)[:, 1:] < 2 * predictions(model, test_x, "std")[:, 1:]) > 0.9
+    )
+
+
+def test_a_node_that_never_worked_is_flagged_and_learnt_once_mended(make):
+    town = Town()
+    (d, x), ordinary = town.air(500), town.air(WEEK)
+    x[:300, 3, 0] = town.random.uniform(0, 100, 300)
+    model = trained(make, d[:300], x[:300])
+    assert fields(model)["status"] == ["noisy" if k == 3 else "ok" for k in range(12)]
+    model.update(d[300:], x[300:])
+    left = np.abs(predictions(model, ordinary[1]) - ordinary[0]).mean(axis=0)
+    assert left[3] < 1.5 * np.median(left)
+
+
 @pytest.mark.parametrize("seed", [0, 3])
 def test_timestamps_that_never_coincide_cost_little(make, seed):
     random, nodes = np.random.default_rng(seed), 3000

@@ -72,7 +72,7 @@ def test_the_lag_behind_a_wandering_truth_counts(make):
 @pytest.mark.parametrize("linked", [False, True])
 def test_hundreds_of_nodes_that_share_everything(linked):
     curves = []
-    for seed in range(4):
+    for seed in range(8):
         fleet = sharing_fleet(200, 8, 8, seed)
         ring = [(k, (k + step) % 200) for k in range(200) for step in (1, 2, 3, 4, 5)]
         model = Diffusion(200, 8, "all", links=ring if linked else None, step_size=0.01, combination="uniform")
