@@ -96,6 +96,14 @@ class WebSockets(WebSocketsSansIOProtocol):
         self._silent = 0
         super().data_received(data)
 
+    async def send(self, message: Any) -> None:
+        """Beyond ASGI, `more` has further texts in UTF-8. The layers' work on each would be most of an ack's cost."""
+        await super().send(message)
+        if more := message.get("more"):
+            for text in more:
+                self.conn.send_text(text)
+            self.transport.write(b"".join(self.conn.data_to_send()))
+
     def send_keepalive_ping(self) -> None:
         written, self._gathering.written = self._gathering.written, 0
         self._silent = 0 if self.read_paused or written > _PING_BYTES else self._silent + 1

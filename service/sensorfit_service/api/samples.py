@@ -90,9 +90,8 @@ class _Gateway:
             await self._answered.wait()
             self._answered.clear()
             answers, self._answers = self._answers, []
-            for answer in answers:
-                reply = answer if isinstance(answer, Ack) else Refusal.of(answer)
-                await send({"type": "websocket.send", "text": _encode(reply).decode()})
+            first, *more = [_encode(each if isinstance(each, Ack) else Refusal.of(each)) for each in answers]
+            await send({"type": "websocket.send", "text": first.decode(), "more": more})
             self._unsent -= len(answers) + sum(map(_rejections, answers))
             self._sent.set()
 
