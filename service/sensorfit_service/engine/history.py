@@ -32,8 +32,10 @@ class History:
             self._seen = before + int(rounds.starts[stop])
             if due := self._seen >= self._due:
                 # A point costs a pass over the nodes, so there is at most one for a round's worth of samples.
+                # The gap is half of what came before at the very start, and soon a tenth.
                 self._widest_gap = max(self._widest_gap, 64 * nodes)
-                self._due = self._seen + max(nodes, min(self._seen // 10, self._widest_gap))
+                gap = min(self._seen // 2, 128 + self._seen // 10, self._widest_gap)
+                self._due = self._seen + max(nodes, gap)
             yield rounds if stop - first == count else rounds.part(first, stop), due
             first = stop
 

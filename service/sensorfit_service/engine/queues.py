@@ -25,6 +25,8 @@ from sensorfit_service.engine.scheduling import (
 
 MAX_QUEUED_BYTES = 128 * 2**20
 """The queues are full when they hold this much and at least four samples a node."""
+LEAST_ROOM = 256
+"""Rows, so that a round that comes a sample at a time is seldom moved."""
 
 
 class Closed(NamedTuple):
@@ -66,11 +68,11 @@ class Queues:
     def push(self, message_ends: Indices, node: Indices, tick: Indices, x: Floats, d: Floats) -> Closed | None:
         """Queue messages one by one, and return the rounds that they complete. May keep `x` and `d`, unchanged."""
         count = len(node)
-        if not self.waiting:  # the usual case, in which no value is copied
+        if not self.waiting and self.may_close(count):  # the usual case, in which no value is copied
             self._slots, self._x, self._d = np.empty((count, 4), np.int64), x, d
         else:
             if self._used + count > len(self._slots):
-                self._compact(room=count + self.waiting + count // 2)
+                self._compact(room=count + self.waiting + max(count // 2, min(len(self._queues), LEAST_ROOM)))
             self._x[self._used : self._used + count], self._d[self._used : self._used + count] = x, d
         first = self._used
         new = self._slots[first : first + count]
