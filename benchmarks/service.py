@@ -156,6 +156,10 @@ def subscribers(bench: Bench, scale: int) -> Iterator[list[Any]]:
     """From one sample to the last of 100 subscribers having every node's weights."""
 
     async def delay(port: int, samples: str, estimates: str, work: Workload) -> float:
+        async def hear(reader: asyncio.StreamReader, stale: bytes) -> None:
+            while stale in await receive(reader):  # it says only that the sample waits
+                pass
+
         reader, writer = await open_socket(port, samples)
         for message in work.json(work.nodes, 10_000)[0]:
             writer.write(framed(message))
@@ -164,9 +168,9 @@ def subscribers(bench: Bench, scale: int) -> Iterator[list[Any]]:
         await asyncio.gather(*(receive(reader) for reader, _ in sockets))
         for _ in range(REPEATS):
             await asyncio.sleep(scale)
-            start = time.perf_counter()
+            stale, start = b'"round":%d,' % network.estimates(nodes=[])["round"], time.perf_counter()
             writer.write(framed(json.dumps(work.rows(1)[0])))
-            await asyncio.gather(*(receive(reader) for reader, _ in sockets))
+            await asyncio.gather(*(hear(reader, stale) for reader, _ in sockets))
             delays.append(time.perf_counter() - start)
         for _, writer in sockets:
             writer.close()
@@ -174,7 +178,7 @@ def subscribers(bench: Bench, scale: int) -> Iterator[list[Any]]:
 
     for nodes in (1000 * scale, 10_000 * scale):
         work, name = Workload("", nodes, 8, nodes, {"max_wait": 0}), f"n{next(_numbers)}"
-        path = f"/v1/networks/{bench.client.create(name, work.full_spec()).name}"
+        network, path = bench.client.create(name, work.full_spec()), f"/v1/networks/{name}"
         ours = asyncio.run(delay(bench.server.port, f"{path}/samples", f"{path}/estimates?fields=w", work))
         peer = asyncio.run(delay(bench.peer_port, f"/lms/8/{name}", f"/estimates/{name}", work))
         yield [f"{nodes:,}", ours, peer, peer / ours]

@@ -147,7 +147,7 @@ class Runner:
                     await self._sleep()
                 now = time.monotonic()  # a wait does not run out on a sample that is already in the inbox
                 await self._pipeline.ingest(self._others_wait)
-                await self._keep_time(now)
+                await self._keep_time(now if self.inbox.size else time.monotonic())
                 await self._serve_requests()
                 if self.journal.long:
                     await self._compact(wait=False)
