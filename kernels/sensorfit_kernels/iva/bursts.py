@@ -26,7 +26,7 @@ BURST, CLEAR, TALLEST = 5.0, 8.0, 16.0
 """Heights in robust standard deviations of the slow band: of a burst, of one that the brain does not make and some
 blink must reach unless nearly all bursts are alike, and beyond which a burst counts no more."""
 
-SLOWEST = 2.5
+SLOWEST = 2.8
 """The slow band is taken to be at most this many times the lower quartile of its bends, or drift and incessant blinks
 would hide the blinks. For the brain alone it is about twice."""
 
@@ -47,6 +47,9 @@ RIVAL = 3.5
 
 ATTACK, RELEASE, BASELINE, QUIET_MEMORY = 0.015, 0.25, 1.0, 20.0
 """Time constants in seconds: of the gate, of the level that a blink departs from, and of R."""
+
+EPISODE = 2.0
+"""Seconds within which other bursts than blinks count once, so that a bout of chewing does not pass for them."""
 
 ALIKE = 0.9
 """The least cosine between two patterns of one source."""
@@ -184,7 +187,8 @@ def search(blinks: Blinks, gate: Gate, k: int, rate: float, used: Flags, guided:
     peaks = (height > BURST) & (height == maximum_filter1d(height, round(2 * APART * rate) | 1))
     for t in before + np.flatnonzero(peaks[new]):
         span, c = slice(t - before, t + after), int(np.argmax(np.abs(band[t, :channels]) * used))
-        if burst := _describe(x[span] - trend[span], band[span], c, used, spread, rate):
+        burst = _describe(x[span] - trend[span], band[span], c, used, spread, rate)
+        if burst and not (searched + t < gate.resting[k] + EPISODE * rate and _echoes(blinks, k, burst[0])):
             core = slice(t - before // 8, t + before // 8 + 1)
             taken = gate.taken[k, core] * blinks.pattern[k, c] / (np.linalg.norm(blinks.pattern[k]) + 1e-300)
             passed = np.clip(1 - taken @ slow[core, c] / (x[core, c] @ slow[core, c] + 1e-300), -1, 1)
@@ -223,6 +227,12 @@ def _describe(
     stands_out = np.minimum(slow[core].std(axis=0) / (2 * spread), 1)
     size = float(np.linalg.norm(slow[peak, :channels][used]))
     return along[:channels] * used, (correlation * stands_out)[channels:], size
+
+
+def _echoes(blinks: Blinks, k: int, pattern: Floats) -> bool:
+    """Whether a pattern repeats that of the last burst, which was no blink."""
+    stranger = blinks.members[k].any() and not blinks.members[k, 0]
+    return bool(stranger and pattern @ blinks.events[k, 0] > ALIKE * np.linalg.norm(pattern))
 
 
 def _remember(

@@ -72,7 +72,8 @@ def learning_status(learner: Learner, similarity: Floats, left: dict[int, float]
         return "warming", f"rows may still move: {done}"
     for row, share in left.items():
         if share > LEAKING:
-            return "leaking", f"{share:.0%} of the source in row {row} has lately got through"
+            advice = "; if the signals drift, they need a high_pass" if options.pace and options.pace.baseline else ""
+            return "leaking", f"{share:.0%} of the source in row {row} has lately got through{advice}"
     if gone := [row for row in options.picked if lost(learner.fit)[k, row]]:
         return "unmatched", f"the source that was picked in row {gone[0]} is gone, so that row is no longer removed"
     if (unmatched := np.flatnonzero(~served)).size:

@@ -119,10 +119,11 @@ def test_blinks_are_found_when_they_never_pause_and_on_drifting_electrodes(perio
 
 @pytest.mark.parametrize("reference", [None, 0])
 @pytest.mark.parametrize("options", [{}, {"notch": 60, "low_pass": 40}])
-def test_a_clenched_jaw_is_no_cause_to_start_again(public_data, options, reference):
+def test_a_clenched_jaw_is_neither_a_change_nor_a_blink(public_data, options, reference):
     x = load(public_data, "openbci_blinks")["x"][:, None]
     model = learnt(x, None if reference is None else x[:, :, reference], blinks=reference is None, **EEG, **options)
-    assert published(model)["restarts"] == 0
+    assert (published(model)["restarts"], published(model)["status"]) == (0, ["ok"])
+    assert np.abs(model.mixing[0, :, 0]).argmax() < 2  # the row still holds the blinks
 
 
 FAULTS = {
