@@ -33,10 +33,8 @@ def removed_rows(options: Options, fit: Fit, blinks: bursts.Blinks) -> tuple[Fla
     gated, referenced = rows == blink_rows(options, blinks)[:, None], rows < options.referenced - options.blinks
     if options.remove is None:
         return fit.targets.matched & referenced & ~gated, gated
-    listed = np.isin(rows, options.remove)
-    return listed & ~gated & (referenced | ((rows >= options.referenced) & ~lost(fit))) & fit.w.any(
-        axis=2
-    ), listed & gated
+    listed, held = np.isin(rows, options.remove), (rows >= options.referenced) & ~lost(fit)
+    return listed & ~gated & (referenced | held) & fit.w.any(axis=2), listed & gated
 
 
 def separation(options: Options, fit: Fit, blinks: bursts.Blinks) -> Separation:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from sensorfit_kernels.estimator import Floats
 from sensorfit_kernels.iva.axes import BLOCK, Flags, copy, zeros
 from sensorfit_kernels.iva.channels import Blocks
 from sensorfit_kernels.iva.fit import Fit, add_moments, descend, judge_matches
@@ -33,10 +32,7 @@ CHUNK, SLICE = 16, 48
 """Passes over a block: at a time, and in a slice of work at 64 channels or more. Smaller networks get more."""
 
 RECENT_BLOCKS = 8
-"""How many of the newest blocks are searched for mixed tones, and for sources that are loud together."""
-
-TONE_GAIN = 0.2
-"""By how much untangling must lower the mean kurtosis of the rows that it turns."""
+"""How many of the newest blocks are searched for sources that are loud together."""
 
 
 class Refit:
@@ -79,7 +75,7 @@ class Refit:
         for sums in (*fit.sums, *fit.signals):
             sums.fill(0)
         yield from self._each(lambda first, stop: self._add(batch.part(first, stop), first), 1.5)
-        self._first_guess(batch)
+        self._first_guess()
         late = self.held * BLOCK >= SHORTEST_START
         yield from self._converge(batch, FINAL_STEPS if final else LATE_STEPS if late else STEPS, 0.1 if final else 1)
         if options.constrained:
@@ -120,21 +116,16 @@ class Refit:
         yield from self._each(add_covariance)
         self.moving = nodes = self.moving & (count >= FEWEST_SAMPLES)
         on_channels = [rows @ basis.whitening[:, : fit.w.shape[1]] for rows in (fit.w, fit.watch.w)]
-        for k in np.flatnonzero(
-            nodes & (basis.excluded & ~excluded).any(axis=1)
-        ):  # patterns lack a channel that is back
-            back, known, own = (
-                basis.excluded[k] & ~excluded[k],
-                ~(basis.excluded | excluded)[k],
-                fit.targets.patterns[k],
-            )
+        returned = basis.excluded & ~excluded
+        for k in np.flatnonzero(nodes & returned.any(axis=1)):  # patterns lack a channel that is back
+            back, known, own = returned[k], ~(basis.excluded | excluded)[k], fit.targets.patterns[k]
             own[:, back] = own[:, known] @ np.linalg.lstsq(*(covariance[k, known][:, c] for c in (known, back)))[0]
         basis.mean[nodes], basis.excluded[nodes] = mean[nodes], excluded[nodes]
         principal_axes((covariance * ~(excluded[:, None] | excluded[..., None]))[nodes], basis, nodes)
         for rows, old in zip((fit.w, fit.watch.w), on_channels, strict=True):
             rows[nodes] = (old @ basis.colouring.swapaxes(1, 2))[nodes]
 
-    def _first_guess(self, batch: Batch) -> None:
+    def _first_guess(self) -> None:
         fit, targets, afresh = self.fit, self.fit.targets, self._afresh & self.moving
         if self._options.constrained:
             aim(fit.signals, self._options.templates, fit.basis, fit.sums, targets)
@@ -145,9 +136,6 @@ class Refit:
             targets.multipliers[afresh] = fit.jitter[afresh] = 0
             fit.score.overlap.fill(1)
         fit.w[self.moving] = orthonormal(fit.w[self.moving], fit.basis.rank[self.moving])
-        if not afresh.any() and self.held > 4:
-            tails = fit.score.shape[:, :, 0] * (fit.score.shape[:, :, 1] == 0) * self.moving[:, None]
-            untangle_tones(batch.part(-RECENT_BLOCKS, self.held), fit.w, tails)
 
     def _score(self, batch: Batch) -> Iterator[None]:
         for sums in self.fit.score.sums:
@@ -173,28 +161,3 @@ class Refit:
                 self.arrived = True
                 return
             last_length = length
-
-
-def _kurtosis(y: Floats) -> float:
-    squares = y * y
-    return float(np.mean(np.mean(squares * squares, axis=1) / (np.mean(squares, axis=1) ** 2 + 1e-100)))
-
-
-def untangle_tones(batch: Batch, w: Floats, weights: Floats) -> None:
-    """Separate light-tailed outputs that still predict each other's next sample, by diagonalising that covariance.
-
-    Four sines with f₁ + f₂ ≈ f₃ + f₄ stay in phase for a while, which makes their even mixtures a local optimum that
-    no step leaves. `w` is orthonormal. `weights` is each score's a, which is negative for light tails.
-    """
-    for k in np.flatnonzero((weights < -0.3).sum(axis=1) > 1):
-        light, samples = np.flatnonzero(weights[k] < 0), batch.count[:, k].sum()
-        if samples < BLOCK:
-            continue
-        y = w[k, light] @ np.concatenate(batch.z[:, k], axis=1, dtype=np.float64)
-        lagged = y[:, 1:] @ y[:, :-1].T
-        lagged = (lagged + lagged.T) / (2 * samples)
-        tangled = np.abs(lagged - np.diag(lagged.diagonal())).max(axis=1) > 2.5 / math.sqrt(samples)
-        if tangled.any():
-            turn, rows = np.linalg.eigh(lagged[np.ix_(tangled, tangled)])[1].T, light[tangled]
-            if _kurtosis(turn @ y[tangled]) < _kurtosis(y[tangled]) - TONE_GAIN:
-                w[k, rows] = turn @ w[k, rows]
