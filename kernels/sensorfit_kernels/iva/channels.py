@@ -14,7 +14,7 @@ from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.iva.axes import BLOCK, Codes, Flags, Singles
 from sensorfit_kernels.jit.compiling import kernel
 from sensorfit_kernels.jit.linear import INNER, sweep
-from sensorfit_kernels.jit.vectors import LANES, load, maximum, minimum, splat, total
+from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load, maximum, minimum, splat, total
 
 Feed = tuple[Indices, Indices, Floats]
 """The starts, nodes and columns of `Rounds`."""
@@ -142,6 +142,7 @@ def gather(
     last_raw, last, forecast, usual, bends = guard[:5]
     block, faults, present, troubled = filling
     faulty = 0
+    keep_loops_rolled()  # rows are short, and vectorising them would cost more in checks than it saves
     for r in range(len(starts) - 1):
         t = np.uint64(filled + r)
         for row in range(np.uint64(starts[r] - starts[0]), np.uint64(starts[r + 1] - starts[0])):

@@ -75,12 +75,8 @@ class Iva(Estimator):
             d = d[:, None]
         if d.shape not in ((len(x), references), (len(x), nodes, references)):
             raise ValueError(f"d has shape {d.shape}, expected ({len(x)}, {references}), or that for each node")
-        d = (
-            np.repeat(d, nodes, axis=0)
-            if d.ndim == 2
-            else np.require(d, None, ["C", "W"]).reshape(len(x) * nodes, references)
-        )
-        rounds, present = _sparse(d, x)
+        d = np.broadcast_to(d[:, None] if d.ndim == 2 else d, (len(x), nodes, references)).copy()
+        rounds, present = _sparse(d.reshape(len(x) * nodes, references), x)
         results = self.advance(rounds, outputs)
         for name, rows in results.items():
             results[name] = np.full((len(x), nodes, rows.shape[1]), np.nan)
