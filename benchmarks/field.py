@@ -6,10 +6,13 @@ first quarter of their rows and are scored on the rest, over the three choices o
 as the median of the labels so far.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -18,6 +21,7 @@ from numpy.typing import NDArray
 from benchmarks.measure import public_data, table
 from sensorfit_kernels import Diffusion, Pooled
 from sensorfit_kernels.estimator import Floats, Indices, Rounds
+from sensorfit_kernels.regression import seasons
 from sensorfit_kernels.regression.base import Regression
 
 BLOCKS = 50
@@ -107,8 +111,26 @@ def rows(make: Maker, folder: Path) -> Iterator[list[object]]:
         yield [name, f"{station.mae:.3f}", f"{field.mae:.3f}", *(f"{share:.1%}" for share in field[1:])]
 
 
+def field_errors(folder: Path, swing: float, steady: float, shared: float) -> list[float]:
+    """With the seasons' constants multiplied by these."""
+    changed = {"SWING": np.multiply(seasons.SWING, swing), "STEADY": np.multiply(seasons.STEADY, steady)}
+    with patch.multiple(seasons, **changed, SHARED=seasons.SHARED * shared):
+        return [in_field(Pooled, read_fleet(folder, name)).mae for name in FLEETS]
+
+
+def left_out(folder: Path) -> Iterator[list[object]]:
+    """Each fleet's field MAE with the constants that suit the other fleets best, beside that with the present ones."""
+    choices = list(product((1, 1 / 3, 3), repeat=3))
+    errors = np.array([field_errors(folder, *choice) for choice in choices])
+    for i, name in enumerate(FLEETS):
+        best = np.log(np.delete(errors, i, axis=1)).sum(axis=1).argmin()
+        yield [name, ", ".join(f"{factor:.2g}" for factor in choices[best]), *(f"{errors[j, i]:.3f}" for j in (best, 0))]
+
+
 def main() -> None:
-    if folder := public_data():
+    if (folder := public_data()) and sys.argv[1:] == ["constants"]:
+        table("Leaving each fleet out", ["Fleet", "Factors chosen", "Field MAE", "At present"], left_out(folder))
+    elif folder:
         for kind, make in KINDS.items():
             header = ["Fleet", "Station MAE", "Field MAE", "Covered", "In the top tenth", "Withheld"]
             table(f"{kind} on the public fleets", header, rows(make, folder))

@@ -65,7 +65,7 @@ def test_a_real_change_is_followed(make, changed, gain, offset):
 
 @pytest.mark.parametrize("size", [0.05, 0.2])
 def test_a_small_step_in_what_all_nodes_share_leaves_no_trace(make, size):
-    stream, model = FleetStream(paper_fleet()), make(12, 5)
+    stream, model = FleetStream(paper_fleet()), make(12, 4)
     model.update(*stream.take(3000)[:2])
     before = model.measures(paper_fleet().weights)["msd"]
     stream.jump(size)
