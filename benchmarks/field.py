@@ -124,7 +124,8 @@ def left_out(folder: Path) -> Iterator[list[object]]:
     errors = np.array([field_errors(folder, *choice) for choice in choices])
     for i, name in enumerate(FLEETS):
         best = np.log(np.delete(errors, i, axis=1)).sum(axis=1).argmin()
-        yield [name, ", ".join(f"{factor:.2g}" for factor in choices[best]), *(f"{errors[j, i]:.3f}" for j in (best, 0))]
+        factors = ", ".join(f"{factor:.2g}" for factor in choices[best])
+        yield [name, factors, f"{errors[best, i]:.3f}", f"{errors[0, i]:.3f}"]
 
 
 def main() -> None:

@@ -44,19 +44,20 @@ def _review(
     if not node["doubted"]:
         if not (better and new < min(max(2 * usual, noise / 4), variance / 2)):
             return Finding.SAME
-        finding, noise = Finding.CHANGED, new
+        finding, found = Finding.CHANGED, new
     elif np.mean(error[-8:] ** 2 / scale[-8:]) < node["noise"] * min(max(old / noise / 4, 2), 4) / strict:
-        finding = Finding.SAME  # the trouble is over
+        finding, found = Finding.SAME, None  # the trouble is over
     elif explained and better:
-        finding, noise = Finding.CHANGED, new
+        finding, found = Finding.CHANGED, new
     elif old < (1e250 if explained else min(variance / strict, GROSS * noise)):
-        finding, noise = Finding.SAME, old
+        finding, found = Finding.SAME, old
     else:
         node["broken"] = True
         return Finding.BROKEN
-    node["noise"] = node["mse"] = noise / scale.mean()
+    if found is not None:
+        node["noise"], node["rate"] = found / scale.mean(), FIRST_RATE / 4
+    node["mse"] = node["noise"]
     node["doubted"] = node["evidence"] = node["misfit"] = node["broken"] = node["offset"] = 0
-    node["rate"] = FIRST_RATE / 4
     if finding is Finding.CHANGED:
         node["changed"] = node["samples"]
     return finding

@@ -41,7 +41,7 @@ def test_intervals_cover(fleet, rounds):
 def test_a_week_beside_the_reference_beats_a_month_alone(public_data):
     fleet = load_fleet(public_data, "purpleair_aqs")
     assert newcomer_score(Pooled, fleet, 7) <= 2.0 < least_squares_newcomer_score(fleet, 30, alone=True)
-    assert newcomer_score(Pooled, fleet, 0) <= 2.3
+    assert newcomer_score(Pooled, fleet, 0) < least_squares_newcomer_score(fleet, 0, alone=False)
 
 
 @pytest.mark.parametrize("name", FLEETS)
