@@ -178,12 +178,7 @@ class Pipeline:
         engine, stretch, subscribed = self.engine, self.stretch, self.fanout.wants_outputs
 
         def advance() -> list[OutputsMessage]:
-            started = time.thread_time()
             results = engine.advance(entry, time.monotonic(), subscribed or stretch is not None)
-            seconds = max(time.thread_time() - started, 1e-6)
-            self._journal.replay_seconds += seconds
-            if isinstance(entry, Admitted):
-                self._group_bytes = max(LEAST_GROUP_BYTES, len(record) * GROUP_SECONDS / seconds)
             if stretch:
                 for outputs in results:
                     stretch.add(outputs, engine.nodes)
@@ -191,6 +186,9 @@ class Pipeline:
 
         try:
             self.fanout.publish(await worker.run(advance, brief))
+            self._journal.replay_seconds += worker.seconds
+            if isinstance(entry, Admitted):
+                self._group_bytes = max(LEAST_GROUP_BYTES, len(record) * GROUP_SECONDS / max(worker.seconds, 1e-6))
             self._journal.save_pages(engine)
         except Exception as error:
             await self._fail(record, error)

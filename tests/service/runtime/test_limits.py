@@ -95,6 +95,21 @@ def test_work_that_stalled_the_loop_goes_to_a_thread():
     assert asyncio.run(run()) == [True, False]
 
 
+def test_short_jobs_go_in_single_file(monkeypatch):
+    def count():
+        running.append(None)
+        time.sleep(0.002)
+        return len(running), running.pop()
+
+    async def run():
+        monkeypatch.setattr(workers, "STALL_SECONDS", 60)
+        threads = workers.Threads()
+        return await asyncio.gather(*(workers.Worker(threads).run(count) for _ in range(8)))
+
+    running = []
+    assert asyncio.run(run()) == [(1, None)] * 8
+
+
 def test_the_port_that_kubernetes_sets_for_a_service_is_not_taken_for_ours():
     assert (_port("tcp://10.0.0.11:80"), _port("0")) == (8000, 0)
     with pytest.raises(typer.BadParameter, match="not a port"):
