@@ -71,6 +71,22 @@ def test_a_released_store_and_its_exports_open(tmp_path, fixture):
             http.delete("/v1/networks/copy")
 
 
+@pytest.mark.parametrize("fixture", FIXTURES[1:], ids=lambda path: path.stem)
+def test_a_released_record_opens_and_can_be_corrected(tmp_path, fixture):
+    with ZipFile(fixture) as archive:
+        archive.extractall(tmp_path)
+    said, path = json.loads((tmp_path / "field" / "said.json").read_text()), "/v1/networks/field"
+    with Server(tmp_path) as server:
+        server.http.headers["Authorization"] = f"Bearer {(tmp_path / 'token').read_text()}"
+        before = server.http.post(f"{path}/flush").json()
+        assert_holds(server.http.get(f"{path}/outputs").json(), said["outputs"])
+        now = server.http.post(f"{path}/predict", json=said["asked"]).json()
+        for new, old in zip(now["predictions"], said["predicted"]["predictions"], strict=True):
+            assert new["value"] == pytest.approx(old["value"], abs=old["std"])
+        server.http.post(f"{path}/retract", json={"from": 0, "to": 60}).raise_for_status()
+        assert server.http.post(f"{path}/flush").json()["samples"] == before["samples"] - len(before["nodes"])
+
+
 def test_labels_from_before_the_record_are_said_to_be_gone():
     with ZipFile(FIXTURES[0]) as archive:
         engine = Engine.restore("old", archive.read("pooled/export"))
