@@ -9,12 +9,14 @@ from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
+from paho.mqtt.client import Client, ConnectFlags
 from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from sensorfit.bridges.connection import SESSION_SECONDS, WINDOW, Connection, Listeners
+from sensorfit.bridges.connection import SESSION_SECONDS, WINDOW, Connection, dial, properties
 from sensorfit.bridges.inbox import Delivery, Inbox
 from sensorfit.bridges.outgoing import Outgoing
-from sensorfit.bridges.packets import FIRST_FAILURE, Message, reason
 from sensorfit.bridges.plan import Plan
 from sensorfit.bridges.state import State
 from sensorfit.bridges.tally import Tally
@@ -65,7 +67,7 @@ class Broker:
             except ssl.SSLCertVerificationError as error:
                 raise SensorfitError(f"cannot trust {self._address}: {error.verify_message}; see --ca") from None
             except OSError as error:
-                trouble = f"cannot reach {self._address}: {str(error) or type(error).__name__}; trying again"
+                trouble = f"cannot reach {self._address}: {error}; trying again"
             if self._refusal:
                 raise self._refusal
             if self._leaving:
@@ -96,10 +98,10 @@ class Broker:
     async def _converse(self) -> None:
         self._told_subscribed &= self._fetching
         self._fetching = False
-        listeners = Listeners(self._greeted, self.inbox.put, self.outgoing.acked, self._subscribed, self._echoed)
-        connection = Connection(self._version_5, listeners)
-        will = Message(self._status_topic, OFFLINE, self.outgoing.retains)
-        await connection.dial(self._address, self._client_id, will)
+        will = self._status_topic, OFFLINE, 0, self.outgoing.retains
+        client = await asyncio.to_thread(dial, self._address, self._client_id, self._version_5, will)
+        connection = Connection(client, lambda message: self.inbox.put(message, connection))
+        client.on_connect, client.on_subscribe, client.on_unsubscribe = self._greeted, self._subscribed, self._echoed
         self._connection = connection
         try:
             await self._keep(connection)
@@ -117,7 +119,7 @@ class Broker:
             with suppress(TimeoutError):
                 async with asyncio.timeout(BEAT_SECONDS):
                     await connection.lost.wait()
-            connection.keep_alive()
+            connection.client.loop_misc()
             self._state.commit()
             if self.inbox.unconfirmed:
                 self._echo(connection)
@@ -137,8 +139,10 @@ class Broker:
 
     def _echo(self, connection: Connection) -> None:
         """The broker answers after it has read all that came before."""
-        self._echoes[connection.unsubscribe([self._client_id])] = self.inbox.echoes  # no such subscription exists
-        self.inbox.echoes += 1
+        _, packet = connection.client.unsubscribe(self._client_id)  # no such subscription exists
+        if packet is not None:
+            self._echoes[packet] = self.inbox.echoes
+            self.inbox.echoes += 1
 
     async def _part(self, connection: Connection) -> None:
         """Hang up once the broker has read every ack: closing a socket with unread input may discard its output."""
@@ -157,16 +161,16 @@ class Broker:
     def _refuse(self, cause: str) -> None:
         self._refusal = SensorfitError(f"{self._address} {cause}")
 
-    def _greeted(self, connection: Connection, resumed: bool, refusal: str | None, granted: Any) -> None:
-        if refusal == "Retain not supported" and self.outgoing.retains:
+    def _greeted(self, client: Client, _: Any, flags: ConnectFlags, reason: ReasonCode, granted: Any) -> None:
+        if str(reason) == "Retain not supported" and self.outgoing.retains:
             self.outgoing.retains, self._fetching = False, True
-        elif refusal == "Unsupported protocol version":
-            self._refuse(f"refused the connection ({refusal}); try --protocol 3.1.1")
-        elif refusal and refusal not in _PASSING:
-            self._refuse(f"refused the connection ({refusal}); check the user in --broker and SENSORFIT_MQTT_PASSWORD")
-        if refusal:
+        elif str(reason) == "Unsupported protocol version":
+            self._refuse(f"refused the connection ({reason}); try --protocol 3.1.1")
+        elif reason.is_failure and str(reason) not in _PASSING:
+            self._refuse(f"refused the connection ({reason}); check the user in --broker and SENSORFIT_MQTT_PASSWORD")
+        if reason.is_failure:
             return
-        if not resumed and (self.connections or self._state.get("filters")):
+        if not flags.session_present and (self.connections or self._state.get("filters")):
             logger.warning("the broker has lost the bridge's session, and any messages that it held")
         if (seconds := getattr(granted, "SessionExpiryInterval", SESSION_SECONDS)) < SESSION_SECONDS:
             self._tally.once(
@@ -175,13 +179,13 @@ class Broker:
             )
         self.connections += 1
         if not self.resumed.done():
-            self.resumed.set_result(resumed)
+            self.resumed.set_result(flags.session_present)
         identifiers = self._version_5 and getattr(granted, "SubscriptionIdentifierAvailable", True)
-        self._subscribe(connection, resumed, identifiers)
-        self.outgoing.connected(connection, granted)
+        self._subscribe(client, flags.session_present, identifiers)
+        self.outgoing.connected(client, granted)
         self.announce(self.status)
 
-    def _subscribe(self, connection: Connection, resumed: bool, identifiers: bool) -> None:
+    def _subscribe(self, client: Client, resumed: bool, identifiers: bool) -> None:
         """A session keeps the subscriptions of earlier commands, and each would bring a copy of a message.
 
         Those on record are ended. Until they are, or where the record is lost, identifiers tell the copies apart.
@@ -190,24 +194,27 @@ class Broker:
         stale = [each for each in earlier if each not in self._filters]
         self._state.put("filters", [*stale, *self._filters])
         self._state.commit()
+        options = SubscribeOptions(qos=1, noLocal=True, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
         for each in self._filters:
             identifier = {"SubscriptionIdentifier": crc32(each.encode()) % _LARGEST_IDENTIFIER + 1}
-            self._subscriptions[connection.subscribe(each, **identifier if stale and identifiers else {})] = each
+            marks = properties(PacketTypes.SUBSCRIBE, **identifier) if stale and identifiers else None
+            _, packet = client.subscribe([(each, options if self._version_5 else 1)], properties=marks)  # type: ignore[arg-type]
+            self._subscriptions[packet or 0] = each
         if known := list(filter(None, stale)):
-            connection.unsubscribe(known)
+            client.unsubscribe(known)
 
-    def _subscribed(self, packet: int, code: int) -> None:
+    def _subscribed(self, _client: Client, _data: Any, packet: int, reasons: list[ReasonCode], _: Any) -> None:
         topic = self._subscriptions.pop(packet)
         self.inbox.subscribed()
-        if code >= FIRST_FAILURE:
-            self._refuse(f"refused the subscription to {topic!r} ({reason(PacketTypes.SUBACK, code)})")
-        elif code == 0:
+        if reasons[0].is_failure:
+            self._refuse(f"refused the subscription to {topic!r} ({reasons[0]})")
+        elif reasons[0].value == 0:
             self._tally.once("the broker grants only QoS 0, so messages can be lost", repr(topic))
         if not self._subscriptions and not self._refusal and not self._told_subscribed:
             self._told_subscribed = True
             logger.info("subscribed to %s at %s as %s", ", ".join(self._filters), self._address, self._client_id)
 
-    def _echoed(self, packet: int) -> None:
+    def _echoed(self, _client: Client, _data: Any, packet: int, *_: Any) -> None:
         if (echo := self._echoes.pop(packet, None)) is None:  # the answer about the stale subscriptions
             self._state.put("filters", [each for each in self._state.get("filters") if each in (None, *self._filters)])
             return

@@ -1,160 +1,120 @@
-"""One connection to an MQTT broker. Packets are read, and written, as many at once as there are."""
+"""One connection to an MQTT broker. paho-mqtt does the protocol, driven by the event loop."""
 
 import asyncio
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any
 
+from paho.mqtt.client import Client, MQTTMessage, MQTTv5, MQTTv311
+from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
-from sensorfit.bridges import packets
 from sensorfit.bridges.address import Address
-from sensorfit.bridges.packets import Codec, Message
 
 WINDOW = 60_000
 """How many unacked messages the broker may send. With Mosquitto's own 20, a short outage would overflow its queue."""
 SESSION_SECONDS = 30 * 86400
 KEEPALIVE_SECONDS = 30
-DIAL_SECONDS = 10
+PACKETS_AT_ONCE = 500
 
 
-class Listeners(NamedTuple):
-    """Who hears what the broker sends. An answer comes with the id of its request, and a reason code."""
-
-    greeted: Callable[["Connection", bool, str | None, Any], None]
-    delivered: Callable[["Connection", Message], None]
-    published: Callable[[int, int], None]
-    subscribed: Callable[[int, int], None]
-    unsubscribed: Callable[[int], None]
+def properties(packet_type: int, **values: int) -> Properties:
+    made = Properties(packet_type)  # type: ignore[no-untyped-call]
+    for name, value in values.items():
+        setattr(made, name, value)
+    return made
 
 
-class Connection(asyncio.Protocol):
-    def __init__(self, version_5: bool, listeners: Listeners) -> None:
-        self._codec, self._listeners = Codec(version_5), listeners
-        self._unread, self._unwritten = bytearray(), bytearray()
-        self._last_id = 0
-        self._pings = deque[int | None]()  # for each, the message of QoS 0 that went just before it
-        self._keepalive_seconds = KEEPALIVE_SECONDS
-        self._greeted = self.paused = False
+def dial(address: Address, client_id: str, version_5: bool, will: tuple[str, bytes, int, bool]) -> Client:
+    """Blocks until the socket is open, and asks for a lasting session."""
+    client = Client(
+        CallbackAPIVersion.VERSION2,
+        client_id,
+        clean_session=None if version_5 else False,
+        protocol=MQTTv5 if version_5 else MQTTv311,
+        reconnect_on_failure=False,
+        manual_ack=True,
+    )
+    client.max_inflight_messages = 0  # paho's bound is fixed before the broker has named its own
+    client.username_pw_set(address.username, address.password)
+    client.will_set(*will)
+    if address.tls:
+        client.tls_set_context(address.tls)
+    if version_5:
+        asked = properties(PacketTypes.CONNECT, SessionExpiryInterval=SESSION_SECONDS, ReceiveMaximum=WINDOW)
+        client.connect(address.host, address.port, KEEPALIVE_SECONDS, clean_start=False, properties=asked)
+    else:
+        client.connect(address.host, address.port, KEEPALIVE_SECONDS)
+    return client
+
+
+class Connection:
+    """Reads and writes a dialled client's socket until it is `lost`."""
+
+    def __init__(self, client: Client, deliver: Callable[[MQTTMessage], None]) -> None:
+        if not isinstance(connected := client.socket(), socket.socket):
+            raise ConnectionResetError("it hung up")
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.client, self._socket, self._deliver = client, connected, deliver
+        self._loop = asyncio.get_running_loop()
         self.lost = asyncio.Event()
-
-    async def dial(self, address: Address, client_id: str, will: Message) -> None:
-        asked = {"SessionExpiryInterval": SESSION_SECONDS, "ReceiveMaximum": WINDOW}
-        async with asyncio.timeout(DIAL_SECONDS):
-            await asyncio.get_running_loop().create_connection(
-                lambda: self, address.host, address.port, ssl=address.tls
-            )
-        self._write(self._codec.connect(address, client_id, will, KEEPALIVE_SECONDS, **asked))
-
-    def subscribe(self, topic: str, **marks: int) -> int:
-        self._write(self._codec.subscribe(packet := self._new_id(), topic, **marks))
-        return packet
-
-    def unsubscribe(self, topics: Sequence[str]) -> int:
-        self._write(self._codec.unsubscribe(packet := self._new_id(), topics))
-        return packet
-
-    def publish(self, topic: str, payload: bytes, qos: int, retain: bool) -> int:
-        """QoS 0 has no ack, so the answer to a ping stands for one."""
-        packet = self._new_id()
-        self._write(self._codec.publish(packet if qos else None, topic, payload, retain))
-        if not qos:
-            self._ping(packet)
-        return packet
-
-    def ack(self, packet: int) -> None:
-        self._write(packets.ack(packet))
-
-    def keep_alive(self) -> None:
-        """To be called every second or so. Any byte from the broker is a sign of life."""
-        now = time.monotonic()
-        if now - self._heard > 2 * self._keepalive_seconds and not self.paused:
-            self.close()
-        elif now - self._pinged > self._keepalive_seconds / 2 and self._greeted:
-            self._ping(None)
+        self.paused = False
+        self._messages = 0
+        client.on_message = self._delivered
+        client.on_socket_close = lambda *_: self._let_go()
+        client.on_socket_register_write = self._unwritten
+        client.on_socket_unregister_write = self._written
+        self._loop.add_reader(connected, self._read)
+        self._unwritten()
 
     def pause(self) -> None:
         self.paused = True
-        self._transport.pause_reading()
+        self._loop.remove_reader(self._socket)
 
     def resume(self) -> None:
         if self.paused and not self.lost.is_set():
-            self.paused, self._heard = False, time.monotonic()
-            self._transport.resume_reading()
+            self.paused = False
+            self._loop.add_reader(self._socket, self._read)
+            self._loop.call_soon(self._read)
 
     def hang_up(self) -> None:
-        self._write(packets.DISCONNECT)
-        self._flush()
-        self.close()
+        if not self.lost.is_set():
+            self.client.disconnect()
+            self.client.loop_write()
+        self._let_go()
 
     def close(self) -> None:
+        self._let_go()
+        self.client.on_socket_close = self.client.on_socket_unregister_write = None  # paho calls them when collected
+        self._socket.close()
+
+    def _let_go(self) -> None:
         if not self.lost.is_set():
             self.lost.set()
-            self._transport.abort()
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._heard = self._pinged = time.monotonic()
-
-    def connection_lost(self, _: Exception | None) -> None:
-        self.lost.set()
-
-    def data_received(self, data: bytes) -> None:
-        unread, done, self._heard = self._unread, 0, time.monotonic()
-        unread += data
-        if not self._greeted and unread[0] >> 4 != PacketTypes.CONNACK:  # something else listens on that port
-            self.close()
-        while not self.lost.is_set():
-            try:
-                length, start = packets.length_at(unread, done + 1)
-            except IndexError:
+    def _read(self) -> None:
+        for _ in range(PACKETS_AT_ONCE):  # paho reads one packet a call
+            if self.paused or self.lost.is_set():
+                return
+            before = self._messages
+            self.client.loop_read()
+            if self._messages == before:
                 break
-            if start + length > len(unread):
-                break
-            self._received(unread[done] >> 4, unread[done] & 0x0F, bytes(unread[start : start + length]))
-            done = start + length
-        del unread[:done]
+        if not self.lost.is_set() and isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+            self._loop.call_soon(self._read)  # what TLS has decrypted already would not wake the loop
 
-    def _received(self, kind: int, flags: int, body: bytes) -> None:
-        listeners = self._listeners
-        match kind:
-            case PacketTypes.PUBLISH:
-                listeners.delivered(self, self._codec.message(flags, body))
-            case PacketTypes.PUBACK:
-                listeners.published(int.from_bytes(body[:2]), int.from_bytes(body[2:3]))
-            case PacketTypes.PINGRESP:
-                if self._pings and (packet := self._pings.popleft()):
-                    listeners.published(packet, 0)
-            case PacketTypes.SUBACK:
-                listeners.subscribed(int.from_bytes(body[:2]), body[-1])
-            case PacketTypes.UNSUBACK:
-                listeners.unsubscribed(int.from_bytes(body[:2]))
-            case PacketTypes.CONNACK:
-                resumed, refusal, granted = self._codec.greeting(body)
-                self._greeted = True
-                self._keepalive_seconds = getattr(granted, "ServerKeepAlive", None) or KEEPALIVE_SECONDS
-                listeners.greeted(self, resumed, refusal, granted)
-                if refusal:
-                    self.close()
-            case _:
-                self.close()
+    def _delivered(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
+        self._messages += 1
+        self._deliver(message)
 
-    def _new_id(self) -> int:
-        self._last_id = self._last_id % 65_535 + 1  # far more than are ever in flight
-        return self._last_id
-
-    def _ping(self, after: int | None) -> None:
-        self._pings.append(after)
-        self._pinged = time.monotonic()
-        self._write(packets.PING)
-
-    def _write(self, packet: bytes) -> None:
-        if not self._unwritten:
-            asyncio.get_running_loop().call_soon(self._flush)
-        self._unwritten += packet
-
-    def _flush(self) -> None:
+    def _unwritten(self, *_: object) -> None:
         if not self.lost.is_set():
-            self._transport.write(bytes(self._unwritten))
-        self._unwritten.clear()
+            self._loop.add_writer(self._socket, self.client.loop_write)
+
+    def _written(self, *_: object) -> None:
+        if not self.lost.is_set():
+            self._loop.remove_writer(self._socket)

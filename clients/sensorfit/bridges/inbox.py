@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from paho.mqtt.client import MQTTMessage
 from xxhash import xxh3_64_intdigest
 
 from sensorfit.bridges.connection import Connection
-from sensorfit.bridges.packets import Message
 from sensorfit.bridges.state import State
 
 MAX_BYTES = 64 * 2**20
@@ -25,6 +25,7 @@ class Delivery(NamedTuple):
     wanted: bool
     """False for a retained message, which is of unknown age, and for a second subscription's copy."""
     packet: int | None
+    """What an ack names. A message of QoS 0 has none."""
     resent: bool
     connection: Connection
 
@@ -38,19 +39,19 @@ class Inbox:
         self._acked: dict[int, int] = {}  # by packet id, the number of the next echo, which confirms the ack
         self._queue: deque[Delivery] = deque()
         self._bytes = 0
-        self._latest: list[Message] = []  # one message, as each subscription brought it
+        self._latest: list[MQTTMessage] = []  # one message, as each subscription brought it
         self._filled = asyncio.Event()
         self.room = asyncio.Event()
         self.room.set()
         self.closed = False
         self.unacked = self.echoes = self.packets = 0
 
-    def put(self, connection: Connection, message: Message) -> None:
+    def put(self, message: MQTTMessage, connection: Connection) -> None:
         if self.closed:
             return
-        topic, payload, retained, packet, resent, _ = message
-        wanted = not (self._is_copy(message) or retained)
-        self._queue.append(Delivery(topic, payload, time.time_ns() // 10**6, wanted, packet, resent, connection))
+        wanted, packet = not (self._is_copy(message) or message.retain), message.mid if message.qos else None
+        topic, payload = message.topic, bytes(message.payload)
+        self._queue.append(Delivery(topic, payload, time.time_ns() // 10**6, wanted, packet, message.dup, connection))
         self.unacked += 1
         self.packets += packet is not None
         self._bytes += len(topic) + len(payload) + MESSAGE_OVERHEAD_BYTES
@@ -97,7 +98,7 @@ class Inbox:
         self.unacked -= len(deliveries)
         for delivery in deliveries:
             if delivery.packet is not None and not delivery.connection.lost.is_set():
-                delivery.connection.ack(delivery.packet)
+                delivery.connection.client.ack(delivery.packet, 1)
                 self._acked[delivery.packet] = self.echoes
 
     @property
@@ -118,12 +119,13 @@ class Inbox:
     def disconnected(self) -> None:
         self._acked.clear()
 
-    def _is_copy(self, message: Message) -> bool:
+    def _is_copy(self, message: MQTTMessage) -> bool:
         """While an older subscription overlaps a new one, a message comes once for each, under its identifier."""
         latest = self._latest
-        same = latest and message.payload == latest[0].payload and message.topic == latest[0].topic
-        if same and message.subscriptions not in [each.subscriptions for each in latest]:
-            latest.append(message)
-            return True
+        if latest and message.payload == latest[0].payload and message.topic == latest[0].topic:
+            *earlier, own = [getattr(each.properties, "SubscriptionIdentifier", None) for each in (*latest, message)]
+            if own not in earlier:
+                latest.append(message)
+                return True
         self._latest = [message]
         return False

@@ -5,10 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.client import Client
+from paho.mqtt.reasoncodes import ReasonCode
 
-from sensorfit.bridges.connection import Connection
-from sensorfit.bridges.packets import FIRST_FAILURE, reason
 from sensorfit.bridges.tally import Tally
 
 MAX_WAITING = 2000
@@ -28,7 +27,7 @@ class Outgoing:
         self._tally = tally
         self._waiting: deque[_Message] = deque()
         self._in_flight: dict[int, _Message] = {}
-        self._connection: Connection | None = None
+        self._client: Client | None = None
         self._moved = asyncio.Event()
         self._count = 0
         self.retains = True
@@ -53,29 +52,28 @@ class Outgoing:
             self._moved.clear()
             await self._moved.wait()
 
-    def connected(self, connection: Connection, granted: Any) -> None:
-        self._connection = connection
+    def connected(self, client: Client, granted: Any) -> None:
+        self._client, client.on_publish = client, self._acked
         self._window = min(getattr(granted, "ReceiveMaximum", USUAL_WINDOW), MAX_WAITING)
         self._qos = min(getattr(granted, "MaximumQoS", 1), 1)
         self.retains &= bool(getattr(granted, "RetainAvailable", True))
         self._pump()
 
     def disconnected(self) -> None:
-        self._connection = None
+        self._client = None
         self._waiting.extendleft(reversed(self._in_flight.values()))
         self._in_flight.clear()
 
     def _pump(self) -> None:
-        while self._connection and self._waiting and len(self._in_flight) < self._window:
-            topic, payload, retain, _ = message = self._waiting.popleft()
-            self._in_flight[self._connection.publish(topic, payload, self._qos, retain and self.retains)] = message
+        while self._client and self._waiting and len(self._in_flight) < self._window:
+            message = self._waiting.popleft()
+            sent = self._client.publish(message.topic, message.payload, self._qos, message.retain and self.retains)
+            self._in_flight[sent.mid] = message
 
-    def acked(self, packet: int, code: int) -> None:
-        if not (message := self._in_flight.pop(packet, None)):
-            return
-        if code >= FIRST_FAILURE:
-            cause = reason(PacketTypes.PUBACK, code)
-            self._tally.trouble("the broker refused what the bridge published", (message.topic, cause))
+    def _acked(self, _client: Client, _data: Any, packet: int, reason: ReasonCode, _: Any) -> None:
+        message = self._in_flight.pop(packet)
+        if reason.is_failure:
+            self._tally.trouble("the broker refused what the bridge published", (message.topic, str(reason)))
         if message.then:
             message.then()
         self._moved.set()

@@ -159,4 +159,5 @@ def _run(plan: "Plan", url: str, token: str | None) -> None:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         await run_bridge(plan, url, token, stop)
 
-    asyncio.run(until_signalled())
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:  # Windows's usual loop watches no sockets
+        runner.run(until_signalled())
