@@ -26,6 +26,11 @@ def stream(rounds: int, nodes: int, features: int) -> tuple[Floats, Floats]:
     return x @ random.standard_normal(features) + 0.3 * random.standard_normal((rounds, nodes)), x
 
 
+def curved(d: Floats) -> Floats:
+    """Labels that rise faster at high levels."""
+    return np.asarray(d + np.maximum(d, 0) ** 2 / (3 * d.std()))
+
+
 def five_neighbours(nodes: int) -> Indices:
     """A ring with random chords."""
     ring = np.column_stack([np.arange(nodes), np.roll(np.arange(nodes), 1)])
@@ -70,7 +75,7 @@ def measure(nodes: int, features: int) -> dict[str, float]:
         "fixed, links": speed(d, x, links=links, **FIXED),
         "auto": speed(d, x, combination="uniform"),
         "defaults": speed(d, x),
-        "defaults, curved": speed(d + x[:, :, 0] * x[:, :, 1] / 2, x),
+        "defaults, curved": speed(curved(d), x),
         "defaults, links": speed(d, x, links=links),
         "padasip": peers.padasip_lms(d, x),
         "river": peers.river_regression(d, x),

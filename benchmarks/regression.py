@@ -6,6 +6,7 @@ import numpy as np
 import padasip
 
 from benchmarks import peers
+from benchmarks.diffusion import curved
 from benchmarks.field import KINDS, Maker
 from benchmarks.measure import best_seconds, rate, table
 from benchmarks.pooled import samples
@@ -28,13 +29,15 @@ def padasip_predictions(x: Floats) -> float:
 def rows(kind: str, make: Maker, d: Floats, x: Floats) -> Iterator[list[object]]:
     learning = peers.padasip_rls(d[:20], x[:20]) if kind == "pooled" else peers.padasip_lms(d, x)
     reading = padasip_predictions(x[:100])
-    node, tick = np.tile(np.arange(NODES), 1000), np.arange(1000).repeat(NODES)
-    for shape, labels in ("straight", d), ("curved", d + x[..., 0] * x[..., 1] / 2):
-        learnt = d.size / best_seconds(lambda: make(NODES, FEATURES).update(labels, x), 2)  # noqa: B023
+    node, tick = np.tile(np.arange(NODES), 500), np.arange(500).repeat(NODES)
+    for shape, labels in ("straight", d), ("curved", curved(d)):
+        learnt = d.size / best_seconds(lambda: make(NODES, FEATURES).update(labels, x), 3)  # noqa: B023
         yield [kind, f"labels, {shape}", rate(learnt), rate(learning), learnt / learning]
         model = make(NODES, FEATURES)
         model.update(labels[:400], x[:400])
-        read = len(node) / best_seconds(lambda: model.answer(node, x[:1000].reshape(-1, FEATURES), tick), 2)  # noqa: B023
+        assert (model.estimates(node[:0]).network["curve"] is None) == (shape == "straight")
+        later = [(node, part.reshape(-1, FEATURES), tick + 500 * i) for i, part in enumerate(np.split(x, 4))]
+        read = len(node) / best_seconds(lambda: model.answer(*later.pop(0)), len(later))  # noqa: B023
         yield [kind, f"readings, {shape}", rate(read), rate(reading), read / reading]
 
 

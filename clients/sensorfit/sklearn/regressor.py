@@ -100,9 +100,14 @@ class FleetRegressor(RegressorMixin, KernelFront):  # type: ignore[misc]
         step = max(1, PART_VALUES // x.shape[1])
         edges = np.unique(np.append(starts.searchsorted(np.arange(0, len(node), step)), len(starts) - 1))
         low, high = (layout := parse_spec(self._spec).layout()).low, layout.high
+        most = np.diff(starts[edges]).max()
+        by_column, by_row = np.empty((x.shape[1], most | 8)).T, np.empty((most, x.shape[1]))
         for first, stop in pairwise(edges):
-            rows = slice(starts[first], starts[stop])
-            inputs, labels = np.array(x[rows], order="C"), np.array(d[rows, None])
+            rows, count = slice(starts[first], starts[stop]), starts[stop] - starts[first]
+            # Fetching whole columns first takes half as long as turning them on the way from memory.
+            by_column[:count] = x[rows]
+            by_row[:count] = by_column[:count]
+            inputs, labels = by_row[:count], np.array(d[rows, None])
             if self.ranges or not max(inputs.max(), -inputs.min(), np.abs(labels).max()) <= LARGEST_VALUE:
                 values = np.hstack([inputs, labels])
                 labels[~((values >= low) & (values <= high)).all(axis=1)] = np.nan
