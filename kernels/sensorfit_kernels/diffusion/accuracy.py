@@ -9,8 +9,10 @@ from sensorfit_kernels.diffusion.state import SHARED
 from sensorfit_kernels.estimator import Floats, Indices
 from sensorfit_kernels.jit.rows import entry, fetch_ahead, part
 from sensorfit_kernels.jit.vectors import LANES, keep_loops_rolled, load_first, splat, total
+from sensorfit_kernels.regression.arrays import indices
 from sensorfit_kernels.regression.kept import Rows, Scales
 
+_CENTRE, _INVERSE = indices(2)
 _TIMES = np.append(0, np.geomspace(0.1, 1e12, TRANSIENT_POINTS - 1))
 
 
@@ -96,7 +98,7 @@ def _evaluate(lines: Floats, rows: Indices, x: Floats, scales: Floats, out: Floa
         k, value, distance = rows[i] if rows[i] >= 0 else len(lines) - 1, splat(0.0), splat(0.0)
         fetch_ahead(x, i)
         for j in range(0, last, LANES):
-            apart = (part(x, i, j) - part(scales, 0, j)) * part(scales, 1, j)
+            apart = (part(x, i, j) - part(scales, _CENTRE, j)) * part(scales, _INVERSE, j)
             value += part(x, i, j) * load_first(lines, (k, j), last - j)
             distance += apart * apart
         out[0, i] = total(value) + lines[k, last]

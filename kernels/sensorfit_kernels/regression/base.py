@@ -39,7 +39,7 @@ Codes = NDArray[np.uint8]
 
 _NO_OUTPUTS = np.empty((3, 0))
 _WORDS = np.array(QUALITIES)
-_CACHED_VALUES = 2**16
+_CACHED_VALUES = 2**18
 
 
 class Regression(Estimator):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sensorfit_kernels.estimator import EXTRAPOLATED, INVALID, OK, Floats, Indices
-from sensorfit_kernels.jit.rows import entry, inline, natural, part
+from sensorfit_kernels.jit.rows import entry, fetch_ahead, inline, natural, part
 from sensorfit_kernels.jit.vectors import LANES, load, maximum, splat, total
 from sensorfit_kernels.regression.curve import AHEAD, PRESENT, bend
 from sensorfit_kernels.regression.state import HIGH, INVERSE_SPREAD, LOW, Records, Screening
@@ -72,6 +72,7 @@ def calibrate(s: Screening, out: Floats, row: int, k: int, x: Floats, line: floa
 @entry
 def calibrate_all(s: Screening, out: Floats, node: Indices, x: Floats, line: Floats, leverage: Floats) -> None:
     for row in range(len(node)):
+        fetch_ahead(x, row)
         calibrate(s, out, row, node[row], x, line[row], leverage[row])
 
 

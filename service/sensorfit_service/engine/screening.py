@@ -16,7 +16,7 @@ def _mix(state: np.uint64, word: np.uint64) -> np.uint64:
     return state ^ (state >> _HALF)
 
 
-@kernel
+@kernel(_nrt=False)
 def screen(
     message_ends: Indices,
     identity: NDArray[np.uint64],
@@ -35,7 +35,6 @@ def screen(
     Digests are stored: changing how they are made changes the format.
     """
     width, targets = x.shape[1], d.shape[1]
-    x_bits = x.view(np.uint64)
     bad_samples = row = 0
     for message, end in enumerate(message_ends):
         digest = _ODD
@@ -43,7 +42,7 @@ def screen(
             content, valid = _mix(identity[row], np.uint64(tick[row])), True
             for i in range(width):
                 valid &= (x[row, i] >= low[i]) & (x[row, i] <= high[i])
-                content += _mix(_ODD * np.uint64(i + 1), x_bits[row, i])
+                content += _mix(_ODD * np.uint64(i + 1), np.float64(x[row, i]).view(np.uint64))
             bad = -1
             if not valid:
                 bad = 0
