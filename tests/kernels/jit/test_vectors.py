@@ -6,6 +6,7 @@ from sensorfit_kernels.jit.vectors import (
     LANES,
     aligned_zeros,
     all_below,
+    exceeds,
     load,
     load_first,
     padded,
@@ -61,3 +62,16 @@ def _extremes(a, b):
 @pytest.mark.parametrize("pair", [(1, 3), (-2.5, 3), (4, -7.5), (np.nan, 1.0), (1.0, np.nan), (True, -1)])
 def test_min_max_and_int_in_a_kernel_are_those_of_python(pair):
     np.testing.assert_equal(kernel(_extremes)(*pair), _extremes(*pair))
+
+
+@kernel
+def _ratios_above(singles, doubles):
+    one, other = load(singles, 0), load(doubles, 0)
+    store(singles, 0, exceeds(one, other) * one / other)
+
+
+def test_singles_are_worked_on_as_doubles():
+    singles, doubles = np.arange(2 * LANES, dtype=np.float32), np.full(LANES, 3.0)
+    expected = np.append((singles * (singles > 3) / 3)[:LANES], singles[LANES:])
+    _ratios_above(singles, doubles)
+    np.testing.assert_array_equal(singles, expected)
