@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import padasip
+from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
 from benchmarks.diffusion import curved
@@ -34,7 +35,8 @@ def rows(kind: str, make: Maker, d: Floats, x: Floats) -> Iterator[list[object]]
         learnt = d.size / best_seconds(lambda: make(NODES, FEATURES).update(labels, x), 3)  # noqa: B023
         yield [kind, f"labels, {shape}", rate(learnt), rate(learning), learnt / learning]
         model = make(NODES, FEATURES)
-        model.update(labels[:400], x[:400])
+        with threadpool_limits(1):  # or BLAS threads would still be spinning while the readings are timed
+            model.update(labels[:400], x[:400])
         assert (model.estimates(node[:0]).network["curve"] is None) == (shape == "straight")
         later = [(node, part.reshape(-1, FEATURES), tick + 500 * i) for i, part in enumerate(np.split(x, 4))]
         read = len(node) / best_seconds(lambda: model.answer(*later.pop(0)), len(later))  # noqa: B023
