@@ -99,3 +99,42 @@ def test_several_recordings_share_their_rows():
     np.testing.assert_allclose(model.inverse_transform(model.transform(stacked)), stacked, atol=1e-8)
     with pytest.raises(ValueError, match="X holds 1 recordings, but 3 were fitted"):
         model.transform(recordings[0])
+
+
+def test_a_node_is_the_same_whether_its_number_was_read_as_text_or_not(fleet):
+    table, d, _ = fleet
+    numbered = table.assign(node=table.node.map(ord))
+    model = FleetRegressor().fit(numbered, d)
+    mixed = numbered.node.astype(object).mask(table.index % 4 == 0, numbered.node.astype(str))
+    for node in (numbered.node.astype(str), numbered.node.astype(float), mixed):
+        np.testing.assert_array_equal(model.predict(table.assign(node=node)), model.predict(numbered))
+    assert len(model.partial_fit(table.assign(node=mixed), d).nodes_) == NODES
+    assert len(FleetRegressor().fit(table.assign(node=mixed), d).nodes_) == NODES
+
+
+def test_the_node_and_the_time_may_be_in_the_index(fleet):
+    table, d, _ = fleet
+    timed = table.assign(time=pd.date_range("2025", periods=len(table), freq="h"))
+    indexed = timed.set_index(["time", "node"])
+    expected = FleetRegressor(time="time").fit(timed, d).predict(timed)
+    model = FleetRegressor(time="time").fit(indexed, d)
+    np.testing.assert_array_equal(model.predict(indexed), expected)
+    np.testing.assert_array_equal(model.predict(timed), expected)
+
+
+def test_a_column_that_is_no_feature_is_named_with_the_way_out(fleet):
+    table, d, _ = fleet
+    with pytest.raises(ValueError, match=r"text in \['sensor'\].*node="):
+        FleetRegressor().fit(table.rename(columns={"node": "sensor"}), d)
+    with pytest.raises(ValueError, match=r"'when' of X holds times.*time="):
+        FleetRegressor().fit(table.assign(when=pd.Timestamp("2025", tz="UTC")), d)
+    with pytest.raises(ValueError, match="'pooled' or 'diffusion'"):
+        FleetRegressor("iva").fit(table, d)
+
+
+def test_signals_of_the_wrong_shape_are_refused():
+    x = np.random.default_rng(0).laplace(size=(600, 3))
+    with pytest.raises(ValueError, match=r"600 channels.*\(samples, channels\)"):
+        ConstrainedIva().fit(x.T)
+    with pytest.raises(ValueError, match=r"\[3\] sources.*\[2\] were fitted"):
+        ConstrainedIva(2).fit(x).inverse_transform(x)

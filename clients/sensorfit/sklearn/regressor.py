@@ -77,17 +77,19 @@ class FleetRegressor(RegressorMixin, KernelFront):  # type: ignore[misc]
         (codes, names), times, x = self._columns(X, first)
         check_consistent_length(x, d)
         if first:
+            if self.kind not in ("pooled", "diffusion"):
+                raise ValueError(f"kind={self.kind!r}: it is 'pooled' or 'diffusion'; ConstrainedIva separates signals")
             shared = {"shared": "all" if self.shared is None else self.shared} if self.kind == "diffusion" else {}
             given = {"intercept": self.intercept, "memory": self.memory, "curve": self.curve, "ranges": self.ranges}
             fields = {name: value for name, value in given.items() if value is not None} | shared
             self._spec = {"kind": self.kind, "features": self.features_, **fields, **(self.options or {})}
-            absent = pd.Index(parse_spec(self._spec).named_nodes(), dtype=object).difference(names.map(str))
+            absent = pd.Index(parse_spec(self._spec).named_nodes(), dtype=object).difference(_keys(names))
             self.nodes_ = names.append(absent) if len(absent) else names
             self.model_ = self._new_model()
-        elif len(joining := names[~names.isin(self.nodes_)]):
+        elif len(joining := names[self._rows(names) < 0]):
             self.model_.add_nodes(len(joining))
             self.nodes_ = self.nodes_.append(joining)
-        node = self.nodes_.get_indexer(names)[codes]
+        node = self._rows(names)[codes]
         if times is not None:
             order = np.lexsort((node, times))
             node, x, d = node[order], x[order], d[order]
@@ -138,36 +140,45 @@ class FleetRegressor(RegressorMixin, KernelFront):  # type: ignore[misc]
     def _answers(self, X: Any) -> Arrays:
         check_is_fitted(self)
         (codes, names), _, x = self._columns(X, first=False)
-        answers: Arrays = self.model_.predict(self.nodes_.get_indexer(names)[codes], x)
+        answers: Arrays = self.model_.predict(self._rows(names)[codes], x)
         return answers
+
+    def _rows(self, names: Any) -> Indices:
+        """Each node's place in `nodes_`, or -1."""
+        rows: Indices = _keys(self.nodes_).get_indexer(_keys(names))
+        return rows
 
     def _columns(self, X: Any, first: bool) -> tuple[tuple[Indices, Any], Any, Floats]:
         """The rows' nodes as codes and names, their times, and their features. Columns are matched by name."""
+        node = "node" if self.node is None else self.node
         if not isinstance(X, pd.DataFrame):
             has_text = self.node is not None or self.time is not None
             X = pd.DataFrame(
                 check_array(X, dtype=None if has_text else np.float64, ensure_all_finite=False), copy=False
             )
-        elif not first and set(X.columns) == set(getattr(self, "feature_names_in_", ())):
+        elif levels := [name for name in (node, self.time) if name and name in X.index.names and name not in X]:
+            X = X.reset_index(levels)
+        if not first and set(X.columns) == set(getattr(self, "feature_names_in_", ())):
             X = X[self.feature_names_in_]
         validate_data(self, X, reset=first, skip_check_array=True)
         if first:
-            self._node = _position(X, "node" if self.node is None and "node" in X else self.node, "node")
+            self._node = _position(X, node if node in X else self.node, "node")
             self._time = _position(X, self.time, "time")
         features = [i for i in range(X.shape[1]) if i not in (self._node, self._time)]
         if first:
             self.features_ = [name if isinstance(name, str) else f"x{name}" for name in X.columns[features]]
-        x = check_array(X.iloc[:, features], dtype=np.float64, ensure_all_finite=False, input_name="X")
+        x = _numbers(X.iloc[:, features])
         times = None if self._time is None else pd.factorize(X.iloc[:, self._time], sort=True)[0]
         if self._node is None:
             return (np.zeros(len(x), np.int64), pd.Index(["all"])), times, x
         codes, names = pd.factorize(X.iloc[:, self._node])
         if codes.min() < 0:
             raise ValueError(f"row {codes.argmin()} of X has no node")
-        return (codes, pd.Index(list(names))), times, x
+        same, _ = pd.factorize(_keys(names))
+        return (same[codes], pd.Index(list(names[np.unique(same, return_index=True)[1]]))), times, x
 
     def _new_model(self) -> Estimator:
-        spec, names = parse_spec(self._spec), list(map(str, self.nodes_))
+        spec, names = parse_spec(self._spec), list(_keys(self.nodes_))
         construct: Any = spec.estimator_class()
         model: Estimator = construct(nodes=len(names), **spec.options(names))
         return model
@@ -179,6 +190,23 @@ class FleetRegressor(RegressorMixin, KernelFront):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _keys(names: Any) -> Any:
+    """7, 7.0 and "7" are one node: a column's type changes with what else was in its file."""
+    return pd.Index([str(int(name) if isinstance(name, float) and name.is_integer() else name) for name in names])
+
+
+def _numbers(features: Any) -> Floats:
+    if times := [name for name, dtype in features.dtypes.items() if dtype.kind == "M"]:
+        raise ValueError(f"column {times[0]!r} of X holds times; leave it out, or name it with time=")
+    try:
+        x: Floats = check_array(features, dtype=np.float64, ensure_all_finite=False, input_name="X")
+    except ValueError as error:
+        if text := [name for name, dtype in features.dtypes.items() if dtype.kind == "O"]:
+            raise ValueError(f"{error}. X has text in {text}; leave that out, or name it with node= or time=") from None
+        raise
+    return x
 
 
 def _position(table: Any, column: Hashable, role: str) -> int | None:

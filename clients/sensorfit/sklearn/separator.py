@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from sensorfit.protocol.specs.iva import MAX_CHANNELS
 from sensorfit.sklearn.pickling import KernelFront
 from sensorfit_kernels.estimator import Estimator, Floats
 from sensorfit_kernels.iva import Iva
@@ -63,6 +64,8 @@ class ConstrainedIva(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelFr
         if self.references and y is None:
             raise ValueError(f"references={self.references}, so fit needs their signals as y")
         x, self._several = self._stacked(X, first=True), _is_several(X)
+        if x.shape[2] > MAX_CHANNELS:
+            raise ValueError(f"X has {x.shape[2]} channels, over {MAX_CHANNELS}; is it (samples, channels)?")
         self._options = self.get_params() | {"nodes": x.shape[1], "channels": x.shape[2]}
         self._options |= self._options.pop("options") or {}
         self.model_ = self._new_model()
@@ -85,6 +88,9 @@ class ConstrainedIva(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelFr
         """The channels that these sources make, as they are after any filters."""
         check_is_fitted(self)
         each = [check_array(sources, ensure_all_finite="allow-nan") for sources in (X if _is_several(X) else [X])]
+        nodes, _, sources = self.model_.mixing.shape
+        if (widths := [recording.shape[1] for recording in each]) != [sources] * nodes:
+            raise ValueError(f"X has {widths} sources in its recordings, but {[sources] * nodes} were fitted")
         learnt = zip(each, self.model_.mixing, self.model_.mean, strict=True)
         return _like(X, [sources @ mixing.T + mean for sources, mixing, mean in learnt])
 
