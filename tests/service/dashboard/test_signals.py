@@ -94,6 +94,12 @@ def test_sources_have_their_spectrum_and_pattern_and_a_click_removes_or_keeps_on
     expect(removed.locator("bdi")).to_have_text(["source 0"])
 
 
+def test_blinks_are_not_counted_as_a_reference_to_send(page, server, client, name):
+    client.create(name, {"kind": "iva", "nodes": ["a"], "channels": 4, "sample_rate": 250, "blinks": True})
+    page.goto(f"{server.url}/#/{name}")
+    expect(page.locator(".heading")).to_contain_text("4 channels · finds blinks · 250 Hz")
+
+
 def test_a_reference_that_matches_nothing_marks_no_row_and_pages_go_by_names(page, server, client, name):
     network = client.create(name, {"kind": "iva", "nodes": ["a"], "channels": 20, "sources": 3, "references": ["eog"]})
     random = np.random.default_rng(0)

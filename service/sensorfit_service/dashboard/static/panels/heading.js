@@ -13,10 +13,12 @@ function sharing(shared) {
 }
 
 function settings(spec) {
+  const references = spec.channels && referenceNames({ ...spec, blinks: false }).length;
   return [
     spec.features && plural(featureNames(spec).length, "feature"),
     spec.channels && plural(channelNames(spec, "").length, "channel"),
-    spec.channels && referenceNames(spec).length && plural(referenceNames(spec).length, "reference"),
+    references && plural(references, "reference"),
+    spec.blinks && "finds blinks",
     spec.sample_rate && `${spec.sample_rate} Hz`,
     spec.links && plural(spec.links.length, "link"),
     spec.links && sharing(spec.shared),
