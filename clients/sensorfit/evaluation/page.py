@@ -127,7 +127,7 @@ def _nodes(study: Study) -> Iterator[str]:
     yield _table(tables.node_table(study.result, summaries))
     worst = set(sorted(summaries, key=lambda name: -(summaries[name]["calibrated"]["rmse"] or np.inf))[:_MOST_CHARTED])
     yield _paragraph(
-        "“Learnt” counts a node's early rows with a reference. One with none is calibrated from the fleet."
+        "“Learnt” counts a node's complete early rows with a reference. One with none is calibrated from the fleet."
         + (f" The {_MOST_CHARTED} nodes with the largest error are drawn." if len(summaries) > _MOST_CHARTED else "")
     )
     for i, name in enumerate(held.nodes):

@@ -49,7 +49,7 @@ def node_table(result: Mapping[str, Any], names: Iterable[str]) -> Table:
     rows = [["node", "learnt", "scored", "raw RMSE", *_FIGURES.values(), "in ±2 std", "withheld"]]
     for name in names:
         each = result["nodes"][name]
-        counts, raw = (f"{each[field]:,}" for field in ("learnt", "rows")), (each["raw"] or {}).get("rmse")
+        counts, raw = (f"{each['learnt']:,}", f"{each['calibrated']['rows']:,}"), (each["raw"] or {}).get("rmse")
         rows.append([name, *counts, number(raw), *_figures(each["calibrated"]), *_honesty(each)])
     return rows
 

@@ -13,6 +13,7 @@ from sensorfit.evaluation import tables
 from sensorfit.evaluation.scores import HeldOut, scores
 from sensorfit.evaluation.targets import judge
 from sensorfit.protocol.errors import BadRequest
+from sensorfit.protocol.samples import listed
 from sensorfit.protocol.specs import KINDS
 from sensorfit.protocol.specs.defaults import default_kind
 from sensorfit.protocol.times import is_date, parse_time, time_zone, written_times
@@ -74,6 +75,7 @@ def evaluate_files(options: FileOptions, plan: Plan) -> None:
     dates = recording.timed and is_date(split)
     times = _written([first, split, int(held.tick[-1])], recording, dates)
     result: dict[str, Any] = {"kind": kind, "raw": raw_name, "split": times[1], **summaries[kind]}
+    result["unscored"] = [name for name in recording.nodes if name not in result["nodes"]]
     result |= {"kinds": summaries} if plan.compare else {}
     if plan.target:
         zone = time_zone(options.timezone or "UTC")
@@ -103,18 +105,21 @@ def _labelled(recording: Recording, rows: Rows) -> Indices:
 
 
 def _split(recording: Recording, plan: Plan, options: FileOptions) -> tuple[int, list[str], dict[str, int]]:
-    """The first tick that is held out, the nodes that appear before it, and each node's references before it."""
-    nodes, ticks, firsts = [], [], np.full(len(recording.nodes), np.iinfo(np.int64).max)
+    """The first tick that is held out, the nodes that appear before it, and how many references teach each node."""
+    nodes, ticks, completes, firsts = [], [], [], np.full(len(recording.nodes), np.iinfo(np.int64).max)
     for rows in recording.windows():
         np.minimum.at(firsts, rows["node"], rows["tick"])
         labelled = _labelled(recording, rows)
         nodes.append(rows["node"][labelled])
         ticks.append(rows["tick"][labelled])
-    node, tick = np.concatenate(nodes), np.concatenate(ticks)
+        gaps = np.isnan(recording.features(rows))
+        completes.append(~gaps[labelled].any(axis=1) if gaps.any() else np.ones(len(labelled), bool))
+    node, tick, complete = np.concatenate(nodes), np.concatenate(ticks), np.concatenate(completes)
     if intervals := recording.references:  # no interval is split, and each counts once for a node
-        interval, node = np.divmod(np.unique(intervals.find(node, tick) * len(firsts) + node), len(firsts))
+        keys, group = np.unique(intervals.find(node, tick) * len(firsts) + node, return_inverse=True)
+        interval, node = np.divmod(keys, len(firsts))
         order = np.argsort(intervals.starts[interval], kind="stable")
-        node, tick = node[order], intervals.starts[interval[order]]
+        node, tick, complete = node[order], intervals.starts[interval[order]], np.bincount(group, complete)[order] > 0
     if not len(tick):
         raise BadRequest("no usable row has a value for --d, so there is nothing to learn from")
     try:
@@ -125,7 +130,8 @@ def _split(recording: Recording, plan: Plan, options: FileOptions) -> tuple[int,
     if not 0 < (early := int(tick.searchsorted(split))) < len(tick):
         side = "after" if early else "before"
         raise BadRequest(f"no row with a reference lies {side} the split; move it with --train-share or --split")
-    learnt = dict(zip(recording.nodes, np.bincount(node[:early], minlength=len(firsts)).tolist(), strict=True))
+    taught = np.bincount(node[:early][complete[:early]], minlength=len(firsts))
+    learnt = dict(zip(recording.nodes, taught.tolist(), strict=True))
     return (
         int(tick[early]) if plan.split and intervals else split,
         [recording.nodes[i] for i in np.flatnonzero(firsts < split)],
@@ -178,6 +184,7 @@ def _method(result: dict[str, Any], recording: Recording, times: list[Any]) -> s
         f"It then learnt nothing more, and was scored on the next {fleet['rows']:,}, up to {last}, "
         f"at {counted(len(result['nodes']), 'node')}."
         + (f" Each is a sensor's mean over {duration(intervals.length)}." if intervals else "")
+        + (f" Not scored, for want of a later reference: {listed(left)}." if (left := result["unscored"]) else "")
     )
 
 

@@ -145,3 +145,17 @@ def test_the_report_needs_nothing_else_and_names_stay_text(tmp_path):
 def test_mistakes_are_named(fleet, arguments, cause):
     with pytest.raises(SensorfitError, match=cause):
         run("evaluate", fleet, *arguments)
+
+
+def test_a_node_with_nothing_to_score_is_named_and_incomplete_rows_are_not_called_learnt(fleet, tmp_path):
+    table = pd.read_csv(fleet)
+    early = table.time < "2024-01-10"
+    table.loc[early & (table.node == "c"), "pm"] = np.nan
+    table[early | (table.node != "b")].to_csv(fleet, index=False)
+    arguments = [fleet, *COLUMNS, "--split", "2024-01-10"]
+    found = evaluate(*arguments)
+    assert (list(found["nodes"]), found["unscored"]) == (["a", "c"], ["b"])
+    assert (found["nodes"]["c"]["learnt"], found["fleet"]["learnt"]) == (0, len(table[early].dropna()))
+    printed = run("evaluate", *arguments, "--report", tmp_path / "report.html").stdout
+    for text in (printed, (tmp_path / "report.html").read_text()):
+        assert "for want of a later reference: b." in text
