@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from sensorfit.tables.columns import is_position
 from sensorfit.tables.recording import read_recording
 from sensorfit.tables.selection import FileError, Selection
 
 
-def read_coefficients(path: Path, features: Sequence[str], nodes: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """`w` and `intercept` by node. A table without a `node` column has one row, which is for all `nodes`."""
+def read_coefficients(
+    path: Path, features: Sequence[str], nodes: Sequence[str], node_column: str | None
+) -> dict[str, dict[str, Any]]:
+    """`w` and `intercept` by node. A table with no column `node` or `node_column` has one row, for all `nodes`."""
 
     def read(prefix: str) -> dict[str, dict[str, Any]]:
         columns = (*(prefix + name for name in features), "intercept")
         with ExitStack() as resources:
-            table = read_recording(
-                [path], Selection(columns, node="node", node_optional=True, missing=("none",)), resources
-            )
+            for node in ["node", *([node_column] if node_column and not is_position(node_column) else [])]:
+                selection = Selection(columns, node=node, node_optional=True, missing=("none",))
+                if (table := read_recording([path], selection, resources)).node_column:
+                    break
             rows = np.concatenate(list(table.windows()))
         if faults := [line for line in table.accounts[0].reasons() if "every feature" not in line]:
             raise FileError(f"{path}: {faults[0]}")

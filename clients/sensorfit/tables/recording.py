@@ -81,7 +81,12 @@ class Recording:
             return self.stated_rate
         rows = next(self.windows())
         steps = np.diff(rows["tick"][rows["node"] == rows["node"][0]])
-        return float(1000 / steps[steps <= 2 * np.median(steps[steps > 0])].mean()) if steps.any() else None
+        if not steps.any():
+            return None
+        usual = steps[steps <= 2 * np.median(steps[steps > 0])]
+        rate, stretches = float(1000 / usual.mean()), 1 + len(steps) - len(usual)
+        # Times are kept to a millisecond, so each stretch's length is off by up to one.
+        return float(round(rate)) if abs(round(rate) / rate - 1) * usual.sum() <= stretches else rate
 
     def windows(self) -> Iterator[Rows]:
         """The rows in time order, with `node` into `nodes`. The rows of one tick are never split."""

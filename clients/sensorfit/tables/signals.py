@@ -1,5 +1,6 @@
 """The chosen channels of a signal file, as rows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import numpy as np
 from sensorfit.protocol.samples import listed
 from sensorfit.tables.account import Account, counted
 from sensorfit.tables.channels import Channels, Opener
-from sensorfit.tables.columns import find_column, is_position
+from sensorfit.tables.columns import candidates, find_column, is_position
 from sensorfit.tables.selection import FileError, Selection
 from sensorfit.tables.source import Source
 from sensorfit.tables.spool import WINDOW_BYTES, Part, empty_rows
@@ -33,6 +34,16 @@ def _damage() -> Iterator[None]:
         raise
     except Exception as error:  # each library has its own ways to fail
         raise FileError(f"the file is damaged or of a kind that cannot be read ({error})") from error
+
+
+def _by_label(wanted: str, labels: list[str]) -> int:
+    """EDF's labels are a type and a pair of electrodes: 'EEG Fpz-Cz' is also 'Fpz-Cz' and 'Fpz', if no other is."""
+    if not is_position(wanted) and not candidates(wanted, labels):
+        pairs = [re.sub(r"^[A-Za-z]+ ", "", label) for label in labels]
+        for names in (pairs, [pair.partition("-")[0] for pair in pairs]):
+            if len(found := candidates(wanted, names)) == 1:
+                return found[0]
+    return find_column(wanted, labels, len(labels))
 
 
 class Signals:
@@ -86,7 +97,7 @@ class Signals:
         if whole := [i for i, channel in enumerate(channels) if channel.array == wanted]:
             return whole
         if self.file.named or not is_position(number):
-            return [find_column(wanted, [channel.name for channel in channels], len(channels))]
+            return [_by_label(wanted, [channel.name for channel in channels])]
         among = [i for i, channel in enumerate(channels) if (channel.array == array if array else channel.usual)]
         if not 1 <= int(number) <= len(among):
             raise FileError(f"there is no channel {wanted!r}; they go by number, from 1 to {len(among)}")

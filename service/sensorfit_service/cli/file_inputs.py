@@ -10,17 +10,19 @@ from sensorfit.protocol.errors import BadRequest
 from sensorfit.protocol.samples import listed
 from sensorfit.protocol.specs.defaults import default_kind, regression_spec
 from sensorfit.tables.account import Progress, counted
-from sensorfit.tables.columns import candidates
+from sensorfit.tables.columns import NODE, candidates
 from sensorfit.tables.recording import Recording, read_recording
 from sensorfit.tables.reference import with_reference
 from sensorfit.tables.selection import Selection
 from sensorfit_service.cli.file_options import FileOptions
+from sensorfit_service.cli.report import tell
 
 if TYPE_CHECKING:
     from sensorfit.protocol.specs import BaseSpec
 
 RATE_TOLERANCE = 0.02
 """A rate that is worked out from a column of times is not exact."""
+_SIGNAL_ENDINGS = (".edf", ".bdf", ".vhdr", ".xdf", ".wav")
 
 
 def given_fields(options: FileOptions) -> dict[str, Any]:
@@ -52,6 +54,12 @@ def given_fields(options: FileOptions) -> dict[str, Any]:
     return fields
 
 
+def implied_kind(options: FileOptions, writes_signals: bool = False) -> dict[str, Any]:
+    """For a new network. A regression needs --x, so without it signals are to be separated."""
+    signals = writes_signals or all(path.suffix.lower() in _SIGNAL_ENDINGS for path in options.files)
+    return {"kind": "iva"} if signals and not options.x else {}
+
+
 def _shared(names: list[str], features: list[str]) -> list[str] | str:
     if names in (["all"], ["none"]) and names[0] not in features:
         return "all" if names == ["all"] else []
@@ -60,9 +68,12 @@ def _shared(names: list[str], features: list[str]) -> list[str] | str:
 
 def with_features(options: FileOptions, spec: "BaseSpec") -> FileOptions:
     """Without --x, the columns are those that the spec names."""
-    fields = spec.model_dump()
-    named = isinstance(fields.get("features", fields.get("channels")), list) and not fields.get("node_channels")
-    return options if options.x or not named else replace(options, x=list(spec.layout().x))
+    return options if options.x or not _is_named(spec) else replace(options, x=list(spec.layout().x))
+
+
+def _is_named(spec: "BaseSpec") -> bool:
+    fields = spec.model_dump(include={"features", "channels", "node_channels"})
+    return isinstance(fields.get("features", fields.get("channels")), list) and not fields.get("node_channels")
 
 
 def read_files(
@@ -147,8 +158,11 @@ def in_order_of(spec: "BaseSpec", recording: Recording) -> Recording:
     if len(recording.d) not in (0, len(layout.d)):
         raise BadRequest(f"the network takes {counted(len(layout.d), 'reference')}, but --d gives {len(recording.d)}")
     for ours, theirs in {(names, layout.node_x.get(node, layout.x)) for node, names in recording.x.items()}:
-        found = [candidates(name, ours)[:1] for name in theirs]
+        plain = [name.replace(NODE, "") for name in ours]  # a wide table's 'pm_{node}' is another table's 'pm'
+        found = [(candidates(name.replace(NODE, ""), plain) or candidates(name, ours))[:1] for name in theirs]
         if len(ours) == len(theirs) and all(match in ([], [i]) for i, match in enumerate(found)):
+            if found.count([]) > 1 and _is_named(spec):
+                tell([f"matched by order, since the names differ: {listed(ours)} are taken as {listed(theirs)}"])
             continue
         if sorted(found) != [[i] for i in range(len(ours))] or len(set(recording.x.values())) > 1 or layout.node_x:
             raise BadRequest(

@@ -10,8 +10,9 @@ from sensorfit.protocol.samples import listed
 from sensorfit.protocol.specs.defaults import default_kind
 from sensorfit.tables import outputs
 from sensorfit.tables.coefficients import read_coefficients
+from sensorfit.tables.recording import Recording
 from sensorfit.tables.results import history_rows
-from sensorfit_service.cli.file_inputs import given_fields, read_files, with_features
+from sensorfit_service.cli.file_inputs import given_fields, implied_kind, read_files, with_features
 from sensorfit_service.cli.file_options import Destinations, FileOptions
 from sensorfit_service.cli.offline import Model, check_destinations, check_formats, read_while_warming
 from sensorfit_service.cli.report import print_accounts, print_estimates, progress_bar, tell
@@ -30,13 +31,14 @@ def fit_files(
     outputs.check_paths([*paths, history, save], inputs)
     outputs.check_paths([*paths, history], [start])
     model = Model.open(start) if start else None
+    given = given if model else implied_kind(options, bool(paths.signals or paths.cleaned)) | given
     kind = model.engine.spec.kind if model else given.get("kind") or default_kind(given, len(options.x or ()))
     check_destinations(paths, kind)
     if seed and kind == "iva":
         raise BadRequest("--seed takes the coefficients of a regression; for iva, give templates in --spec")
     with ExitStack() as resources:
         options = with_features(options, model.engine.spec) if model else options
-        recording = read_while_warming(options, kind, resources)
+        recording = read_while_warming(options, kind, resources, needs_target=not seed)
         check_formats(paths, recording)
         with progress_bar() as progress:
             progress("Starting (a first run also compiles)", 0, 1)
@@ -44,8 +46,10 @@ def fit_files(
                 model.change(**given)
             model = model or Model.new(given, recording)
             recording = model.meet(recording)
+            if start and recording.timed and recording.labelled:
+                _tell_of_overlap(model, recording)
             if seed:
-                _seed(model, read_coefficients(seed, model.features, recording.nodes))
+                _seed(model, read_coefficients(seed, model.features, recording.nodes, options.node))
             account = model.learn(recording, progress)
         print_accounts([account] if account.skipped else [])
         if kind != "iva" and not seed and not model.engine.estimator.samples:
@@ -57,6 +61,12 @@ def fit_files(
         print_estimates(model.estimates, model.features, options)
         with progress_bar() as progress:
             model.write(recording, paths, progress)
+
+
+def _tell_of_overlap(model: Model, recording: Recording) -> None:
+    nodes, first = model.estimates()["nodes"], recording.spool.span()[0]
+    if seen := [name for name in recording.nodes if (last := nodes[name]["last_label"]) is not None and last >= first]:
+        tell([f"the files begin before the model's last label for {listed(seen)}; a row that it has seen counts twice"])
 
 
 def _seed(model: Model, coefficients: dict[str, Any]) -> None:

@@ -28,11 +28,12 @@ if TYPE_CHECKING:
     from sensorfit_service.engine.network import Engine
 
 _LARGE_BYTES = 2**24
+_READ_ONLY_ENDINGS = (".xlsx", ".xls", ".ods", ".parquet", ".vhdr", ".xdf", ".gz", ".bz2", ".xz", ".zst")
 _RECORD_BYTES = 64 * 2**20
 """Of the latest readings, which references are still to be joined to."""
 
 
-def read_while_warming(options: FileOptions, kind: str, resources: ExitStack) -> Recording:
+def read_while_warming(options: FileOptions, kind: str, resources: ExitStack, needs_target: bool = True) -> Recording:
     """The kernels load on another thread once a large input has begun to read well."""
 
     def warm_kind() -> None:
@@ -50,7 +51,7 @@ def read_while_warming(options: FileOptions, kind: str, resources: ExitStack) ->
         progress(stage, done, total)
 
     with progress_bar() as progress, ThreadPoolExecutor(1) as thread:
-        recording = read_files(options, kind == "iva", resources, reading)
+        recording = read_files(options, kind == "iva", resources, reading, needs_target)
     print_accounts(recording.accounts)
     return recording
 
@@ -163,6 +164,9 @@ class Model:
 def check_destinations(paths: Destinations, kind: str) -> None:
     if paths.predictions if kind == "iva" else paths.signals or paths.cleaned:
         raise BadRequest("--signals and --cleaned are for --kind iva, and --predictions for the other kinds")
+    for path in filter(None, paths):
+        if path.suffix.lower() in _READ_ONLY_ENDINGS:
+            raise BadRequest(f"{path}: {path.suffix} files are read, but not written; name it .csv")
 
 
 def check_formats(paths: Destinations, recording: Recording) -> None:

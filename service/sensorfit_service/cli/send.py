@@ -25,12 +25,13 @@ def send(
     from sensorfit.blocking import Client
     from sensorfit.tables.replay import Replay
     from sensorfit_service.cli.destination import existing_network, open_ledger, prepare_network
-    from sensorfit_service.cli.file_inputs import given_fields, read_files, with_features
+    from sensorfit_service.cli.file_inputs import given_fields, implied_kind, read_files, with_features
     from sensorfit_service.cli.report import print_accounts, print_estimates, progress_bar
 
     given = given_fields(options)
     with Client(url, token) as client, ExitStack() as resources:
         existing = existing_network(client, network, given)
+        given = given if existing else implied_kind(options) | given
         kind = existing.spec.kind if existing else given.get("kind")
         options = with_features(options, existing.spec) if existing and kind != "iva" else options
         with progress_bar() as progress:

@@ -139,3 +139,40 @@ def test_mistakes_are_named_and_the_model_is_kept(fleet, tmp_path):
         with pytest.raises(SensorfitError, match=cause):
             run("apply", *arguments)
     assert (tmp_path / "model").read_bytes() == saved
+
+
+def test_a_wide_tables_features_are_matched_by_name_in_either_direction(fleet):
+    wide = pd.read_csv(fleet).pivot(index="time", columns="node")
+    wide.set_axis(list(map("_".join, wide.columns)), axis=1).to_csv("wide.csv")
+    run("fit", fleet, *COLUMNS, "--model", "tidy")
+    swapped = ["--time", "time", "--x", "rh_{node}", "--x", "pm_{node}"]
+    expected = applied("tidy", fleet, *ROWS)
+    assert applied("tidy", "wide.csv", *swapped).equals(expected)
+    run("fit", "wide.csv", *swapped, "--d", "ref_{node}", "--model", "wide")
+    np.testing.assert_allclose(applied("wide", fleet, *ROWS, "--x", "pm", "--x", "rh").value, expected.value, atol=0.05)
+
+
+def test_a_seed_names_its_nodes_as_the_files_do_and_needs_no_target(fleet, tmp_path):
+    pd.read_csv(fleet).rename(columns={"node": "sensor"}).to_csv(fleet, index=False)
+    (tmp_path / "ours.csv").write_text("sensor,pm,rh,intercept\na,0.5,-0.08,5\nb,0.4,-0.07,3\n")
+    found = lines_of(estimates("fit", fleet, "--node", "sensor", "--x", "pm", "--x", "rh", "--seed", "ours.csv"))
+    np.testing.assert_allclose([found["a"], found["b"]], [[0.5, -0.08, 5], [0.4, -0.07, 3]])
+
+
+def test_going_on_with_rows_that_the_model_may_have_seen_is_told(fleet, tmp_path):
+    run("fit", write(tmp_path / "early.csv", fleet_lines()[:50]), *COLUMNS, "--model", "model")
+    assert "counts twice" in run("fit", fleet, *COLUMNS, "--from", "model").stderr
+    later = write(tmp_path / "later.csv", fleet_lines()[60:])
+    assert "counts twice" not in run("fit", later, *COLUMNS, "--from", "model").stderr
+
+
+def test_csv_is_not_written_under_another_formats_name(fleet):
+    with pytest.raises(SensorfitError, match=r"\.xlsx files are read, but not written"):
+        run("fit", fleet, *COLUMNS, "--predictions", "out.xlsx")
+
+
+def test_columns_that_can_only_be_matched_by_order_are_told(fleet):
+    run("fit", fleet, *COLUMNS, "--model", "model")
+    pd.read_csv(fleet).rename(columns={"pm": "dust", "rh": "damp"}).to_csv(fleet, index=False)
+    told = run("apply", "model", fleet, *ROWS, "--x", "damp", "--x", "dust", "--predictions", "out.csv").stderr
+    assert "damp, dust are taken as pm, rh" in told

@@ -131,3 +131,22 @@ def test_blinks_are_cleaned_out_of_an_edf_file_by_fit_and_by_apply(public_data, 
     cleaned, blinks = edfio.read_edf(tmp_path / "a.edf").get_signal("FPz").data, raw > 120
     assert blinks.any()
     assert np.abs(cleaned[blinks]).mean() < 0.2 * raw[blinks].mean()
+
+
+def test_an_edf_file_needs_no_kind_and_its_channels_go_by_their_electrodes(tmp_path):
+    labels = ["EEG Fpz-REF", "EEG C3-P3", "EEG C3-O1"]
+    signals = [edfio.EdfSignal(x, 250, label=label) for x, label in zip(CHANNELS.T, labels, strict=True)]
+    edfio.Edf(signals).write(path := tmp_path / "head.edf")
+    for short, label in (("FPz", labels[0]), ("C3-O1", labels[2])):
+        assert estimates("fit", path, "--d", short) == estimates("fit", path, *IVA, "--d", label)
+    with pytest.raises(SensorfitError, match=r"no column 'C3'.*'EEG C3-P3'"):
+        run("fit", path, "--d", "C3")
+
+
+@pytest.mark.parametrize("rate", [128, 256, 127.9])
+def test_times_kept_to_a_millisecond_leave_a_whole_rate_whole(tmp_path, rate):
+    table = np.column_stack([np.arange(5001) / rate, CHANNELS[:5001]])
+    np.savetxt(tmp_path / "head.csv", table, delimiter=",", header="time,a,b,c", comments="")
+    run("fit", tmp_path / "head.csv", "--time", "time", "--cleaned", tmp_path / "out.npz")
+    with np.load(tmp_path / "out.npz") as saved:
+        assert saved["fs"] == pytest.approx(rate, abs=0.01 if rate % 1 else 0)
