@@ -8,6 +8,7 @@ from sensorfit.protocol.samples import Decoded
 from sensorfit.protocol.specs.base import Layout
 from sensorfit_kernels.estimator import LARGEST_VALUE, Indices
 
+NO_NODES = "nodes is empty; leave it out to mean all"
 NO_RECORD = (
     "the network keeps no record to learn from; that takes keep_days above 0, and keep_mib of 16 times its state"
 )
@@ -68,7 +69,7 @@ def reference_fault(reference: Reference, layout: Layout, correctable: bool, fir
         return f"it starts at tick {reference.start}, and what came before {first_tick} is no longer kept"
     if reference.d is not None and not layout.low[-1] <= reference.d <= layout.high[-1]:
         return value_fault("d", reference.d, layout.low[-1], layout.high[-1])
-    return "nodes is empty; leave it out to mean all" if reference.nodes == [] else None
+    return NO_NODES if reference.nodes == [] else None
 
 
 def explain(decoded: Decoded, row: int) -> str:

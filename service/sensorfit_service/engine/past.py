@@ -29,6 +29,14 @@ def _first_after(series: Series, column: str, value: int) -> tuple[int, int]:
     return series.count, LAST_TICK
 
 
+def _end_of_labels(rounds: Series, time: int) -> int:
+    """The round after the last one that has a tick which is a time, and no later than this."""
+    for _, rows in rounds.scan(lambda page: page.meets(LAST_SECOND, time), backwards=True):
+        if len(numbers := rows["number"][(rows["tick"] >= LAST_SECOND) & (rows["tick"] <= time)]):
+            return int(numbers[-1]) + 1
+    return 0
+
+
 def estimates_at(
     engine: Engine, time: int, nodes: Sequence[str] | None, fields: Sequence[str] | None
 ) -> Callable[[], tuple[bytes, tuple[str, ...]]]:
@@ -47,13 +55,15 @@ def estimates_at(
     head = {"network": engine.name, "kind": engine.spec.kind, "at": time, "clock": "server" if recorded else "tick"}
 
     def work() -> tuple[bytes, tuple[str, ...]]:
-        earlier = (rows["tick"] for _, rows in lessons.rounds.scan(lambda page: page.meets(LAST_SECOND, time)))
+        end = 0
         if recorded:
             replay.amendments, _ = _first_after(lessons.amendments, "time", time)
-        elif not any(((ticks >= LAST_SECOND) & (ticks <= time)).any() for ticks in earlier):
+        elif not (end := _end_of_labels(lessons.rounds, time)):
             raise Gone(f"the record does not reach back to {written}")
         _, stop = _first_after(lessons.rounds, "time" if recorded else "tick", time)
         learner = replay.seek(min(stop, lessons.next_round))
+        if end > stop:  # the labels did not come in the order of their ticks
+            replay.go_on(learner, end, time)
         return render_estimates(head, learner, Roster(learner.nodes.names), nodes, fields, None), learner.layout.x
 
     return work

@@ -13,7 +13,7 @@ from sensorfit.protocol.decoding import Payload, decode
 from sensorfit.protocol.errors import BadRequest, BadSpec, Gone, SensorfitError
 from sensorfit.protocol.samples import listed, wrong_length
 from sensorfit.protocol.specs import BaseSpec, parse_spec
-from sensorfit_service.engine.checks import NO_RECORD, explain
+from sensorfit_service.engine.checks import NO_NODES, NO_RECORD, explain
 from sensorfit_service.engine.entries import Changed, Retracted, TruthGiven
 from sensorfit_service.engine.learner import build_estimator
 from sensorfit_service.engine.network import Engine
@@ -105,6 +105,8 @@ def plan_retraction(engine: Engine, retraction: Retraction) -> Retracted:
         raise BadRequest("only a regression network has labels to retract")
     if start >= stop:
         raise BadRequest(f"from is {start} and to is {stop}, so no tick lies between them")
+    if retraction.nodes == []:
+        raise BadRequest(NO_NODES)
     if not record.correctable:
         raise Gone(NO_RECORD)
     if (first := max(record.lessons.rounds.first_tick, record.lessons.sure_from)) == LAST_TICK:

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from sensorfit.protocol.errors import Gone
+from sensorfit.protocol.errors import BadRequest, Gone
 from sensorfit_service.engine import past, record
 from sensorfit_service.engine.record import pages
 from tests.service.engine.driving import HOUR, NODES, START, Driven, assert_alike, hours, labelled_means, lines
@@ -270,3 +270,24 @@ def test_any_run_of_readings_references_and_retractions_leaves_the_labels_of_a_p
     rows = zip(*(kept[name] for name in ("tick", "to", "node", "d", "x")), strict=True)
     assert {(start, stop, node): [d, *x] for start, stop, node, d, x in rows} == expected
     assert network.flush()["samples"] == len(expected) > 20
+
+
+@KINDS
+@pytest.mark.parametrize("disorder", ["node by node", "wrong clock"])
+def test_the_estimates_at_a_tick_have_all_labels_up_to_it_in_whatever_order_they_came(kind, disorder):
+    samples, then = means(hours(60)), START + 40 * HOUR
+    if disorder == "node by node":
+        samples.sort(key=lambda sample: sample["node"])
+    else:
+        samples[9]["tick"] += 10**11
+    network, twin = Driven(kind, nodes=NODES), Driven(kind, nodes=NODES)
+    for sample in samples:
+        for each in (network, twin) if sample["tick"] <= then else (network,):
+            each.send(sample)
+            each.write(each.engine.flushing())
+    assert_alike(json.loads(past.estimates_at(network.engine, then, None, None)()[0]), twin.flush())
+
+
+def test_a_retraction_for_no_nodes_is_refused():
+    with pytest.raises(BadRequest, match="nodes is empty"):
+        Driven().retract(0, 1, [])

@@ -12,7 +12,7 @@ from sensorfit_service.engine.entries import Changed, Relearnt
 from sensorfit_service.engine.learner import Learner
 from sensorfit_service.engine.record import Record
 from sensorfit_service.engine.record.lessons import JOINING, Checkpoint, cell, is_label
-from sensorfit_service.engine.record.pages import Rows
+from sensorfit_service.engine.record.pages import LAST_TICK, Rows
 from sensorfit_service.engine.roster import Nodes
 
 
@@ -56,22 +56,24 @@ class Replay:
 
     def seek(self, stop: int) -> Learner:
         """The learner before round `stop`. The next call changes it."""
-        lessons = self.record.lessons
-        start = lessons.start_for(stop, self.amendments)
+        start = self.record.lessons.start_for(stop, self.amendments)
         if self._learner is None or (start and start.round > self._round):
             if start is None:
                 raise Gone("the record no longer reaches back that far")
             self._learner, self._round, self._postponed = self._open(start), start.round, []
-        learner = self._learner
-        for change in lessons.changes:
+        return self.go_on(self._learner, stop)
+
+    def go_on(self, learner: Learner, stop: int, last_tick: int = LAST_TICK) -> Learner:
+        """Take what `seek` gave on to round `stop`, without the rows of later ticks."""
+        for change in self.record.lessons.changes:
             if self._round <= change.round:
                 fields, _ = self.record.shelf.get(change.key)
-                self._teach(learner, min(stop, change.round), fields["before"])
+                self._teach(learner, min(stop, change.round), fields["before"], last_tick)
                 if stop <= change.round:
                     return learner
                 learner.change(Changed(**fields["entry"]), parse_spec(fields["entry"]["spec"]))
                 self._round += 1
-        self._teach(learner, stop, self.nodes.names)
+        self._teach(learner, stop, self.nodes.names, last_tick)
         return learner
 
     def _open(self, checkpoint: Checkpoint) -> Learner:
@@ -79,7 +81,7 @@ class Replay:
             return Learner.from_state(*self.record.shelf.get(checkpoint.key))
         return Learner(self._first_spec, Nodes(self._first_spec.named_nodes()))
 
-    def _teach(self, learner: Learner, stop: int, names: list[str]) -> None:
+    def _teach(self, learner: Learner, stop: int, names: list[str], last_tick: int) -> None:
         """Up to round `stop`, with no change on the way. Those that join are the next of `names`."""
         if learner.layout.x == self._features:
             learner.set_truth(self._truth)
@@ -87,7 +89,7 @@ class Replay:
         for rows in postponed:
             rows["time"] = learner.time
         for rows in chain(postponed, self.record.lessons.in_force(self._round, stop, self.amendments)):
-            self._teach_joining(learner, rows, names)
+            self._teach_joining(learner, rows if last_tick == LAST_TICK else rows[rows["tick"] <= last_tick], names)
         self._round = stop
 
     def _teach_joining(self, learner: Learner, rows: Rows, names: list[str]) -> None:
