@@ -81,6 +81,7 @@ class Retracted(_Entry):
     start: int
     stop: int
     nodes: list[int] | None
+    serials: list[int] | None = None  # all that their names have had, before a reset or a removal too
     withdrawn: int = 0  # how many labels, once it is applied
 
 

@@ -53,8 +53,7 @@ class Progress:
             case TruthGiven():
                 self.learner.set_truth(entry)
             case Retracted():
-                serials = None if entry.nodes is None else self.learner.nodes.serials[entry.nodes]
-                entry.withdrawn = labelling.retract(self.record, entry.start, entry.stop, serials, self.time)
+                entry.withdrawn = labelling.retract(self.record, entry.start, entry.stop, entry.serials, self.time)
                 entry.withdrawn += self.queues.withdraw(entry.start, entry.stop, entry.nodes)
                 self.revision += 1
             case Relearnt():
@@ -89,7 +88,7 @@ class Progress:
             if labels := {arrival: d for arrival, d in labels.items() if arrival not in waiting}:
                 labelling.relabel(record, labels, self.time)
         if entry.references:
-            for new in labelling.add_references(record, entry.references, learner.nodes.serials, self.time):
+            for new in labelling.add_references(record, entry.references, learner.nodes, self.time):
                 if (rounds := teach(learner, record, new)) and self.recent:
                     self.recent.add(rounds, len(learner.nodes))
         return results

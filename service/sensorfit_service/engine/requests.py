@@ -113,10 +113,14 @@ def plan_retraction(engine: Engine, retraction: Retraction) -> Retracted:
         raise Gone("the labels so far are not kept, so only later ones can be retracted")
     if start < first:
         raise Gone(f"the labels before tick {first} are no longer kept; retract from there on", first_tick=first)
-    rows = None if retraction.nodes is None else engine.admission.roster.rows(retraction.nodes)
-    if retraction.nodes and rows is not None and rows.min() < 0:
-        raise BadRequest(f"the network has no node {retraction.nodes[rows.argmin()]!r}")
-    return Retracted(start, stop, None if rows is None else rows.tolist(), time=engine.clock())
+    if retraction.nodes is None:
+        return Retracted(start, stop, None, time=engine.clock())
+    known, former = engine.admission.roster.row, record.former_serials(set(retraction.nodes))
+    if missing := [repr(name) for name in retraction.nodes if name not in known and name not in former]:
+        raise BadRequest(f"the network has no node {listed(missing)}")
+    rows = [known[name] for name in retraction.nodes if name in known]
+    serials = set(engine.progress.learner.nodes.serials[rows].tolist()).union(*former.values())
+    return Retracted(start, stop, rows, sorted(serials), time=engine.clock())
 
 
 def predict(engine: Engine, payload: Payload) -> bytes:

@@ -291,3 +291,31 @@ def test_the_estimates_at_a_tick_have_all_labels_up_to_it_in_whatever_order_they
 def test_a_retraction_for_no_nodes_is_refused():
     with pytest.raises(BadRequest, match="nodes is empty"):
         Driven().retract(0, 1, [])
+
+
+@KINDS
+@pytest.mark.parametrize(
+    ("change", "correction"),
+    [("reset", "retract"), ("remove_nodes", "retract"), ("reset", "withdraw"), ("reset", "replace")],
+)
+def test_what_a_node_taught_the_fleet_can_be_corrected_after_it_was_replaced(kind, change, correction):
+    stream, network, twin = list(hours(50)), Driven(kind, nodes=NODES), Driven(kind, nodes=NODES)
+    wrong = [reference | {"nodes": ["b"]} for _, reference in stream[10:20]]
+    for hour, (readings, reference) in enumerate(stream):
+        if hour == 30:
+            for each in (network, twin):
+                each.change(**{change: ["b"]})
+        right = [reference]
+        if 10 <= hour < 20:
+            right = [reference | {"nodes": ["a", "c"]}]
+            network.send({"samples": readings, "references": [*right, wrong[hour - 10] | {"d": reference["d"] + 1}]})
+            right += [wrong[hour - 10]] * (correction == "replace")
+        else:
+            network.send({"samples": readings, "references": right})
+        twin.send({"samples": readings, "references": right})
+    if correction == "retract":
+        assert network.retract(START + 10 * HOUR, START + 20 * HOUR, ["b"]) == 10
+    else:
+        network.send({"references": [each | ({"d": None} if correction == "withdraw" else {}) for each in wrong]})
+    network.crash()
+    assert_alike(network.flush(), twin.flush())

@@ -5,6 +5,7 @@ The record is a part of the engine's state, made by log entries alone. Its bulk 
 
 import math
 from bisect import insort
+from collections.abc import Container
 from copy import copy
 from typing import Any
 
@@ -162,8 +163,20 @@ class Record:
         self.add_nodes(0, time)  # every round has a row, which holds its time
         if self.lessons.checkpoints:
             self.lessons.seal()
-            page = self.shelf.put("change", {"before": self._learner.nodes.names, "entry": vars(entry)}, {})
+            nodes = self._learner.nodes
+            page = self.shelf.put("change", {"before": nodes.names, "entry": vars(entry)}, {"serials": nodes.serials})
             self.lessons.changes.append(Change(self.lessons.next_round - 1, *page))
+
+    def former_serials(self, names: Container[str], first_round: int = 0) -> dict[str, set[int]]:
+        """Those that these names had before each change since a round. The fleet keeps what they taught it."""
+        found: dict[str, set[int]] = {}
+        for change in self.lessons.changes:
+            if change.round >= first_round:
+                fields, arrays = self.shelf.get(change.key)
+                for name, serial in zip(fields["before"], arrays["serials"].tolist(), strict=True):
+                    if name in names:
+                        found.setdefault(name, set()).add(serial)
+        return found
 
     def keep_checkpoint(self, checkpoint: Checkpoint, state: tuple[dict[str, Any], Arrays]) -> None:
         key, size = self.shelf.put("checkpoint", *state)

@@ -14,6 +14,7 @@ from sensorfit_service.engine.entries import Span
 from sensorfit_service.engine.record import Record
 from sensorfit_service.engine.record.lessons import EVERY_NODE, SAMPLE, cell, cells, is_label, latest
 from sensorfit_service.engine.record.pages import Columns, Rows
+from sensorfit_service.engine.roster import Nodes
 
 Mask = NDArray[np.bool_]
 
@@ -21,15 +22,15 @@ PAIRS_AT_ONCE = 2**20
 """Of a span and a reading in it, or a span and a node."""
 
 
-def add_references(record: Record, spans: Sequence[Span], serials: Indices, time: int) -> Iterator[Rows]:
+def add_references(record: Record, spans: Sequence[Span], nodes: Nodes, time: int) -> Iterator[Rows]:
     """Amend the rounds of spans that are known, and give those of the others, to be taught."""
-    step = max(1, PAIRS_AT_ONCE // max(1, len(serials)))
+    step = max(1, PAIRS_AT_ONCE // max(1, len(nodes)))
     for first in range(0, len(spans), step):
-        if len(rows := _add_references(record, [Span(*span) for span in spans[first : first + step]], serials, time)):
+        if len(rows := _add_references(record, [Span(*span) for span in spans[first : first + step]], nodes, time)):
             yield rows
 
 
-def _add_references(record: Record, spans: Sequence[Span], serials: Indices, time: int) -> Rows:
+def _add_references(record: Record, spans: Sequence[Span], nodes: Nodes, time: int) -> Rows:
     lessons, starts = record.lessons, np.array([span.start for span in spans])
     known = lessons.with_ticks(
         int(starts.min()), int(starts.max()), lambda rows: (rows["count"] != SAMPLE) & np.isin(rows["tick"], starts)
@@ -37,15 +38,20 @@ def _add_references(record: Record, spans: Sequence[Span], serials: Indices, tim
     rounds = {(tick, key): number for tick, key, number in _one_of_each(known)[["tick", "key", "number"]].tolist()}
     first_new = next_round = lessons.next_round
     labels: dict[tuple[int, int], dict[int, float | None]] = {}
-    for start, stop, d, nodes in spans:
+    names = {nodes.names[row] for span in spans for row in span.nodes or ()}
+    former = record.former_serials(names, min(rounds.values())) if names and rounds else {}
+    for start, stop, d, named in spans:
         if (start, stop) not in rounds:
             if d is None:
                 continue
             rounds[start, stop], next_round = next_round, next_round + 1
-        if nodes is None:
+        if named is None:
             labels[start, stop] = {EVERY_NODE: d}
         else:
-            labels.setdefault((start, stop), {}).update(dict.fromkeys(serials[nodes].tolist(), d))
+            serials = nodes.serials[named].tolist()
+            if former and rounds[start, stop] < first_new:
+                serials += [serial for row in named for serial in former.get(nodes.names[row], ())]
+            labels.setdefault((start, stop), {}).update(dict.fromkeys(serials, d))
     if not labels:
         return known[:0]
     given = np.zeros(sum(map(len, labels.values())), lessons.dtype)
@@ -118,7 +124,7 @@ def relabel(record: Record, labels: dict[int, float], time: int) -> None:
             return
 
 
-def retract(record: Record, start: int, stop: int, serials: Indices | None, time: int) -> int:
+def retract(record: Record, start: int, stop: int, serials: list[int] | None, time: int) -> int:
     """Withdraw the labels in a span of ticks and the references that overlap it, and count them."""
 
     def overlaps(rows: Rows) -> Mask:
