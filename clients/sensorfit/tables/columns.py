@@ -60,12 +60,26 @@ def node_columns(
     free = ["" if i in taken or i in shared.values() else cell for i, cell in enumerate(header)]
     found = {name: _by_node(name, free) for name in names if NODE in name}
     nodes = [node for node in sorted(next(iter(found.values()))) if all(node in columns for columns in found.values())]
+    words = _other_words(nodes, list(found))
+    nodes = [node for node in nodes if node not in words]
     if not nodes:
         raise FileError(f"there is no node with a column for {' and '.join(map(repr, found))}; {_listing(header)}")
     chosen = {node: [shared[name] if name in shared else found[name][node] for name in names] for node in nodes}
     left = {i for columns in found.values() for i in columns.values()}.difference(*chosen.values())
-    note = f"left out, since their nodes lack another column: {', '.join(header[i] for i in sorted(left)[:_LISTED])}"
-    return chosen, [note] if left else []
+    apart = {columns[word] for columns in found.values() for word in words}
+    causes = {"their nodes lack another column": left - apart, "the nodes go by number": apart}
+    return chosen, [
+        f"left out, since {cause}: {', '.join(header[i] for i in sorted(columns)[:_LISTED])}"
+        for cause, columns in causes.items()
+        if columns
+    ]
+
+
+def _other_words(nodes: list[str], names: list[str]) -> list[str]:
+    """Beside s1 and s2, 's{node}' does not mean the 'tation' of 'station'."""
+    splits_a_word = all(re.search(rf"[^\W\d_]{NODE}|{NODE}[^\W\d_]", name) for name in names)
+    words = [node for node in nodes if not re.search(r"\d", node)]
+    return words if splits_a_word and any(map(str.isdigit, nodes)) else []
 
 
 def is_position(name: str) -> bool:

@@ -55,9 +55,9 @@ def given_fields(options: FileOptions) -> dict[str, Any]:
 
 
 def implied_kind(options: FileOptions, writes_signals: bool = False) -> dict[str, Any]:
-    """For a new network. A regression needs --x, so without it signals are to be separated."""
-    signals = writes_signals or all(path.suffix.lower() in _SIGNAL_ENDINGS for path in options.files)
-    return {"kind": "iva"} if signals and not options.x else {}
+    """For a new network. Signal files, signals to write and the lack of --x each point to iva, and two settle it."""
+    reads_signals = all(path.suffix.lower() in _SIGNAL_ENDINGS for path in options.files)
+    return {"kind": "iva"} if reads_signals + writes_signals + (not options.x) >= 2 else {}
 
 
 def _shared(names: list[str], features: list[str]) -> list[str] | str:

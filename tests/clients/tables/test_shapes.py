@@ -66,6 +66,13 @@ def test_a_wide_table_gives_a_row_for_each_sensor(tmp_path, monkeypatch, time):
     assert rows.account.skipped == {"every feature is missing": 1, "'s1 (ppb)' is not a number": 1}
 
 
+def test_a_word_that_only_begins_as_the_numbered_columns_do_is_no_sensor(tmp_path):
+    rows = read(saved(tmp_path, "s1,s2,station\n5,6,7\n"), x="s{node}")
+    assert (rows.node, rows.account.notes) == (["1", "2"], ["left out, since the nodes go by number: station"])
+    assert read(saved(tmp_path, "sa,sb\n5,6\n"), x="s{node}").node == ["a", "b"]
+    assert read(saved(tmp_path, "s_1,s_roof\n5,6\n"), x="s_{node}").node == ["1", "roof"]
+
+
 def test_a_sensor_that_lacks_one_of_its_columns_is_named(tmp_path):
     rows = read(saved(tmp_path, "pm_a,pm_b,rh_a\n5,6,7\n"), x="pm_{node}|rh_{node}")
     assert (rows.node, rows.account.notes) == (["a"], ["left out, since their nodes lack another column: pm_b"])

@@ -139,6 +139,8 @@ def test_an_edf_file_needs_no_kind_and_its_channels_go_by_their_electrodes(tmp_p
     edfio.Edf(signals).write(path := tmp_path / "head.edf")
     for short, label in (("FPz", labels[0]), ("C3-O1", labels[2])):
         assert estimates("fit", path, "--d", short) == estimates("fit", path, *IVA, "--d", label)
+    run("fit", path, "--x", "C3-P3", "--x", "C3-O1", "--d", "FPz", "--cleaned", tmp_path / "out.edf")
+    assert edfio.read_edf(tmp_path / "out.edf").labels == tuple(labels[1:])
     with pytest.raises(SensorfitError, match=r"no column 'C3'.*'EEG C3-P3'"):
         run("fit", path, "--d", "C3")
 
