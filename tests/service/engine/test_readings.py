@@ -195,6 +195,7 @@ def test_signals_are_kept_only_if_asked_for():
         page = engine.record.answers().page()
         assert (len(page["cursor"]), bool(engine.record.size)) == (kept, bool(kept))
     assert page["channels"][-1].tolist() == [4, -4]
+    assert engine.record.answers().page(after=5).keys() == page.keys()
     assert json.loads(past.estimates_at(engine, START, None, None)()[0])["samples"] == engine.estimator.samples
 
 

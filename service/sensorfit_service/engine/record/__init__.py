@@ -35,7 +35,8 @@ class Record:
         self.shelf = Shelf()
         self.columns = list(learner.layout.x)
         """Every feature that the network has had. A kept x has its values in this order."""
-        self.readings = Readings(self.shelf, learner.nodes)
+        answers = ("value", "std", "quality") if learner.layout.labelled else ("sources", "cleaned", "channels")
+        self.readings = Readings(self.shelf, learner.nodes, answers)
         self.lessons = Lessons(self.shelf, lesson_dtype(len(self.columns), len(learner.layout.d)))
         self.next_step = 0
         """The time at which the record ages next."""

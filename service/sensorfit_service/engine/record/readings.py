@@ -25,8 +25,9 @@ _NO_ANSWERS = ("number", "node", "tick", "time", "x")
 
 
 class Readings(Series):
-    def __init__(self, shelf: Shelf, nodes: Nodes) -> None:
+    def __init__(self, shelf: Shelf, nodes: Nodes, answers: tuple[str, ...]) -> None:
         super().__init__("readings", shelf)
+        self._columns = "cursor", "node", "tick", "time", *answers  # of an empty page
         self.nodes = nodes
         """Those of the rows in the tail."""
         self._ids: list[tuple[int, SampleId]] = []  # by cursor, in the tail
@@ -115,7 +116,8 @@ class Readings(Series):
                     break
             reached = max(reached, offset + count)
         ends = {"next": self.count if newest else reached, "last": self.count}
-        return _joined(lots[::-1] if newest else lots) | ends | ({"gap": gap} if gap else {})
+        columns = _joined(lots[::-1] if newest else lots) if lots else {name: [] for name in self._columns}
+        return columns | ends | ({"gap": gap} if gap else {})
 
     def _stretches(
         self, after: int, ticks: tuple[int, int], backwards: bool
@@ -170,8 +172,6 @@ def _shapes(lot: dict[str, Any]) -> dict[str, tuple[int, ...]]:
 
 
 def _joined(lots: list[dict[str, Any]]) -> dict[str, Any]:
-    if not lots:
-        return {name: [] for name in ("cursor", "node", "tick", "time", "value", "std", "quality")}
     columns = {name: np.concatenate([lot[name] for lot in lots]) for name in lots[0]}
     if np.equal(columns["id"], np.array(None)).all():
         del columns["id"]
