@@ -31,7 +31,7 @@ from sensorfit_kernels.regression.health import Health
 from sensorfit_kernels.regression.kept import Rows, Scales
 from sensorfit_kernels.regression.msd import Deviation
 from sensorfit_kernels.regression.options import Options, Ranges
-from sensorfit_kernels.regression.refit import attend
+from sensorfit_kernels.regression.schedule import attend
 from sensorfit_kernels.regression.screening import note_ticks
 from sensorfit_kernels.regression.state import Records, Screening
 

@@ -34,6 +34,8 @@ from sensorfit_kernels.regression.state import (
 
 SURPRISES = 32
 """Among the kept rows, this many bring on a refit at once, or two for each node of a larger fleet."""
+RECENT = 24
+"""Sweeps within which a node counts as having labels."""
 USUAL = 6.0
 """A distance from the centre, in spreads."""
 NOISY = 100.0
@@ -151,7 +153,7 @@ class Fleet:
 
     def labelled(self) -> NDArray[np.bool_]:
         """The nodes that have labels now."""
-        return np.asarray(self.screening.nodes["sweep"] > max(self.record["sweep"] - 24, 0))
+        return np.asarray(self.screening.nodes["sweep"] > max(self.record["sweep"] - RECENT, 0))
 
     def mostly_doubted(self) -> bool:
         """Whether half of the nodes that have labels now are doubted, or about to be."""

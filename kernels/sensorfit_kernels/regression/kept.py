@@ -77,9 +77,13 @@ def _quartiles(values: Floats, most: int) -> Floats:
 
 
 def thinned(kept: Floats, count: int, scales: Scales, last_sweep: Floats, spared: NDArray[np.bool_]) -> Floats:
-    """About `count` rows, in order, by priority sampling, which favours rare labels and each node's latest rows."""
+    """About `count` rows, in order, by priority sampling.
+
+    It favours rare labels, and the time before any node's last label, which links that node to the others.
+    """
     level = np.abs(kept[:, -1] - scales.centre[-1]) * scales.inverse[-1]
-    age = last_sweep[kept[:, ROW_NODE].astype(np.int64)] - kept[:, ROW_SWEEP]
+    ends = np.sort(last_sweep)
+    age = ends[ends.searchsorted(kept[:, ROW_SWEEP]).clip(0, len(ends) - 1)] - kept[:, ROW_SWEEP]
     cost = kept[:, ROW_LOT] * np.sqrt(age + RECENT_SWEEPS) / level.clip(1, 8)
     stays = spared.copy()
     others = np.flatnonzero(~spared & (kept[:, ROW_WEIGHT] > 0))

@@ -1,4 +1,4 @@
-"""The cold path of both regression kinds, on a schedule that sample counts fix."""
+"""A refit: the scales, the noise, the curve and with it the lines, from the kept rows."""
 
 import math
 
@@ -6,33 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorfit_kernels.estimator import Floats, Indices
-from sensorfit_kernels.regression import changes, fitting
+from sensorfit_kernels.regression import fitting
 from sensorfit_kernels.regression.curve import AGED, PRESENT
-from sensorfit_kernels.regression.fleet import NOISY, USUAL, Fleet, Kind
-from sensorfit_kernels.regression.kept import Rows, samples_of, scales_of, thinned
-from sensorfit_kernels.regression.screening import (
-    FIRST_RATE,
-    GROSS,
-    LEAST_RATE,
-    OFFSET_RATE,
-    POOR,
-    TOLERANCE,
-    WILD,
-)
-from sensorfit_kernels.regression.sizes import capacity
-from sensorfit_kernels.regression.state import (
-    HIGH,
-    ROW_AGED,
-    ROW_BEND,
-    ROW_NODE,
-    ROW_SWEEP,
-    ROW_WEIGHT,
-    ROW_X,
-)
+from sensorfit_kernels.regression.fleet import NOISY, RECENT, USUAL, Fleet, Kind
+from sensorfit_kernels.regression.kept import Rows, samples_of, scales_of
+from sensorfit_kernels.regression.screening import FIRST_RATE, GROSS, LEAST_RATE, OFFSET_RATE, POOR, TOLERANCE, WILD
+from sensorfit_kernels.regression.state import HIGH, ROW_AGED, ROW_BEND, ROW_NODE, ROW_SWEEP, ROW_WEIGHT, ROW_X
 
-CURVED_GROWTH, YOUNG_GROWTH, GROWTH = 0.2, 1.0, 3.0
-"""The samples between refits, as a share of those so far. A fleet is young while a good share of its rows are kept."""
-TRACKED_PER_SWEEP = 32
 LASTING = 0.2
 """A `carry` that chance does not give."""
 MATURE = 48
@@ -47,59 +27,46 @@ MARGIN = 0.25
 """Spreads by which a value may pass the labelled range before it is extrapolated."""
 
 
-def attend(fleet: Fleet, kind: Kind) -> None:
-    """Do whatever made the kernel return."""
-    record, nodes = fleet.record, fleet.screening.nodes
-    with np.errstate(all="ignore"):
-        if record["due"] == 0 and record["gathering"]:
-            changes.review_nodes(fleet, kind)
-        due = record["seen"] >= record["refit_due"]
-        mature = fleet.may_curve and record["sweep"] > record["started"] + MATURE
-        if due and mature and fleet.mostly_doubted() and nodes["doubted"].max() < record["window"]:
-            record["refit_due"], due = record["seen"] + 2 * fleet.labelled().sum() + 1, False  # it may blow over
-        if due or (record["whole"] and record["kept"] >= record["most_kept"]):
-            _refit(fleet, kind)
-        else:
-            fleet.track()
-        if record["kept"] >= record["most_kept"]:
-            most = capacity(len(nodes), fleet.features)
-            fleet.keep(thinned(fleet.kept, most, fleet.scales, nodes["sweep"], fleet.gathered()))
-            record["whole"] = False
-    pace = record["stride"] * TRACKED_PER_SWEEP if fleet.filter is not None else math.inf
-    record["due"] = min(record["refit_due"], record["seen"] + pace)
+def is_mature(fleet: Fleet) -> bool:
+    return bool(fleet.may_curve and fleet.record["sweep"] > fleet.record["started"] + MATURE)
 
 
-def _refit(fleet: Fleet, kind: Kind) -> None:
-    record, nodes, curves, before = fleet.record, fleet.screening.nodes, fleet.screening.curves, fleet.scales
+def refit(fleet: Fleet, kind: Kind) -> None:
+    record, nodes, curves = fleet.record, fleet.screening.nodes, fleet.screening.curves
     record["blank"] = False
     _summarise(fleet)
     if record["curved"]:
         _forget_rows(fleet, kind.memory)
-    usable = fleet.kept[:, ROW_WEIGHT] > 0
-    if usable.any():
-        fleet.adopt(scales_of(fleet.kept[usable], before))
-        features, label = fleet.scales.distances(fleet.kept)
-        distance = np.maximum(features, label)
-        absurd = usable & (distance > ABSURD * np.maximum(np.minimum(features, label), 1))
-        misled = absurd.any() and np.maximum(*before.distances(fleet.kept[absurd])).min() < USUAL
-        if misled and not record["plain"]:
-            fleet.straighten()
-            fleet.kept[:, ROW_BEND] = record["growth"] = fleet.variances[:] = 0
-            record["started"] = record["sweep"]
-        fleet.kept[absurd, ROW_WEIGHT], usable = 0, usable & ~absurd
-    if usable.any():
+    misled = fleet.kept[:, ROW_WEIGHT].any() and _rescale(fleet)
+    if (usable := fleet.kept[:, ROW_WEIGHT] > 0).any():
         rows, restarted = fleet.kept[usable], fleet.arrays["seeded"] == 0
         afresh = (record["whole"] or misled) and not record["plain"]
         if afresh:  # what is far out counts once the lines through the rest have borne it out
-            rows[:, ROW_WEIGHT] = np.minimum(rows[:, ROW_WEIGHT], (USUAL / distance[usable].clip(USUAL, 1e30)) ** 6)
+            distance = np.maximum(*fleet.scales.distances(rows)).clip(USUAL, 1e30)
+            rows[:, ROW_WEIGHT] = np.minimum(rows[:, ROW_WEIGHT], (USUAL / distance) ** 6)
         else:
             restarted &= record["curved"] * np.bincount(rows[:, ROW_NODE].astype(np.int64), None, len(nodes)) >= AMPLE
         _fit(fleet, kind, rows, restarted if restarted.any() else None)
         fleet.kept[usable] = rows
         _cover_rows(fleet, rows, widen=not afresh)
     fleet.arrays["aged"][:], curves[AGED] = np.nan_to_num(kind._lines(np.arange(len(nodes)))), curves[PRESENT]
-    record["aged"], spreads = record["noise"] > 0, np.array([fleet.scales.spread, before.spread])
-    _reschedule(fleet, kind.memory, bool(record["sweep"] > 8 and (spreads.max(axis=0) > 3 * spreads.min(axis=0)).any()))
+    record["aged"], useless = record["noise"] > 0, fleet.scales.spread[-1] ** 2 / 2
+    nodes["noisy"] = nodes["noise"] > min(max(useless, POOR * record["noise"]), NOISY * record["noise"])
+
+
+def _rescale(fleet: Fleet) -> bool:
+    """Take new scales, and drop the rows that they show to be absurd. Returns whether those had passed for usual."""
+    record, kept, before, usable = fleet.record, fleet.kept, fleet.scales, fleet.kept[:, ROW_WEIGHT] > 0
+    fleet.adopt(scales_of(kept[usable], before))
+    features, label = fleet.scales.distances(kept)
+    absurd = usable & (np.maximum(features, label) > ABSURD * np.maximum(np.minimum(features, label), 1))
+    misled = bool(absurd.any() and np.maximum(*before.distances(kept[absurd])).min() < USUAL)
+    if misled and not record["plain"]:
+        fleet.straighten()
+        kept[:, ROW_BEND] = record["growth"] = fleet.variances[:] = 0
+        record["started"] = record["sweep"]
+    kept[absurd, ROW_WEIGHT] = 0
+    return misled
 
 
 def _forget_rows(fleet: Fleet, memory: float) -> None:
@@ -117,14 +84,14 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
     The lines are then given only what is crooked in the curve, so that they stay the best straight lines.
     """
     record, nodes, (node, x), d = fleet.record, fleet.screening.nodes, samples_of(rows), rows[:, -1].copy()
-    unit, sweep = fleet.scales.spread[-1], rows[:, ROW_SWEEP].copy()
-    anew = (restarted is not None and not record["curved"]) or not record["noise"]
+    sweep, anew = rows[:, ROW_SWEEP].copy(), (restarted is not None and not record["curved"]) or not record["noise"]
     for _ in range(fitting.TURNS):
         fitted = Rows.of(rows)
         if restarted is not None:
-            kind._start(np.flatnonzero(restarted), fitted if restarted.all() else Rows.of(rows[restarted[node]]))
+            own = _anchored(fitted, sweep, nodes["sweep"]) if record["curved"] else fitted
+            kind._start(np.flatnonzero(restarted), Rows._make(column[restarted[node]] for column in own))
         kind._refresh(fitted)
-        if not unit or len(rows) < fitting.LEAST_ROWS:
+        if not fleet.scales.spread[-1] or len(rows) < fitting.LEAST_ROWS:
             return
         line, leverage = kind._evaluate(node, x)
         line = np.fmax(np.fmin(line, 1e150), -1e150)
@@ -133,36 +100,54 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
         if record["plain"]:
             return
         noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
-        error, bend, crooked, eager = d - line, 0 * d, 0 * d, bool(record["curved"])
-        fleet.straighten()
-        if fleet.may_curve and record["sweep"] > record["started"] + MATURE:
-            sample = fitting.Sample(x, d, line, noise * fleet.noise_scale(line), rows[:, ROW_WEIGHT], sweep)
-            curve = fleet.screening.curves[PRESENT]
-            if found := fitting.fit_curve(
-                curve, fleet.variances, sample, fleet.scales, record["inflation"], eager=eager
-            ):
-                (fleet.filter, error, bend, crooked), record["curved"] = found, True
-        level, least = (line - record["centre"]) / unit, fitting.LEAST_GROWTH * record["curved"]
-        growth, factor = fitting.fit_growth(error**2 / noise, level, record["growth"] * unit**2, least)
-        record["growth"], noise = growth / unit**2, noise * factor
-        nodes["noise"] *= factor
-        record["noise"] *= factor
-        scale = fleet.noise_scale(line, d)
-        square = (d - line - bend) ** 2 / (noise * scale)
+        sample = fitting.Sample(x, d, line, noise * fleet.noise_scale(line), rows[:, ROW_WEIGHT], sweep)
+        innovation, bend, crooked = _fit_curve(fleet, sample)
+        noise *= _fit_growth(fleet, innovation**2 / noise, line)
+        error, scale = d - line - bend, fleet.noise_scale(line, d)
+        square = error**2 / (noise * scale)
         weight = np.fmax(1 / (scale * np.maximum(square / TOLERANCE, 1) * np.maximum(square / GROSS, 1)), 1e-300)
         if record["curved"]:  # the offsets were measured from the model as it was
             recent = np.exp((sweep - nodes["sweep"][node]) * OFFSET_RATE * 2) * (square < WILD) / scale**2
-            total = np.bincount(node, recent, len(nodes))
-            nodes["offset"] = np.bincount(node, recent * np.nan_to_num(d - line - bend), len(nodes)) / (total + 0.1)
-            nodes["former_offset"] = nodes["offset"]
+            sums, total = (np.bincount(node, recent * each, len(nodes)) for each in (np.nan_to_num(error), 1))
+            nodes["offset"] = nodes["former_offset"] = sums / (total + 0.1)
         moved = np.mean((crooked - rows[:, ROW_BEND]) ** 2 * weight / noise)
         settled = moved < fitting.SETTLED and np.abs(np.log(weight / rows[:, ROW_WEIGHT])).max() < 2
-        rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = (
-            (bend if restarted is None else crooked).clip(-1e150, 1e150),
-            weight,
-        )
+        rows[:, ROW_BEND], rows[:, ROW_WEIGHT] = (bend if restarted is None else crooked).clip(-1e150, 1e150), weight
         if restarted is None or settled:
             return
+
+
+def _anchored(rows: Rows, sweep: Floats, last_sweep: Floats) -> Rows:
+    """Weigh each row by the share of the fleet that had not yet left for the field.
+
+    The few nodes that stay would otherwise take the seasons into their own lines, and have none to pass on.
+    """
+    company, most = len(last_sweep) - np.sort(last_sweep).searchsorted(sweep - RECENT), np.ones(len(last_sweep))
+    np.maximum.at(most, rows.node, company)
+    return rows._replace(weight=rows.weight * (company / most[rows.node]) ** 2)
+
+
+def _fit_curve(fleet: Fleet, sample: fitting.Sample) -> tuple[Floats, Floats, Floats]:
+    """Set the fleet's curve, or leave it without. Returns the arrays of a `fitting.Curve`."""
+    record, curve, eager = fleet.record, fleet.screening.curves[PRESENT], bool(fleet.record["curved"])
+    fleet.straighten()
+    if is_mature(fleet):
+        found = fitting.fit_curve(curve, fleet.variances, sample, fleet.scales, record["inflation"], eager=eager)
+        if found:
+            fleet.filter, record["curved"] = found.filter, True
+            return found.innovation, found.bend, found.crooked
+    return sample.d - sample.line, 0 * sample.d, 0 * sample.d
+
+
+def _fit_growth(fleet: Fleet, squares: Floats, line: Floats) -> float:
+    """Set how the noise grows with the level. Returns the factor by which that changed every node's usual noise."""
+    record, unit = fleet.record, fleet.scales.spread[-1]
+    level, least = (line - record["centre"]) / unit, fitting.LEAST_GROWTH * record["curved"]
+    growth, factor = fitting.fit_growth(squares, level, record["growth"] * unit**2, least)
+    record["growth"] = growth / unit**2
+    record["noise"] *= factor
+    fleet.screening.nodes["noise"] *= factor
+    return factor
 
 
 def _set_noises(fleet: Fleet, node: Indices, d: Floats, error: Floats, leverage: Floats) -> None:
@@ -210,24 +195,3 @@ def _cover_rows(fleet: Fleet, rows: Floats, *, widen: bool) -> None:
     margin = MARGIN * fleet.scales.spread * (1 + 16 / math.sqrt(values.shape[1]))
     low, high = fleet.screening.covered[: HIGH + 1, : len(values)] if widen else (np.inf, -np.inf)
     fleet.cover(np.minimum(values.min(axis=1) - margin, low), np.maximum(values.max(axis=1) + margin, high))
-
-
-def _reschedule(fleet: Fleet, memory: float, unsettled: bool) -> None:
-    record, nodes, variance = fleet.record, fleet.screening.nodes, fleet.scales.spread[-1] ** 2
-    nodes["noisy"] = nodes["noise"] > np.clip(variance / 2, POOR * record["noise"], NOISY * record["noise"])
-    # A node whose line tells nothing, as after a start on nonsense, can raise no alarm. So it is reviewed unasked.
-    worst = min(0.8 * variance, max(POOR / 2 * record["noise"], 0.2 * variance))
-    poor = np.flatnonzero((nodes["noise"] > worst) & (nodes["samples"] > record["window"]))
-    if checking := bool(len(poor) and variance and not record["plain"]):
-        chosen = np.roll(poor[nodes["gathered"][poor] == 0], int(record["seen"]))[:8]
-        nodes["gathered"][chosen], nodes["gathered_from"][chosen] = 1, nodes["samples"][chosen] + 1
-        record["gathering"] = np.count_nonzero(nodes["gathered"])
-
-    labelled, most = max(int(fleet.labelled().sum()), 1), capacity(len(nodes), fleet.features)
-    growth = YOUNG_GROWTH if record["seen"] < 8 * most else GROWTH
-    growth = CURVED_GROWTH if record["curved"] or record["carry"] > LASTING or unsettled or checking else growth
-    longest = max(memory * labelled, 8 * most) * (0.5 if record["curved"] else 8)
-    wait = max(min(growth * record["seen"], max(2 * record["kept"], 256) if unsettled else longest), 1)
-    record["whole"] *= record["seen"] < most
-    stride = labelled / TRACKED_PER_SWEEP if record["curved"] else 2 * wait / most
-    fleet.schedule(wait, 1 if record["whole"] else max(stride, 1))

@@ -62,6 +62,8 @@ def screen(
         _output(s, out, row, k, x, line, leverage)
     if rarely(node.sweep == fleet.sweep):
         fleet.sweep += 1
+        if fleet.sweep == fleet.refit_sweep:
+            fleet.due = fleet.refit_due = 0.0
         fleet.auditing = fleet.aged * (fleet.sweep >= fleet.next_audit)
         fleet.next_audit += fleet.auditing * fleet.audit_stride
     node.sweep = fleet.sweep

@@ -62,6 +62,7 @@ FLEET = floats(
     "trials",
     "due",  # `seen` when the kernel must next return, and when the next refit is
     "refit_due",
+    "refit_sweep",  # at the latest, should most nodes lose their labels
     "hurry",  # by how much a surprise brings that forward, and how far at most
     "soonest_refit",
     "kept",  # rows in use, those of them that the seasons have seen, and how many there may be

@@ -238,6 +238,15 @@ def test_a_season_reaches_the_nodes_in_the_field(make):
     assert left[0] < 0.8 < 3 < left[1]
 
 
+def test_two_nodes_at_the_station_carry_a_large_fleet_through_half_a_year(make):
+    town = Town(60)
+    model, (d, x) = town.calibrated(make, weeks=2), town.air(26 * WEEK)
+    d *= 1 + 0.25 * np.sin(np.linspace(0, np.pi / 2, len(d)))[:, None]
+    model.update(np.where(np.arange(60) < 2, d, np.nan), x)
+    left = np.abs(predictions(model, x[-WEEK:]) - d[-WEEK:]).mean(axis=0)
+    assert left[2:].mean() < 1.3 * left[:2].mean()
+
+
 RELEASED = {"pooled": [2.757, 9.057, 1.446, 1.929], "diffusion": [5.371, 9.373, 1.491, 3.421]}
 """The field MAE of version 0.1 on these fleets."""
 QUICK = ("airsenseur_no2_ec", "birmingham_pm25", "purpleair_aqs", "purpleair_deq")
