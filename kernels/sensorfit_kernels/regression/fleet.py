@@ -134,10 +134,14 @@ class Fleet:
         noise = np.maximum(self.screening.nodes["noise"][node], record["least_noise"]) * self.noise_scale(line)
         extend(curve, line, d, noise := noise * inverse**2)
         terms, residual = terms_of(curve, line, x), np.minimum(np.maximum((d - line) * inverse, -1e9), 1e9)
-        seasons.follow(
-            sweep_means(terms, residual, noise, columns[ROW_WEIGHT], columns[ROW_SWEEP], record["inflation"])
-        )
+        weight = columns[ROW_WEIGHT] * self.trust(node)
+        seasons.follow(sweep_means(terms, residual, noise, weight, columns[ROW_SWEEP], record["inflation"]))
         seasons.publish(curve)
+
+    def trust(self, node: Indices) -> Floats:
+        """How much these nodes count in the curve. What a poor sensor misses of the air must not bend the others."""
+        usual = 2 * self.record["noise"] + self.record["least_noise"]
+        return np.asarray((usual / np.maximum(self.screening.nodes["noise"][node], usual)).clip(1e-3) ** 4)
 
     def noise_scale(self, line: Floats, d: Floats | float = np.inf) -> Floats:
         """How many times its usual variance the noise has at each line's level, as far as a label bears that out."""

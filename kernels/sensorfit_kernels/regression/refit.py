@@ -100,7 +100,9 @@ def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | 
         if record["plain"]:
             return
         noise = np.where(nodes["noise"] > 0, nodes["noise"], record["noise"])[node]
-        sample = fitting.Sample(x, d, line, noise * fleet.noise_scale(line), rows[:, ROW_WEIGHT], sweep)
+        sample = fitting.Sample(
+            x, d, line, noise * fleet.noise_scale(line), rows[:, ROW_WEIGHT] * fleet.trust(node), sweep
+        )
         innovation, bend, crooked = _fit_curve(fleet, sample)
         noise *= _fit_growth(fleet, innovation**2 / noise, line)
         error, scale = d - line - bend, fleet.noise_scale(line, d)

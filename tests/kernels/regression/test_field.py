@@ -194,6 +194,16 @@ def test_a_few_labels_claim_no_precision(make, labels):
     assert not np.mean(np.abs(predictions(model, x) - d) > 2 * predictions(model, x, "std")) > 0.2
 
 
+@pytest.mark.parametrize(("nodes", "poor", "junk"), [(3, 1, 1), (6, 2, 0.5), (20, 4, 1)])
+def test_poor_sensors_in_the_same_air_do_not_bend_the_others(make, nodes, poor, junk):
+    random = np.random.default_rng(0)
+    d = np.tile(random.gamma(4, 4, (1600, 1)), nodes)
+    x = d * np.linspace(1.5, 2.3, nodes) + random.normal(0, 2, d.shape)
+    x[:, :poor] += junk * (random.uniform(30, 90, (1600, poor)) - x[:, :poor])
+    model = trained(make, d[:1400], x[:1400, :, None])
+    assert np.nanstd((predictions(model, x[1400:, :, None]) - d[1400:])[:, poor:]) < 1.2
+
+
 def test_one_labelled_node_says_little_of_the_others(make):
     town = Town()
     (d, x), (test_d, test_x) = town.air(2 * WEEK), town.air(WEEK)
