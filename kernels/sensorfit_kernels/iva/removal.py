@@ -20,11 +20,15 @@ def blink_rows(options: Options, blinks: bursts.Blinks) -> Indices:
 
 
 def cue_blinks(options: Options, blinks: bursts.Blinks, cues: Floats) -> None:
-    """Make the blinks' pattern the reference of their row, with the sign of the signal whose row that is."""
-    rows = blink_rows(options, blinks)
+    """Make the blinks' pattern the reference of their row, with the sign of the signal whose row that is.
+
+    A row of their own keeps its sign, since a filtered blink may be found by either of its lobes.
+    """
+    rows, before = blink_rows(options, blinks), cues.copy()
     cues[:, : options.referenced] = 0
     for k in np.flatnonzero(rows >= 0):
-        cues[k, rows[k]] = blinks.pattern[k] * (1 if options.blinks else np.sign(blinks.likeness[k, rows[k]]))
+        agreement = before[k, rows[k]] @ blinks.pattern[k] if options.blinks else blinks.likeness[k, rows[k]]
+        cues[k, rows[k]] = -blinks.pattern[k] if agreement < 0 else blinks.pattern[k]
 
 
 def removed_rows(options: Options, fit: Fit, blinks: bursts.Blinks) -> tuple[Flags, Flags]:

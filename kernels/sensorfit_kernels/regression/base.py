@@ -297,6 +297,7 @@ class Regression(Estimator):
     def inherit_health(self, live: Self) -> None:
         self.health.inherit(live.health)
         self._fleet.arrays["answered"][:] = live._fleet.arrays["answered"]
+        intervals.recount(self._fleet.arrays["answered"], self._records["samples"] - live._records["samples"])
 
     def estimated_msd(self, node: Indices) -> Floats:
         """Each of these nodes' ‖w − w*‖², estimated without the truth; NaN until it can be given."""

@@ -30,6 +30,11 @@ def offsets(fleet: Any, nodes: Records) -> Floats:
     return np.asarray(fleet["carry"] * nodes["offset"] / (1 + (fleet["sweep"] - nodes["sweep"]) / HORIZON))
 
 
+def recount(answered: Floats, gained: Floats) -> None:
+    """Allow for labels that a correction added or took away, which `widen` would take for new ones."""
+    answered[:, _SAMPLES_THEN] += gained
+
+
 @inline
 def noise_scale(fleet: Any, line: float) -> float:
     """How many times its usual variance the noise has at this level."""

@@ -5,6 +5,7 @@ import pytest
 from scipy import signal
 from sklearn.decomposition import FastICA
 
+from sensorfit.simulators.headset import HeadsetScene
 from sensorfit.simulators.mixtures import recording
 from sensorfit_kernels import Iva
 from sensorfit_kernels.iva.quality import joint_isi
@@ -74,6 +75,14 @@ def test_real_brains_lose_next_to_nothing_between_blinks(public_data, reference)
         expected = filtered(x, rate, mains)
         live = cleaned(x, rate, x[:, 0] if reference else None, notch=mains)[0]
         assert np.square(live - expected).sum() < 0.01 * np.square(expected).sum(), name
+
+
+def test_the_blinks_source_keeps_its_sign():
+    scene, model, signs = HeadsetScene(), Iva(1, 8, blinks=True, sample_rate=250, high_pass=1), []
+    for _ in range(90):
+        model.update(None, scene.take(250)[1])
+        signs.append(np.sign(model.mixing[0, 0, 0]))
+    assert abs(sum(signs[10:])) == 80
 
 
 def test_blinks_that_get_through_are_reported():
