@@ -54,7 +54,12 @@ def test_examples_run(page, server, tmp_path):
         assert ended.returncode == 0, f"{code}\n{ended.stdout}\n{ended.stderr}"
 
 
-@each_page
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text(encoding="utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_specs_commands_and_links_exist(page):
     text = page.read_text(encoding="utf-8")
     for language, _, code in BLOCK.findall(text):
@@ -66,8 +71,10 @@ def test_specs_commands_and_links_exist(page):
                 command = command.commands[words.pop(0)]
             options = {option for parameter in command.params for option in parameter.opts + parameter.secondary_opts}
             assert {word.split("=")[0] for word in words if word.startswith("--")} <= options | {"--help"}, line
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", BLOCK.sub("", text)):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", text)):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
 
 
 def test_the_readme_lists_every_page():

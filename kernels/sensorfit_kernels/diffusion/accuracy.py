@@ -68,7 +68,10 @@ def measure_transient(bank: Bank, rows: Rows) -> None:
 def expected_msd(bank: Bank, node: Indices, noise: Floats) -> Floats:
     network, age, (own, shared) = bank.network, bank.nodes["age"][node], bank.coordinates.traces
     with np.errstate(all="ignore"):
-        msd = noise * _solo_variance(bank, node) * (own + shared * _left_by_combining(bank, node))
+        left = _left_by_combining(bank, node)
+        if bank.auto:  # a young node's step is short since it leans on the others, which their mean cannot do
+            left = np.minimum(left * (1 + 2 * bank.features / age), 1)
+        msd = noise * _solo_variance(bank, node) * (own + shared * left)
         if not bank.auto:
             times = bank.nodes["step"][node] * age * network["power"]
             msd += np.exp(np.interp(times, _TIMES, np.log(bank.transient + 1e-300)))

@@ -178,8 +178,8 @@ class Fleet:
         """The next refit comes after `wait` samples, of which one in `stride` is kept."""
         record = self.record
         record["due"] = record["refit_due"] = record["seen"] + wait
-        cost = min(self.features**2 / 4, wait)  # of a refit, roughly, in samples
-        record["soonest_refit"] = record["seen"] + max(min(wait / 16, record["seen"] / 32), cost)
+        least = min(self.features**2 / 4, wait)  # for a wide refit is dear
+        record["soonest_refit"] = record["seen"] + max(min(wait / 16, record["seen"] / 32), least)
         surprises = max(SURPRISES, 2 * self.labelled().sum())
         record["hurry"], record["stride"], record["next_kept"] = wait / surprises, stride, 0
         record["next_audit"], record["audit_stride"] = record["sweep"], min(stride // 2 * 2 + 1, 17)

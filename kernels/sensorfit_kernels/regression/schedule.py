@@ -62,6 +62,7 @@ def _reschedule(fleet: Fleet, memory: float, *, unsettled: bool) -> None:
     age = min(record["seen"], (record["sweep"] + 1) * labelled)  # in samples, at their present pace
     watchful = _gather_poor(fleet) or unsettled or record["curved"] or record["carry"] > LASTING
     growth = CURVED_GROWTH if watchful else YOUNG_GROWTH if age < 8 * most else GROWTH
+    growth = max(growth, min(fleet.features**2 / max(age, 1), GROWTH))  # a refit costs about that many samples
     longest = max(memory * labelled, 8 * most) * (0.5 if record["curved"] else 8)
     wait = max(min(growth * age, max(2 * record["kept"], 256) if unsettled else longest), 1)
     record["whole"] *= record["seen"] < most

@@ -30,8 +30,8 @@ def test_the_smoother_is_gaussian_process_regression():
 def test_recursive_least_squares_agrees_with_solving_afresh():
     model = trained(Pooled, *air(700), memory=1e15)
     followed = model.weights
-    assert model._tables.nodes["pending"].min() > 50
-    rls.solve(model._tables, np.arange(NODES))
+    assert model._posteriors.tables.nodes["pending"].min() > 50
+    rls.solve(model._posteriors.tables, np.arange(NODES))
     np.testing.assert_allclose(model.weights, followed, atol=3e-4)
 
 

@@ -116,4 +116,4 @@ def close_epoch(fleet: Fleet, usual_size: Floats, tick: int) -> None:
         nodes[k].in_epoch = 0
         for j in range(0, fleet.sums.shape[1], LANES):
             store(fleet.sums, (k, j), splat(0))
-    fleet.times[0].epoch_left = EPOCH * heard
+    fleet.times[0].epoch_left = max(EPOCH * heard, len(nodes) // 8)  # closing it is a pass over all nodes
