@@ -11,6 +11,7 @@ from sensorfit_kernels.regression.curve import AGED, PRESENT
 from sensorfit_kernels.regression.fleet import NOISY, RECENT, USUAL, Fleet, Kind
 from sensorfit_kernels.regression.kept import Rows, samples_of, scales_of
 from sensorfit_kernels.regression.screening import FIRST_RATE, GROSS, LEAST_RATE, OFFSET_RATE, POOR, TOLERANCE, WILD
+from sensorfit_kernels.regression.sizes import capacity
 from sensorfit_kernels.regression.state import HIGH, ROW_AGED, ROW_BEND, ROW_NODE, ROW_SWEEP, ROW_WEIGHT, ROW_X
 
 LASTING = 0.2
@@ -35,8 +36,7 @@ def refit(fleet: Fleet, kind: Kind) -> None:
     record, nodes, curves = fleet.record, fleet.screening.nodes, fleet.screening.curves
     record["blank"] = False
     _summarise(fleet)
-    if record["curved"]:
-        _forget_rows(fleet, kind.memory)
+    _forget_rows(fleet, kind.memory)
     misled = fleet.kept[:, ROW_WEIGHT].any() and _rescale(fleet)
     if (usable := fleet.kept[:, ROW_WEIGHT] > 0).any():
         rows, restarted = fleet.kept[usable], fleet.arrays["seeded"] == 0
@@ -75,7 +75,9 @@ def _forget_rows(fleet: Fleet, memory: float) -> None:
     """
     nodes, kept = fleet.screening.nodes, fleet.kept
     horizon = nodes["sweep"][nodes["samples"] > 0].min(initial=fleet.record["sweep"]) - 2 * max(memory, LEAST_MEMORY)
-    kept[(kept[:, ROW_SWEEP] < horizon) & (fleet.scales.distances(kept)[1] < USUAL / 2), ROW_WEIGHT] = 0
+    older = kept[: -capacity(len(nodes), fleet.features) // 4]  # the rest stay, or the scales would have too few
+    if len(older) and older[0, ROW_SWEEP] < horizon:
+        older[(older[:, ROW_SWEEP] < horizon) & (fleet.scales.distances(older)[1] < USUAL / 2), ROW_WEIGHT] = 0
 
 
 def _fit(fleet: Fleet, kind: Kind, rows: Floats, restarted: NDArray[np.bool_] | None) -> None:

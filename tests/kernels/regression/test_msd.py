@@ -58,8 +58,7 @@ def test_the_estimate_rises_after_a_jump_and_falls_again(make, size):
     stream.jump(size)
     true, estimated = msd_curves(model, stream, 300, 5).T
     assert estimated.max() > max(2 * before, true[20] / 3)
-    true, estimated = msd_curves(model, stream, 4000, 4000)[0]
-    assert estimated < 4 * max(before, true)
+    assert msd_curves(model, stream, 7000, 7000)[0, 1] < 3 * before  # a window opened in the transient must close
 
 
 @each_model
