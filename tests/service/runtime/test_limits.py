@@ -23,9 +23,16 @@ SAMPLE = json.dumps({"node": "a", "d": 1, "x": [1, 2, 3]}).encode()
 
 
 @pytest.fixture(scope="module")
-def tight(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("tight"), "--memory-mib", 16, command=patched(IMPATIENT)) as running:
+def impatient(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("impatient"), command=patched(IMPATIENT)) as running:
         running.http.put("/v1/networks/air", json={"kind": "pooled", "features": 3}).raise_for_status()
+        yield running
+        assert "Traceback" not in running.log, running.log
+
+
+@pytest.fixture
+def tight(tmp_path):
+    with Server(tmp_path, "--memory-mib", 16) as running:
         yield running
         assert "Traceback" not in running.log, running.log
 
@@ -43,8 +50,6 @@ def test_networks_that_grow_at_once_stay_within_the_budget(tight):
     assert 15 * 2**20 < used <= 16 * 2**20
     refusal = tight.http.put("/v1/networks/e", json={"kind": "pooled", "features": 16}).json()["error"]["message"]
     assert "KiB of the server's 16.0 MiB" in refusal
-    for name in "abcd":
-        tight.http.delete(f"/v1/networks/{name}")
 
 
 def until_closed(connection):
@@ -53,18 +58,18 @@ def until_closed(connection):
         return b"".join(iter(lambda: connection.recv(4096), b""))
 
 
-def test_connections_that_fall_silent_are_closed(tight):
+def test_connections_that_fall_silent_are_closed(impatient):
     head = b"POST /v1/networks/air/samples HTTP/1.1\r\nHost: 127.0.0.1\r\n"
-    connections = [deaf_subscriber(tight, "samples")]
+    connections = [deaf_subscriber(impatient, "samples")]
     for start in (b"", head, head + b"Content-Length: 9\r\n\r\n{"):
-        connections.append(socket.create_connection(("127.0.0.1", tight.port)))
+        connections.append(socket.create_connection(("127.0.0.1", impatient.port)))
         connections[-1].sendall(start)
     assert b"keepalive" in until_closed(connections[0])
     assert list(map(until_closed, connections[1:])) == [b""] * 3
 
 
-def test_a_message_that_trickles_in_is_waited_for_though_no_ping_is_answered(tight):
-    with deaf_subscriber(tight, "samples") as connection:
+def test_a_message_that_trickles_in_is_waited_for_though_no_ping_is_answered(impatient):
+    with deaf_subscriber(impatient, "samples") as connection:
         for byte in Frame(Opcode.TEXT, SAMPLE).serialize(mask=True):
             connection.sendall(bytes([byte]))
             time.sleep(0.04)
