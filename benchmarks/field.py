@@ -111,10 +111,10 @@ def rows(make: Maker, folder: Path) -> Iterator[list[object]]:
         yield [name, f"{station.mae:.3f}", f"{field.mae:.3f}", *(f"{share:.1%}" for share in field[1:])]
 
 
-def field_errors(folder: Path, swing: float, steady: float, shared: float) -> list[float]:
-    """With the seasons' constants multiplied by these."""
+def field_errors(folder: Path, swing: float, steady: float, restraint: float) -> list[float]:
+    """With the seasons' constants multiplied by these. Those that a kernel uses are compiled in, and cannot vary."""
     changed = {"SWING": np.multiply(seasons.SWING, swing), "STEADY": np.multiply(seasons.STEADY, steady)}
-    with patch.multiple(seasons, **changed, SHARED=seasons.SHARED * shared):
+    with patch.multiple(seasons, **changed, RESTRAINT=seasons.RESTRAINT * restraint):
         return [in_field(Pooled, read_fleet(folder, name)).mae for name in FLEETS]
 
 
@@ -122,6 +122,7 @@ def left_out(folder: Path) -> Iterator[list[object]]:
     """Each fleet's field MAE with the constants that suit the other fleets best, beside that with the present ones."""
     choices = list(product((1, 1 / 3, 3), repeat=3))
     errors = np.array([field_errors(folder, *choice) for choice in choices])
+    assert len(np.unique(errors, axis=0)) == len(choices), "a constant had no effect"
     for i, name in enumerate(FLEETS):
         best = np.log(np.delete(errors, i, axis=1)).sum(axis=1).argmin()
         factors = ", ".join(f"{factor:.2g}" for factor in choices[best])
